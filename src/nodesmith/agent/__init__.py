@@ -1,0 +1,1 @@
+"""What runs on a node, or over a directory that stands for one."""

@@ -1,0 +1,1 @@
+"""The kinds as frozen models, with their conditions and reasons."""

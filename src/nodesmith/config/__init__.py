@@ -1,0 +1,1 @@
+"""Layers to one revision, and a revision to Linux or Talos config."""

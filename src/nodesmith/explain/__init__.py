@@ -1,0 +1,1 @@
+"""Read-only answers: status, why, plan, trace and gather."""

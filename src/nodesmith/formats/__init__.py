@@ -1,0 +1,1 @@
+"""Text formats that know nothing of nodesmith: YAML, quantities, durations, digests."""

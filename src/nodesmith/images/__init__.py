@@ -1,0 +1,1 @@
+"""Golden images and disks, as files or as CDI DataVolumes."""

@@ -1,0 +1,1 @@
+"""Rollouts of a revision, to Cluster API machines or to hosts."""

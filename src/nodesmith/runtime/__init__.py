@@ -1,0 +1,1 @@
+"""What runs controllers: cache, work queue, status writer and leadership."""

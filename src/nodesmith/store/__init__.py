@@ -1,0 +1,1 @@
+"""The store protocol and its two implementations, SQLite and the Kubernetes API."""

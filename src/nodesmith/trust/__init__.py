@@ -1,0 +1,1 @@
+"""Certificates to one canonical bundle, and the endpoint check."""
