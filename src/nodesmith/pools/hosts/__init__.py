@@ -1,0 +1,1 @@
+"""Host pools: which host gets which revision, and when."""
