@@ -1,9 +1,11 @@
-"""Real programs for the tests, fetched from conda-forge on first use and then cached."""
+"""Real programs for the tests, fetched from conda-forge or Debian on first use, then cached."""
 
 import asyncio
 import fcntl
 import os
 import shutil
+import subprocess
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -13,7 +15,7 @@ import pytest
 
 KUBERNETES_VERSION = "1.34.3"
 
-_PROGRAMS_BY_PACKAGE = {
+_CONDA = {
     f"kubernetes-server={KUBERNETES_VERSION}": [
         "kube-apiserver",
         "kube-controller-manager",
@@ -25,9 +27,14 @@ _PROGRAMS_BY_PACKAGE = {
     "etcd=3.4.16": ["etcd"],
     "talosctl=1.12.6": ["talosctl"],
     "kubernetes-helm=4.2.0": ["helm"],
-    "prometheus=2.34.0": ["promtool"],
 }
-_PACKAGES = {name: spec for spec, names in _PROGRAMS_BY_PACKAGE.items() for name in names}
+_DEBIAN = {
+    "busybox-static": ["busybox"],
+    "containerd": ["containerd", "containerd-shim-runc-v2", "ctr"],
+    "docker-registry": ["docker-registry"],
+    "prometheus": ["promtool"],
+    "runc": ["runc"],
+}
 
 
 def missing(reason: str) -> NoReturn:
@@ -43,15 +50,23 @@ def cache_directory() -> Path:
 
 
 def program(name: str) -> Path:
-    spec = _PACKAGES[name]
-    prefix = cache_directory() / spec.replace("=", "-")
-    if failure := _ensure_installed(spec, prefix):
-        missing(f"{name} could not be fetched from conda-forge ({spec}): {failure}")
-    return prefix / "bin" / name
+    package, fetch = next(
+        (package, fetch)
+        for packages, fetch in ((_CONDA, _fetch_conda), (_DEBIAN, _fetch_debian))
+        for package, programs in packages.items()
+        if name in programs
+    )
+    prefix = cache_directory() / package.replace("=", "-")
+    if failure := _ensure_fetched(package, prefix, fetch):
+        missing(f"{name} could not be fetched (package {package}): {failure}")
+    for directory in ("bin", "usr/bin", "usr/sbin"):
+        if (path := prefix / directory / name).exists():
+            return path
+    missing(f"the package {package} has no {name}")
 
 
 @cache
-def _ensure_installed(spec: str, prefix: Path) -> str | None:
+def _ensure_fetched(package: str, prefix: Path, fetch: Callable[[str, Path], None]) -> str | None:
     """Returns why it failed, so that an offline run tries each package only once."""
     complete = prefix / ".complete"
     if complete.exists():
@@ -63,24 +78,44 @@ def _ensure_installed(spec: str, prefix: Path) -> str | None:
             return None
         shutil.rmtree(prefix, ignore_errors=True)
         try:
-            # In a thread of its own, because the caller may be inside an event loop.
-            with ThreadPoolExecutor(1) as thread:
-                thread.submit(asyncio.run, _install(spec, prefix)).result()
+            fetch(package, prefix)
+        except subprocess.CalledProcessError as error:
+            return error.stderr.strip() or str(error)
         except Exception as error:
             return str(error) or type(error).__name__
         complete.touch()
     return None
 
 
-async def _install(spec: str, prefix: Path) -> None:
+def _fetch_conda(spec: str, prefix: Path) -> None:
     from rattler import Gateway, VirtualPackage, install, solve
 
-    records = await solve(
-        ["conda-forge"],
-        [spec],
-        gateway=Gateway(cache_dir=prefix.parent / "repodata"),
-        virtual_packages=VirtualPackage.detect(),
-    )
-    await install(
-        records, target_prefix=prefix, cache_dir=prefix.parent / "packages", show_progress=False
-    )
+    async def fetch() -> None:
+        records = await solve(
+            ["conda-forge"],
+            [spec],
+            gateway=Gateway(cache_dir=prefix.parent / "repodata"),
+            virtual_packages=VirtualPackage.detect(),
+        )
+        await install(records, prefix, cache_dir=prefix.parent / "packages", show_progress=False)
+
+    # In a thread of its own, because the caller may be inside an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, fetch()).result()
+
+
+def _fetch_debian(package: str, prefix: Path) -> None:
+    """Unpacks without installing, so no service starts. Package lists are kept privately."""
+    lists = prefix.parent / "apt-lists"
+    (lists / "partial").mkdir(parents=True, exist_ok=True)
+    prefix.mkdir()
+
+    def run(*command: str | Path) -> None:
+        subprocess.run(command, cwd=prefix, check=True, capture_output=True, text=True)
+
+    apt = ["apt-get", f"-oDir::State::Lists={lists}", f"-oDir::Cache={lists}/partial"]
+    run(*apt, "update")
+    run(*apt, "download", package)
+    for archive in prefix.glob("*.deb"):
+        run("dpkg", "--extract", archive, ".")
+        archive.unlink()
