@@ -1,0 +1,303 @@
+"""The one YAML reader and writer: JSON values in and out, with kubectl's meaning of scalars.
+
+Both work on libyaml's events. PyYAML's own composer would hide duplicate keys, and overflows the
+C stack on deep nesting before any limit could be checked.
+"""
+
+import base64
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import yaml
+from yaml import events
+
+from nodesmith.formats.text import TextError, decode_text
+from nodesmith.formats.yaml_scalars import needs_quotes, resolve
+
+MAX_SIZE = 64 * 2**20
+MAX_DEPTH = 100
+MAX_DOCUMENT_VALUES = 2_000_000
+MAX_ALIASED_VALUES = 500_000
+
+FieldPath = Sequence[str | int]
+
+_TAG = "tag:yaml.org,2002:"
+_TEXT_TAGS = frozenset({"!", _TAG + "str", _TAG + "timestamp"})
+_RESOLVED_TAGS = frozenset(_TAG + name for name in ("int", "float", "bool", "null"))
+_HINTS = {
+    "cannot start any token": "indent with spaces, and quote a value that starts with @, ` or %",
+    "tab character": "indent with spaces",
+    "mapping values are not allowed": "check the indentation, and quote a value that holds ': '",
+    "did not find expected key": "check the indentation",
+    "could not find expected ':'": "check the indentation, and put a plain space after ':'",
+    "alphabetic or numeric character": "quote a value that starts with * or &",
+    "unknown escape": "use single quotes around backslashes",
+}
+
+
+class YamlError(ValueError):
+    """Where and why a text cannot be read. It never quotes a value, which may be a secret."""
+
+    def __init__(self, source: str, line: int, problem: str) -> None:
+        super().__init__(f"{source}:{line}: {problem}")
+        self.source = source
+        self.line = line
+        self.problem = problem
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where an entry is written, as offsets into the decoded text."""
+
+    key_start: int
+    value_start: int
+    value_end: int  # of a scalar; for a mapping or list, the end of its opening token
+
+
+@dataclass(frozen=True)
+class Document:
+    """One document's value, and how each part of it was written."""
+
+    value: Any
+    source: str
+    line: int
+    # The events of each entry's key and value, by the identity of the mapping or list.
+    _entries: dict[int, dict[str | int, tuple[Any, Any]]]
+
+    def line_at(self, path: FieldPath) -> int:
+        """The line of the field, or of its nearest parent that was written."""
+        entries = self._along(path)
+        return entries[-1][0].start_mark.line + 1 if entries else self.line
+
+    def text_at(self, path: FieldPath) -> str | None:
+        """A scalar as typed, such as `1.30` or `0644`. None for anything else."""
+        entries = self._along(path)
+        return getattr(entries[-1][1], "value", None) if 0 < len(path) == len(entries) else None
+
+    def span_at(self, path: FieldPath) -> Span | None:
+        entries = self._along(path)
+        if not 0 < len(path) == len(entries):
+            return None
+        key, value = entries[-1]
+        return Span(key.start_mark.index, value.start_mark.index, value.end_mark.index)
+
+    def _along(self, path: FieldPath) -> list[tuple[Any, Any]]:
+        found, value = [], self.value
+        for step in path:
+            entry = self._entries.get(id(value), {}).get(step)
+            if entry is None:
+                break
+            found.append(entry)
+            value = value.get(step) if isinstance(value, dict) else value[step]
+        return found
+
+
+def _raise(error: YamlError) -> NoReturn:
+    raise error from None
+
+
+def read_documents(
+    text: str | bytes,
+    source: str,
+    *,
+    yes_no: bool = True,
+    on_duplicate: Callable[[YamlError], None] = _raise,
+) -> Iterator[Document]:
+    """Each document that is not empty. Keys are always strings.
+
+    `yes_no=False` keeps `yes`, `on` and their kin as text, as Talos does. `on_duplicate` lets a
+    caller collect duplicate keys and read on; any other fault raises `YamlError`.
+    """
+    if len(text) > MAX_SIZE:
+        raise YamlError(source, 1, f"larger than the limit of {MAX_SIZE >> 20} MiB; split it")
+    try:
+        data = text if isinstance(text, bytes) else text.encode(errors="surrogatepass")
+        data = decode_text(data).encode()
+        yield from _Builder(data, source, yes_no, on_duplicate).documents()
+    except TextError as error:
+        _raise(YamlError(source, error.line, error.problem))
+    except yaml.MarkedYAMLError as error:
+        _raise(_syntax_error(error, source))
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        _raise(YamlError(source, line, f"not YAML: {error.reason}"))
+    except UnicodeDecodeError:
+        _raise(YamlError(source, 1, "not YAML: a tag holds an escape that is not UTF-8"))
+
+
+def load_all(text: str | bytes, source: str, *, yes_no: bool = True) -> list[Any]:
+    return [document.value for document in read_documents(text, source, yes_no=yes_no)]
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, source: str) -> YamlError:
+    problem = f"not valid YAML: {error.problem}"
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if error.context and error.context_mark and error.context_mark.line + 1 != line:
+        problem += f" ({error.context} from line {error.context_mark.line + 1})"
+    hints = [hint for sign, hint in _HINTS.items() if sign in problem]
+    return YamlError(source, line, "; ".join([problem, *hints[:1]]))
+
+
+class _Builder:
+    """Builds values from events. An alias replays its anchor's events, so no value is shared."""
+
+    def __init__(
+        self, data: bytes, source: str, yes_no: bool, on_duplicate: Callable[[YamlError], None]
+    ) -> None:
+        self._parse: Callable[[], Any] = yaml.CSafeLoader(data).get_event
+        self._source = source
+        self._yes_no = yes_no
+        self._on_duplicate = on_duplicate
+        self._aliased = 0
+        self._entries: dict[int, dict[str | int, tuple[Any, Any]]] = {}
+
+    def documents(self) -> Iterator[Document]:
+        while (event := self._parse()) is not None:
+            if type(event) is events.DocumentStartEvent:
+                self._entries = {}
+                stream = iter(self._expanded_events())
+                first = next(stream)
+                value = self._value(first, stream, 0)
+                if value is not None:
+                    yield Document(value, self._source, first.start_mark.line + 1, self._entries)
+
+    def _expanded_events(self) -> list[Any]:
+        stream: list[Any] = []
+        anchors: dict[str, slice] = {}
+        unclosed: list[int] = []
+        while (kind := type(event := self._parse())) is not events.DocumentEndEvent:
+            if kind is events.AliasEvent:
+                stream += self._replay(event, anchors, stream)
+                continue
+            start = len(stream)
+            stream.append(event)
+            if kind is events.MappingStartEvent or kind is events.SequenceStartEvent:
+                unclosed.append(start)
+                self._check_depth(event, len(unclosed))
+                continue
+            if kind is not events.ScalarEvent:
+                start = unclosed.pop()
+            if anchor := stream[start].anchor:
+                anchors[anchor] = slice(start, len(stream))
+            if start > MAX_DOCUMENT_VALUES:
+                self._fail(event, f"one document holds over {MAX_DOCUMENT_VALUES:,} values")
+        return stream
+
+    def _replay(self, alias: Any, anchors: dict[str, slice], stream: list[Any]) -> list[Any]:
+        if alias.anchor not in anchors:
+            self._fail(alias, "an alias with no anchor above it; quote a value that starts with *")
+        replayed = stream[anchors[alias.anchor]]
+        # Long strings count for more, since each copy is written out in the end.
+        self._aliased += sum(1 + len(getattr(event, "value", "")) // 128 for event in replayed)
+        if self._aliased > MAX_ALIASED_VALUES:
+            self._fail(alias, f"aliases expand to over {MAX_ALIASED_VALUES:,} values")
+        return replayed
+
+    def _value(self, event: Any, stream: Iterator[Any], depth: int) -> Any:
+        if type(event) is events.ScalarEvent:
+            if event.tag is not None:
+                return self._tagged(event)
+            return event.value if event.style else resolve(event.value, yes_no=self._yes_no)
+        self._check_depth(event, depth + 1)
+        if event.tag not in (None, _TAG + "map", _TAG + "seq"):
+            self._fail(event, "tags such as !include are not supported")
+        if type(event) is events.MappingStartEvent:
+            return self._mapping(stream, depth + 1)
+        items: list[Any] = []
+        entries = self._entries[id(items)] = {}
+        while type(item := next(stream)) is not events.SequenceEndEvent:
+            entries[len(items)] = item, item
+            items.append(self._value(item, stream, depth + 1))
+        return items
+
+    def _mapping(self, stream: Iterator[Any], depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        entries = self._entries[id(mapping)] = {}
+        merges = []
+        while type(key := next(stream)) is not events.MappingEndEvent:
+            if type(key) is not events.ScalarEvent:
+                self._fail(key, "a key must be text; if this is a {{ template }}, render it first")
+            name, event = key.value, next(stream)
+            value = self._value(event, stream, depth)
+            if name == "<<" and not key.style:
+                merges += [(key, base) for base in (value if isinstance(value, list) else [value])]
+            elif name in mapping:
+                first = entries[name][0].start_mark.line + 1
+                problem = f"duplicate key {name!r}, first set on line {first}; keep one"
+                self._on_duplicate(YamlError(self._source, key.start_mark.line + 1, problem))
+            else:
+                mapping[name], entries[name] = value, (key, event)
+        for key, base in merges:
+            if not isinstance(base, dict):
+                self._fail(key, "'<<' merges a mapping or a list of mappings")
+            for name in base:
+                if name not in mapping:
+                    mapping[name], entries[name] = base[name], self._entries[id(base)][name]
+        return mapping
+
+    def _tagged(self, event: Any) -> Any:
+        if event.tag in _TEXT_TAGS:
+            return event.value
+        if event.tag in _RESOLVED_TAGS:
+            return resolve(event.value)
+        if event.tag != _TAG + "binary":
+            self._fail(event, "unsupported tag; quote a value that starts with !")
+        try:
+            return base64.b64decode(event.value).decode()
+        except ValueError:
+            self._fail(event, "a !!binary value must be the base64 of UTF-8 text")
+
+    def _check_depth(self, event: Any, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            self._fail(event, f"nested deeper than the limit of {MAX_DEPTH} levels")
+
+    def _fail(self, event: Any, problem: str) -> NoReturn:
+        _raise(YamlError(self._source, event.start_mark.line + 1, problem))
+
+
+def dump(value: Any) -> str:
+    """Block-style YAML in the value's own key order, with no anchors and no folded lines."""
+    return dump_all([value])
+
+
+def dump_all(values: Iterable[Any]) -> str:
+    stream: list[events.Event] = [events.StreamStartEvent()]
+    for value in values:
+        stream.append(events.DocumentStartEvent(explicit=False))
+        _add_events(value, stream)
+        stream.append(events.DocumentEndEvent(explicit=False))
+    stream.append(events.StreamEndEvent())
+    text: str = yaml.emit(stream, Dumper=yaml.CSafeDumper, width=-1, allow_unicode=True)
+    return text
+
+
+def _add_events(value: Any, stream: list[events.Event]) -> None:
+    if isinstance(value, str):
+        text = str(value)  # libyaml refuses subclasses, such as enum members
+        stream.append(events.ScalarEvent(None, None, (True, True), text, style=_style_of(text)))
+    elif isinstance(value, list | tuple):
+        stream.append(events.SequenceStartEvent(None, None, True, flow_style=False))
+        for item in value:
+            _add_events(item, stream)
+        stream.append(events.SequenceEndEvent())
+    elif isinstance(value, Mapping):
+        stream.append(events.MappingStartEvent(None, None, True, flow_style=False))
+        for key, item in value.items():
+            _add_events(key, stream)
+            _add_events(item, stream)
+        stream.append(events.MappingEndEvent())
+    elif value is None or isinstance(value, int | float):
+        text = "null" if value is None else str(value).lower()
+        stream.append(events.ScalarEvent(None, None, (True, False), text))
+    else:
+        raise TypeError(f"{type(value).__name__} is not a JSON value")
+
+
+def _style_of(text: str) -> str | None:
+    # YAML 1.1 and 1.2 disagree on whether these three end a line, so they are escaped.
+    if "\x85" in text or "\u2028" in text or "\u2029" in text:
+        return '"'
+    if "\n" in text:
+        return '"' if text.isspace() else "|"
+    return '"' if needs_quotes(text) else None

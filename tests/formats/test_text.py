@@ -1,0 +1,21 @@
+import pytest
+
+from nodesmith.formats.text import TextError, decode_text
+
+TEXT = "kind: Disk\nname: café\n"
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "\r\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_every_unicode_spelling_gives_the_same_text(encoding, line_end, mark):
+    assert decode_text((mark + TEXT.replace("\n", line_end)).encode(encoding)) == TEXT
+
+
+def test_concatenated_files_lose_each_mark():
+    assert decode_text(TEXT.encode("utf-8-sig") * 2) == TEXT * 2
+
+
+def test_a_legacy_encoding_is_refused_by_line_rather_than_guessed():
+    with pytest.raises(TextError, match="line 2: not valid UTF-8; save the file as UTF-8"):
+        decode_text(TEXT.encode("cp1252"))
