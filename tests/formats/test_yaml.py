@@ -33,8 +33,8 @@ def test_scalars_mean_what_they_mean_to_kubectl(text, value):
     assert (read["v"], type(read["v"])) == (value, type(value))
 
 
-def test_yes_and_no_can_stay_text_and_keys_always_do():
-    assert load_all("on: off\n1: true", "f", yes_no=False) == [{"on": "off", "1": True}]
+def test_keys_stay_text_and_a_caller_may_resolve_plain_values_itself():
+    assert load_all("on: off\n1: 'a'", "f", plain=str.upper) == [{"on": "OFF", "1": "a"}]
 
 
 def test_a_document_knows_lines_and_source_text():
@@ -70,7 +70,7 @@ DEEP_BY_ALIAS = "a0: &a0 []\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in r
         ("a: !!python/object/apply:os.getpid []", "not supported"),
         ("<<: 1", "merges a mapping"),
         (b"a: \xe9", "f:1: not valid UTF-8"),
-        pytest.param("[" * 200_000, "nested deeper", id="deep"),
+        pytest.param("[" * 200_000, "nested deeper|nesting depth", id="deep"),
         pytest.param(DEEP_BY_ALIAS, "nested deeper", id="deep by alias"),
         pytest.param(LAUGHS, "aliases expand", id="laughs"),
         pytest.param(f"- &a {'x' * 2**20}\n" + "- *a\n" * 99, "aliases expand", id="long laughs"),
@@ -105,7 +105,7 @@ def test_the_writer_gives_plain_block_style_in_the_given_order():
     )
 
 
-STRINGS = st.text() | st.text("019._-+:exob<=~ \n\t#", max_size=6)
+STRINGS = st.text() | st.text("019._-+:exob<=~ \n\t#", max_size=6) | st.text("a \n\t#-")
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63) | STRINGS,
     lambda inner: st.lists(inner) | st.dictionaries(STRINGS, inner),
@@ -118,3 +118,35 @@ VALUES = st.recursive(
 def test_what_is_written_reads_back_the_same_here_and_in_pyyaml(value):
     text = dump(value)
     assert load_all(text, "f") == [value] == [pyyaml.load(text, pyyaml.CSafeLoader)]
+
+
+def test_the_writers_bytes_are_pinned_because_they_enter_template_hashes():
+    value = {
+        "list": [{"a": 1, "b": [[1.5, 1e20], []]}, "--flag=a,b", "- x", "a: b", "é\x7f😀"],
+        "blocks": ["a\n\n  b", "a\n\n", " a\n", "a \nb\n"],
+    }
+    assert dump(value).splitlines() == [
+        "list:",
+        "- a: 1",
+        "  b:",
+        "  - - 1.5",
+        "    - 1.0e+20",
+        "  - []",
+        "- --flag=a,b",
+        '- "- x"',
+        '- "a: b"',
+        '- "é\\u007f😀"',
+        "blocks:",
+        "- |-",
+        "  a",
+        "",
+        "    b",
+        '- "a\\n\\n"',
+        '- " a\\n"',
+        '- "a \\nb\\n"',
+    ]
+
+
+def test_a_key_too_long_for_the_short_form_reads_back():
+    value = [{"k" * 2000: {"a": [1]}, "b": "x\ny"}]
+    assert load_all(dump(value), "f") == [value]

@@ -1,11 +1,11 @@
-"""The one YAML reader and writer: JSON values in and out, with kubectl's meaning of scalars.
+"""The one YAML reader: JSON values, with kubectl's meaning of scalars.
 
-Both work on libyaml's events. PyYAML's own composer would hide duplicate keys, and overflows the
-C stack on deep nesting before any limit could be checked.
+It works on libyaml's events. PyYAML's own composer would hide duplicate keys, and expand aliases
+before any limit could be checked.
 """
 
 import base64
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -13,7 +13,10 @@ import yaml
 from yaml import events
 
 from nodesmith.formats.text import TextError, decode_text
-from nodesmith.formats.yaml_scalars import needs_quotes, resolve
+from nodesmith.formats.yaml_scalars import resolve
+from nodesmith.formats.yaml_writer import dump, dump_all
+
+__all__ = ["Document", "FieldPath", "YamlError", "dump", "dump_all", "load_all", "read_documents"]
 
 MAX_SIZE = 64 * 2**20
 MAX_DEPTH = 100
@@ -21,6 +24,7 @@ MAX_DOCUMENT_VALUES = 2_000_000
 MAX_ALIASED_VALUES = 500_000
 
 FieldPath = Sequence[str | int]
+Resolver = Callable[[str], Any]
 
 _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = frozenset({"!", _TAG + "str", _TAG + "timestamp"})
@@ -101,20 +105,20 @@ def read_documents(
     text: str | bytes,
     source: str,
     *,
-    yes_no: bool = True,
+    plain: Resolver = resolve,
     on_duplicate: Callable[[YamlError], None] = _raise,
 ) -> Iterator[Document]:
     """Each document that is not empty. Keys are always strings.
 
-    `yes_no=False` keeps `yes`, `on` and their kin as text, as Talos does. `on_duplicate` lets a
-    caller collect duplicate keys and read on; any other fault raises `YamlError`.
+    `plain` gives the value of an unquoted scalar. `on_duplicate` lets a caller collect duplicate
+    keys and read on; any other fault raises `YamlError`.
     """
     if len(text) > MAX_SIZE:
         raise YamlError(source, 1, f"larger than the limit of {MAX_SIZE >> 20} MiB; split it")
     try:
         data = text if isinstance(text, bytes) else text.encode(errors="surrogatepass")
         data = decode_text(data).encode()
-        yield from _Builder(data, source, yes_no, on_duplicate).documents()
+        yield from _Builder(data, source, plain, on_duplicate).documents()
     except TextError as error:
         _raise(YamlError(source, error.line, error.problem))
     except yaml.MarkedYAMLError as error:
@@ -126,8 +130,8 @@ def read_documents(
         _raise(YamlError(source, 1, "not YAML: a tag holds an escape that is not UTF-8"))
 
 
-def load_all(text: str | bytes, source: str, *, yes_no: bool = True) -> list[Any]:
-    return [document.value for document in read_documents(text, source, yes_no=yes_no)]
+def load_all(text: str | bytes, source: str, *, plain: Resolver = resolve) -> list[Any]:
+    return [document.value for document in read_documents(text, source, plain=plain)]
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, source: str) -> YamlError:
@@ -143,11 +147,11 @@ class _Builder:
     """Builds values from events. An alias replays its anchor's events, so no value is shared."""
 
     def __init__(
-        self, data: bytes, source: str, yes_no: bool, on_duplicate: Callable[[YamlError], None]
+        self, data: bytes, source: str, plain: Resolver, on_duplicate: Callable[[YamlError], None]
     ) -> None:
         self._parse: Callable[[], Any] = yaml.CSafeLoader(data).get_event
         self._source = source
-        self._yes_no = yes_no
+        self._plain = plain
         self._on_duplicate = on_duplicate
         self._aliased = 0
         self._entries: dict[int, dict[str | int, tuple[Any, Any]]] = {}
@@ -198,7 +202,7 @@ class _Builder:
         if type(event) is events.ScalarEvent:
             if event.tag is not None:
                 return self._tagged(event)
-            return event.value if event.style else resolve(event.value, yes_no=self._yes_no)
+            return event.value if event.style else self._plain(event.value)
         self._check_depth(event, depth + 1)
         if event.tag not in (None, _TAG + "map", _TAG + "seq"):
             self._fail(event, "tags such as !include are not supported")
@@ -254,50 +258,3 @@ class _Builder:
 
     def _fail(self, event: Any, problem: str) -> NoReturn:
         _raise(YamlError(self._source, event.start_mark.line + 1, problem))
-
-
-def dump(value: Any) -> str:
-    """Block-style YAML in the value's own key order, with no anchors and no folded lines."""
-    return dump_all([value])
-
-
-def dump_all(values: Iterable[Any]) -> str:
-    stream: list[events.Event] = [events.StreamStartEvent()]
-    for value in values:
-        stream.append(events.DocumentStartEvent(explicit=False))
-        _add_events(value, stream)
-        stream.append(events.DocumentEndEvent(explicit=False))
-    stream.append(events.StreamEndEvent())
-    text: str = yaml.emit(stream, Dumper=yaml.CSafeDumper, width=-1, allow_unicode=True)
-    return text
-
-
-def _add_events(value: Any, stream: list[events.Event]) -> None:
-    if isinstance(value, str):
-        text = str(value)  # libyaml refuses subclasses, such as enum members
-        stream.append(events.ScalarEvent(None, None, (True, True), text, style=_style_of(text)))
-    elif isinstance(value, list | tuple):
-        stream.append(events.SequenceStartEvent(None, None, True, flow_style=False))
-        for item in value:
-            _add_events(item, stream)
-        stream.append(events.SequenceEndEvent())
-    elif isinstance(value, Mapping):
-        stream.append(events.MappingStartEvent(None, None, True, flow_style=False))
-        for key, item in value.items():
-            _add_events(key, stream)
-            _add_events(item, stream)
-        stream.append(events.MappingEndEvent())
-    elif value is None or isinstance(value, int | float):
-        text = "null" if value is None else str(value).lower()
-        stream.append(events.ScalarEvent(None, None, (True, False), text))
-    else:
-        raise TypeError(f"{type(value).__name__} is not a JSON value")
-
-
-def _style_of(text: str) -> str | None:
-    # YAML 1.1 and 1.2 disagree on whether these three end a line, so they are escaped.
-    if "\x85" in text or "\u2028" in text or "\u2029" in text:
-        return '"'
-    if "\n" in text:
-        return '"' if text.isspace() else "|"
-    return '"' if needs_quotes(text) else None
