@@ -1,0 +1,44 @@
+"""Reaches a host, directly or through a proxy, and explains a failure to."""
+
+import http.client
+import socket
+from urllib.parse import SplitResult
+
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.proxy import proxy_headers
+
+
+def authority(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def dial(host: str, port: int, proxy: SplitResult | None, timeout: float) -> socket.socket:
+    """A TCP connection, or a tunnel. Raises OSError: see `connection_fault`."""
+    if proxy is None:
+        return socket.create_connection((host, port), timeout)
+    connection = http.client.HTTPConnection(proxy.hostname or "", proxy.port or 80, timeout)
+    connection.set_tunnel(host.encode("idna").decode(), port, proxy_headers(proxy))
+    try:
+        connection.connect()
+    except http.client.HTTPException as error:
+        connection.close()
+        raise OSError("the answer is not HTTP") from error
+    tunnel: socket.socket = connection.sock
+    return tunnel
+
+
+def connection_fault(error: OSError, host: str, port: int, proxy: SplitResult | None) -> Fault:
+    endpoint = authority(host, port)
+    if proxy:
+        endpoint += f" through the proxy {authority(proxy.hostname or '', proxy.port or 80)}"
+    if isinstance(error, socket.gaierror):
+        name = proxy.hostname if proxy else host
+        message = f"cannot reach {endpoint}: {name} does not resolve; check the name and DNS"
+        return Fault(Reason.HOST_NOT_FOUND, message, waiting=True)
+    cause = "timed out" if isinstance(error, TimeoutError) else error.strerror or str(error)
+    if cause.startswith("Tunnel connection failed: 407"):
+        message = f"cannot reach {endpoint}: it wants a login; put one in HTTPS_PROXY"
+        return Fault(Reason.UNAUTHORIZED, message)
+    suspects = "the proxy and NO_PROXY" if proxy else "the address, the server and any firewall"
+    message = f"cannot reach {endpoint}: {cause[:200].lower()}; check {suspects}"
+    return Fault(Reason.CONNECTION_FAILED, message, waiting=True)

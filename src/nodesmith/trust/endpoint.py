@@ -1,0 +1,86 @@
+"""Would a Go client trust this endpoint? A real handshake answers."""
+
+import os
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats import tls
+from nodesmith.formats.proxy import proxy_for
+from nodesmith.trust.certificates import Certificate, parse_bundle
+from nodesmith.trust.dial import authority, connection_fault, dial
+from nodesmith.trust.handshake import handshake_fault, readable
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    port: int = 443
+
+    def __str__(self) -> str:
+        return authority(self.host, self.port)
+
+    @classmethod
+    def parse(cls, text: str) -> "Endpoint":
+        """From an https URL, `HOST[:PORT]`, or either with a path. Raises ValueError."""
+        try:
+            url = urlsplit(text.strip() if "://" in text else f"https://{text.strip()}")
+            host, port = (url.hostname or "").encode("idna").decode(), url.port
+        except ValueError:
+            host = ""
+        # The text is not repeated, since a URL may hold a login.
+        if not host or not host.isprintable() or " " in host:
+            raise ValueError("expected an https:// URL or HOST[:PORT]")
+        if url.scheme != "https":
+            raise ValueError(f"{url.scheme}:// has no certificate to check; give an https:// URL")
+        return cls(host, port or 443)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`chain` is what the server sent, and `anchor` the trusted certificate that it led to."""
+
+    fault: Fault | None
+    chain: tuple[Certificate, ...] = ()
+    anchor: Certificate | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.fault is None
+
+
+def check_endpoint(
+    target: str | Endpoint,
+    pem: str | None = None,
+    *,
+    system_roots: bool = True,
+    fix: str = "add that CA to a TrustBundle",
+    timeout: float = 5.0,
+    environ: Mapping[str, str] = os.environ,
+) -> Verdict:
+    """Shake hands and hang up. It blocks. `environ` holds the proxy settings to honour."""
+    try:
+        endpoint = Endpoint.parse(target) if isinstance(target, str) else target
+        host, port = endpoint.host, endpoint.port
+        pem = parse_bundle(pem, "the CA bundle").pem if pem else None
+        proxy = proxy_for("https", host, port, environ)
+    except Fault as fault:
+        return Verdict(fault)
+    except ValueError as error:
+        return Verdict(Fault(Reason.INVALID_CONFIG, str(error)))
+    context = tls.client_context(pem, system_roots=system_roots)
+    try:
+        with (
+            dial(host, port, proxy, timeout) as plain,
+            context.wrap_socket(plain, server_hostname=host) as connection,
+        ):
+            anchors = readable(tls.verified_chain(connection)[-1:])
+            chain = readable(tls.presented_chain(connection))
+        return Verdict(None, tuple(chain), next(iter(anchors), None))
+    except ssl.SSLError as error:
+        chain = readable(error.chain) if isinstance(error, tls.CertificateRefused) else []
+        return Verdict(handshake_fault(error, host, port, fix=fix, pem=pem), tuple(chain))
+    except OSError as error:
+        return Verdict(connection_fault(error, host, port, proxy))

@@ -1,0 +1,221 @@
+"""Our verdicts on real handshakes, each held against that of a real Go client."""
+
+import asyncio
+import os
+import re
+import socket
+import ssl
+import subprocess
+
+import pytest
+from cryptography import x509
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+from nodesmith.api.reasons import Reason
+from nodesmith.formats.tls import CertificateRefused, client_context
+from nodesmith.trust.endpoint import Endpoint, check_endpoint
+from tests.lab.imageserver import ImageServer, Proxy
+from tests.lab.parts import program
+from tests.lab.pki import issue, make_ca
+
+HOST = "images.corp.test"
+ROOT = make_ca("Corp Root")
+ISSUING = ROOT.intermediate("Corp Issuing CA")
+LEAF = ISSUING.leaf(HOST)
+SELF_SIGNED = issue(HOST, hosts=[HOST])
+
+
+def under(ca):
+    return ca.leaf(HOST), None, ca.pem
+
+
+def constrained_to(domain):
+    return make_ca(extensions=[x509.NameConstraints([x509.DNSName(domain)], None)])
+
+
+UNKNOWN, INVALID = Reason.UNKNOWN_AUTHORITY, Reason.INVALID_CERTIFICATE
+EXPIRED, WRONG_NAME = Reason.CERTIFICATE_EXPIRED, Reason.NAME_MISMATCH
+# The server's identity, the chain it sends if not its own, what the client trusts, and the reason.
+CASES = {
+    "a full chain": (LEAF, None, ROOT.pem, None),
+    "the intermediate as anchor": (LEAF, None, ISSUING.pem, None),
+    "the leaf as anchor": (LEAF, LEAF.pem, LEAF.pem, None),
+    "a self-signed leaf as anchor": (SELF_SIGNED, None, SELF_SIGNED.pem, None),
+    "a shuffled chain": (LEAF, LEAF.pem + make_ca().pem + ROOT.pem + ISSUING.pem, ROOT.pem, None),
+    "a CA without key usage": (*under(make_ca(key_usage=False)), None),
+    "an Ed25519 CA": (*under(make_ca(key_type="ed25519")), None),
+    "a 1024-bit CA": (*under(make_ca(key_type="rsa1024")), None),
+    "a CA constrained to our domain": (*under(constrained_to("corp.test")), None),
+    "a wildcard": (ROOT.leaf("*.CORP.test"), None, ROOT.pem, None),
+    "another CA": (LEAF, None, make_ca("Other").pem, UNKNOWN),
+    "a lone leaf and another CA": (ROOT.leaf(HOST), None, make_ca("Other").pem, UNKNOWN),
+    "a CA made again under its name": (LEAF, None, make_ca("Corp Root").pem, UNKNOWN),
+    "a self-signed leaf": (SELF_SIGNED, None, ROOT.pem, UNKNOWN),
+    "no intermediate": (LEAF, LEAF.pem, ROOT.pem, Reason.INCOMPLETE_CHAIN),
+    "another name": (ROOT.leaf("other.test"), None, ROOT.pem, WRONG_NAME),
+    "another name and CA": (ROOT.leaf("other.test"), None, make_ca().pem, WRONG_NAME),
+    "only a common name": (issue(HOST, issuer=ROOT), None, ROOT.pem, WRONG_NAME),
+    "a partial wildcard": (ROOT.leaf("im*.corp.test"), None, ROOT.pem, WRONG_NAME),
+    "a wildcard two levels up": (ROOT.leaf("*.test"), None, ROOT.pem, WRONG_NAME),
+    "an expired leaf": (ROOT.leaf(HOST, expired=True), None, ROOT.pem, EXPIRED),
+    "a leaf from the future": (ROOT.leaf(HOST, days=(2, 9)), None, ROOT.pem, EXPIRED),
+    "an expired intermediate": (
+        ROOT.intermediate(expired=True).leaf(HOST),
+        None,
+        ROOT.pem,
+        EXPIRED,
+    ),
+    "an expired root": (*under(make_ca(expired=True)), EXPIRED),
+    "a negative serial on the root": (*under(make_ca(negative_serial=True)), INVALID),
+    "a negative serial on the leaf": (
+        ROOT.leaf(HOST, negative_serial=True),
+        None,
+        ROOT.pem,
+        INVALID,
+    ),
+    "a CA without basic constraints": (*under(make_ca(basic_constraints=False)), INVALID),
+    "a CA constrained to another domain": (*under(constrained_to("other.test")), INVALID),
+    "a client certificate": (
+        ROOT.leaf(HOST, usages=[ExtendedKeyUsageOID.CLIENT_AUTH]),
+        None,
+        ROOT.pem,
+        INVALID,
+    ),
+}
+GO_SAYS = {
+    UNKNOWN: "unknown authority",
+    Reason.INCOMPLETE_CHAIN: "unknown authority",
+    WRONG_NAME: "is valid for|legacy Common Name",
+    EXPIRED: "has expired or is not yet valid",
+    INVALID: "x509: ",
+}
+
+
+@pytest.fixture(scope="module")
+def proxied():
+    """An environment in which any name leads to loopback."""
+    with Proxy() as proxy:
+        yield {"HTTPS_PROXY": proxy.url}
+
+
+def serve(identity, directory, chain=None):
+    return ImageServer(*identity.write(directory, chain=chain))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_fault_is_told_apart(case, tmp_path, proxied):
+    identity, chain, trusted, reason = CASES[case]
+    with serve(identity, tmp_path, chain) as server:
+        verdict = check_endpoint(
+            f"{HOST}:{server.port}", trusted, system_roots=False, environ=proxied
+        )
+    assert (verdict.fault and verdict.fault.reason) == reason
+    assert verdict.chain[0].sha256 == identity.sha256
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_go_reaches_the_same_verdict(case, tmp_path):
+    identity, chain, trusted, reason = CASES[case]
+    (tmp_path / "ca.pem").write_text(trusted)
+    with serve(identity, tmp_path, chain) as server:
+        server.add("/ping", b"pong")
+        options = [f"--server=https://127.0.0.1:{server.port}", f"--tls-server-name={HOST}"]
+        options += ["--certificate-authority=ca.pem", "--token=x", f"--kubeconfig={os.devnull}"]
+        go = subprocess.run(
+            [program("kubectl"), "get", "--raw=/ping", *options],
+            cwd=tmp_path,
+            env={"HOME": str(tmp_path)},
+            capture_output=True,
+            text=True,
+        )
+    if reason is None:
+        assert go.stdout == "pong", go.stderr
+    else:
+        assert re.search(GO_SAYS[reason], go.stderr), go.stderr
+
+
+def test_an_unknown_authority_is_named_with_the_callers_fix(tmp_path):
+    with serve(ISSUING.leaf(), tmp_path) as server:
+        fault = check_endpoint(f"https://localhost:{server.port}/a", fix="set spec.x").fault
+    assert fault.message == (
+        f"localhost:{server.port} is signed by CN=Corp Root, which is not trusted; set spec.x"
+    )
+    assert not fault.waiting
+
+
+def test_system_roots_count_unless_left_out(tmp_path, monkeypatch):
+    (tmp_path / "system.pem").write_text(ROOT.pem)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "system.pem"))
+    with serve(ROOT.leaf(), tmp_path) as server:
+        target, other = f"127.0.0.1:{server.port}", make_ca().pem
+        assert check_endpoint(target, other).anchor.sha256 == ROOT.sha256
+        assert not check_endpoint(target, other, system_roots=False).ok
+
+
+async def test_asyncio_connections_match_names_too(tmp_path):
+    context = client_context(ROOT.pem, system_roots=False)
+    with serve(LEAF, tmp_path) as server:
+        _, writer = await asyncio.open_connection(
+            "127.0.0.1", server.port, ssl=context, server_hostname=HOST
+        )
+        writer.transport.abort()
+        with pytest.raises(CertificateRefused, match=r"not valid for '127\.0\.0\.1'"):
+            await asyncio.open_connection("127.0.0.1", server.port, ssl=context)
+
+
+def test_a_connection_that_names_no_server_is_refused(tmp_path):
+    with (
+        serve(LEAF, tmp_path) as server,
+        socket.create_connection(("127.0.0.1", server.port)) as plain,
+        pytest.raises(ssl.SSLCertVerificationError),
+    ):
+        client_context(ROOT.pem, system_roots=False).wrap_socket(plain)
+
+
+def test_a_closed_port_and_a_silent_server_are_worth_waiting_for():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        target = f"127.0.0.1:{listener.getsockname()[1]}"
+        refused = check_endpoint(target).fault
+        listener.listen()
+        silent = check_endpoint(target, timeout=0.1).fault
+    assert "connection refused" in refused.message
+    assert "timed out" in silent.message
+    assert refused.waiting and silent.waiting
+
+
+def test_a_plain_http_port_is_named_as_such():
+    with ImageServer() as server:
+        assert "does not speak TLS" in check_endpoint(f"127.0.0.1:{server.port}").fault.message
+
+
+def test_a_proxy_gets_its_login_and_no_message_shows_it(tmp_path):
+    with serve(LEAF, tmp_path) as server, Proxy(login=("me", "p@ss")) as proxy:
+
+        def verdict(login):
+            environ = {"https_proxy": proxy.url.replace("//", f"//{login}@")}
+            return check_endpoint(f"{HOST}:{server.port}", ROOT.pem, environ=environ)
+
+        assert verdict("me:p%40ss").ok
+        fault = verdict("me:hunter2").fault
+    assert fault.reason is Reason.UNAUTHORIZED
+    assert "hunter2" not in fault.message
+
+
+@pytest.mark.parametrize(
+    ("text", "endpoint"),
+    [
+        ("Registry.test", "registry.test:443"),
+        ("registry.test:5000/v2/", "registry.test:5000"),
+        ("https://u:p@[::1]:8443/x?y", "[::1]:8443"),
+        ("bücher.test", "xn--bcher-kva.test:443"),
+    ],
+)
+def test_an_endpoint_is_a_url_or_a_host(text, endpoint):
+    assert str(Endpoint.parse(text)) == endpoint
+
+
+@pytest.mark.parametrize("text", ["", "http://a.test", "a.test:port", "a b", "a..test", "[::1"])
+def test_anything_else_is_no_endpoint(text):
+    with pytest.raises(ValueError, match="https://"):
+        Endpoint.parse(text)
