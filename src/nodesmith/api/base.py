@@ -1,0 +1,207 @@
+"""What every kind's model is built from."""
+
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+
+from nodesmith.api.fields import DataKey, LabelKey, Labels, LabelValue, Name, ShortName
+from nodesmith.api.kinds import DEFAULT_NAMESPACE, Json, Key, Kind
+from nodesmith.api.reasons import Fault, Reason
+
+
+class Model(BaseModel):
+    """Something users write: strict, and an unknown field is an error."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        frozen=True,
+        strict=True,
+        extra="forbid",
+        defer_build=True,
+        hide_input_in_errors=True,
+    )
+
+    def to_json(self) -> Json:
+        """As it is stored."""
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    def canonical(self) -> Json:
+        """As it is hashed: without defaults, so that a field added later changes no hash."""
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+    def require_one_of(self, *fields: str, optional: bool = False) -> Self:
+        given = [to_camel(name) for name in fields if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} exclude each other; keep one")
+        if not given and not optional:
+            raise ValueError(f"set one of {', '.join(to_camel(name) for name in fields)}")
+        return self
+
+
+class Observed(Model):
+    """Something a program wrote, perhaps a newer one: unknown fields are passed over."""
+
+    model_config = ConfigDict(extra="ignore", strict=False)
+
+
+class OwnerReference(Observed):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+
+
+class ObservedMetadata(Observed):
+    name: str
+    namespace: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    uid: str = ""
+    generation: int = 0
+    resource_version: str = ""
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    finalizers: list[str] = []
+    owner_references: list[OwnerReference] = []
+
+
+class Metadata(ObservedMetadata):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    name: Name
+    namespace: ShortName = DEFAULT_NAMESPACE
+    labels: Labels = {}
+    generate_name: str | None = None
+    deletion_grace_period_seconds: int | None = None
+    managed_fields: list[Any] | None = None
+    self_link: str | None = None
+
+
+class Foreign(Observed):
+    """An object of any kind, with only the fields that nodesmith reads."""
+
+    KIND: ClassVar[Kind]
+
+    api_version: str = ""
+    kind: str = ""
+    metadata: ObservedMetadata
+
+    @classmethod
+    def parse(cls, obj: Json) -> Self:
+        try:
+            return cls.model_validate(obj, by_name=False)
+        except ValidationError as error:
+            raise Fault(Reason.INVALID_CONFIG, f"{Key.of(obj)}: {describe(error)}") from None
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def key(self) -> Key:
+        return Key(self.KIND, self.namespace, self.name)
+
+    def as_owner(self) -> Json:
+        """The ownerReference that makes an object go when this one does."""
+        return {
+            "apiVersion": self.api_version or self.KIND.api_version(),
+            "kind": self.KIND.name,
+            "name": self.name,
+            "uid": self.metadata.uid,
+            "controller": True,
+        }
+
+
+class Resource(Foreign):
+    """An object of one of our kinds."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    # Printer columns beside Ready, Reason and Age: heading to JSONPath.
+    COLUMNS: ClassVar[dict[str, str]] = {}
+
+    metadata: Metadata
+
+
+class Condition(Observed):
+    type: str
+    status: Literal["True", "False", "Unknown"]
+    reason: str = ""
+    message: str = ""
+    observed_generation: int | None = None
+    last_transition_time: str | None = None
+
+
+class Status(Observed):
+    """The status writer fills these fields; a controller fills only those that its kind adds."""
+
+    observed_generation: int = Field(default=-1, description="The generation that this describes.")
+    conditions: list[Condition] = Field(
+        default=[], description="Ready, and while that is not True either Reconciling or Stalled."
+    )
+    inputs: dict[str, str] = Field(
+        default={}, description="The hash of each other object that this status was worked from."
+    )
+
+    def condition(self, type_: str) -> Condition | None:
+        return next((found for found in self.conditions if found.type == type_), None)
+
+
+class NameRef(Model):
+    name: Name = Field(description="The object's name, in this namespace.")
+
+
+class KeyRef(NameRef):
+    key: DataKey = Field(description="The key that holds the value.")
+
+
+class Requirement(Model):
+    key: LabelKey = Field(description="The label to test.")
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = Field(description="The test.")
+    values: list[LabelValue] = Field(default=[], description="The values for In and NotIn.")
+
+    @model_validator(mode="after")
+    def _values_fit_operator(self) -> Self:
+        if bool(self.values) != (self.operator in ("In", "NotIn")):
+            raise ValueError("In and NotIn need values; Exists and DoesNotExist take none")
+        return self
+
+    def matches(self, labels: dict[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.values else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+
+class Selector(Model):
+    """A Kubernetes label selector. An empty one matches everything."""
+
+    match_labels: Labels = Field(default={}, description="Labels that must all be present.")
+    match_expressions: list[Requirement] = Field(default=[], description="Tests that must pass.")
+
+    def matches(self, labels: dict[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.matches(labels) for requirement in self.match_expressions
+        )
+
+    @property
+    def keys(self) -> set[str]:
+        return {*self.match_labels, *(requirement.key for requirement in self.match_expressions)}
+
+
+def field_path(location: tuple[int | str, ...]) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    return "".join(parts).removeprefix(".").removesuffix(".[key]")
+
+
+def describe(error: ValidationError) -> str:
+    """Each field and its problem, without pydantic's echo of the value."""
+    return "; ".join(
+        f"{field_path(found['loc'])}: {found['msg'].removeprefix('Value error, ')}".lstrip(": ")
+        for found in error.errors()
+    )

@@ -1,0 +1,47 @@
+"""ConfigMaps and Secrets, as far as nodesmith reads them."""
+
+import base64
+
+from pydantic import Field
+
+from nodesmith.api.base import Foreign
+from nodesmith.api.kinds import CONFIG_MAP, SECRET
+from nodesmith.api.reasons import Fault, Reason
+
+
+class KeyValues(Foreign):
+    def values(self) -> dict[str, bytes]:
+        raise NotImplementedError
+
+    def value(self, key: str) -> bytes:
+        values = self.values()
+        if key not in values:
+            raise Fault(
+                Reason.INPUT_MISSING,
+                f"{self.key} has no key {key!r}; add it, or name one that it has "
+                f"({', '.join(sorted(values)) or 'none'})",
+            )
+        return values[key]
+
+
+class ConfigMap(KeyValues):
+    KIND = CONFIG_MAP
+
+    data: dict[str, str] = {}
+    binary_data: dict[str, str] = {}
+
+    def values(self) -> dict[str, bytes]:
+        return {key: text.encode() for key, text in self.data.items()} | _decoded(self.binary_data)
+
+
+class Secret(KeyValues):
+    KIND = SECRET
+
+    data: dict[str, str] = Field(default={}, repr=False)
+
+    def values(self) -> dict[str, bytes]:
+        return _decoded(self.data)
+
+
+def _decoded(data: dict[str, str]) -> dict[str, bytes]:
+    return {key: base64.b64decode(text) for key, text in data.items()}

@@ -1,0 +1,127 @@
+"""MachineConfig: one layer of settings, and the pools that it reaches."""
+
+import base64
+from collections import Counter
+from fnmatch import fnmatchcase
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from nodesmith.api.base import Foreign, KeyRef, Model, Observed, Resource, Selector, Status
+from nodesmith.api.fields import Glob, LabelKey, Name
+from nodesmith.api.kinds import MACHINE_CONFIG
+from nodesmith.api.settings import (
+    ByRegistry,
+    FilePath,
+    FileSettings,
+    MirroredRegistry,
+    PlainUrl,
+    Registry,
+    Settings,
+    SysctlName,
+    UnitName,
+)
+
+
+class Trust(Model):
+    system: list[Name] = Field(default=[], description="TrustBundles for the system store.")
+    registries: ByRegistry[Name] = Field(
+        default={}, description="For each registry, as HOST[:PORT], its TrustBundle."
+    )
+    verify: list[PlainUrl] = Field(
+        default=[], description="Host pools only: endpoints that prove system trust."
+    )
+
+
+class File(FileSettings):
+    file: str | None = Field(default=None, description="A file, which `apply` stores inline.")
+    secret: KeyRef | None = Field(default=None, description="A Secret that holds the content.")
+
+    @field_validator("content_base64")
+    @classmethod
+    def _decodes(cls, text: str | None) -> str | None:
+        try:
+            base64.b64decode("".join((text or "").split()), validate=True)
+        except ValueError:
+            raise ValueError("is not base64; encode it, or use content for text") from None
+        return text
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        return self.require_one_of("content", "content_base64", "file", "secret")
+
+
+class Remove(Model):
+    """Takes out what earlier layers set, before this layer's own settings are added."""
+
+    sysctls: list[SysctlName] = Field(default=[], description="By name.")
+    files: list[FilePath] = Field(default=[], description="By path.")
+    units: list[UnitName] = Field(default=[], description="By name.")
+    static_pods: list[str] = Field(default=[], description="By NAME or NAMESPACE/NAME.")
+    node_labels: list[LabelKey] = Field(default=[], description="By key.")
+    mirrors: list[MirroredRegistry] = Field(default=[], description="By registry.")
+    registries: list[Registry] = Field(default=[], description="Registry trust, by registry.")
+    system: list[Name] = Field(default=[], description="System trust, by TrustBundle.")
+    kubelet: list[str] = Field(default=[], description="Top-level keys of kubelet.config.")
+
+
+class Reach(Observed):
+    pools: list[Glob] | None = Field(default=None, description="Pools, by name or pattern.")
+    pool_selector: Selector | None = Field(default=None, description="Pools, by label.")
+    namespaces: list[Glob] = Field(
+        default=[],
+        description="Only in the install namespace: other namespaces whose pools it reaches too.",
+    )
+
+
+class MachineConfigSpec(Settings, Reach):
+    model_config = Model.model_config
+
+    trust: Trust | None = Field(default=None, description="CAs for the system and for registries.")
+    files: list[File] = Field(default=[], description="Files to write.")
+    remove: Remove | None = Field(default=None, description="What earlier layers set, to take out.")
+
+    @model_validator(mode="after")
+    def _unambiguous(self) -> Self:
+        names = Counter([*(file.path for file in self.files), *(unit.name for unit in self.units)])
+        if twice := [name for name, times in names.items() if times > 1]:
+            raise ValueError(f"sets {twice[0]} twice; keep one")
+        return self.require_one_of("pools", "pool_selector")
+
+
+class MachineConfigStatus(Status):
+    pools: int | None = Field(default=None, description="How many pools the layer reaches.")
+    ready: int | None = Field(default=None, description="How many of them are Ready with it.")
+
+
+class MachineConfig(Resource):
+    """One layer of node settings. Layers apply in natural name order, and the later one wins."""
+
+    KIND = MACHINE_CONFIG
+    COLUMNS = {"Pools": ".status.pools"}
+
+    spec: MachineConfigSpec
+    status: MachineConfigStatus = Field(default_factory=MachineConfigStatus)
+
+
+class LayerReach(Foreign):
+    """Only whom a layer is for, so that an invalid layer stalls its own pools and no others."""
+
+    KIND = MACHINE_CONFIG
+
+    spec: Reach
+
+    def reaches(
+        self, namespace: str, name: str, labels: dict[str, str], install_namespace: str
+    ) -> bool:
+        if namespace != self.namespace and not (
+            self.namespace == install_namespace and _any_match(namespace, self.spec.namespaces)
+        ):
+            return False
+        if self.spec.pool_selector is not None:
+            return self.spec.pool_selector.matches(labels)
+        return _any_match(name, self.spec.pools or [])
+
+
+def _any_match(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -1,0 +1,22 @@
+"""The model of each kind that has a CRD."""
+
+from nodesmith.api.base import Resource
+from nodesmith.api.host import Host
+from nodesmith.api.images import Disk, GoldenImage, ImageCatalog
+from nodesmith.api.kinds import Kind
+from nodesmith.api.machineconfig import MachineConfig
+from nodesmith.api.nodepool import NodePool
+from nodesmith.api.revision import RenderedConfig
+from nodesmith.api.trustbundle import TrustBundle
+
+_MODELS: tuple[type[Resource], ...] = (
+    TrustBundle,
+    ImageCatalog,
+    GoldenImage,
+    Disk,
+    MachineConfig,
+    RenderedConfig,
+    NodePool,
+    Host,
+)
+MODELS: dict[Kind, type[Resource]] = {model.KIND: model for model in _MODELS}

@@ -1,0 +1,56 @@
+"""NodePool: machines that share one revision."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from nodesmith.api.base import Model, Resource, Status
+from nodesmith.api.fields import DeletionPolicy
+from nodesmith.api.kinds import NODE_POOL
+from nodesmith.api.rollout import HostPool, HostPoolStatus, Rollout
+from nodesmith.api.talos import TalosPool, TalosPoolStatus
+
+
+class NodePoolSpec(Model):
+    hosts: HostPool | None = Field(default=None, description="Linux hosts, changed in place.")
+    talos: TalosPool | None = Field(default=None, description="Talos VMs, replaced on a change.")
+    rollout: Rollout = Field(default_factory=Rollout, description="How a change moves through.")
+    deletion_policy: DeletionPolicy = Field(
+        default="Orphan", description="Talos pools: whether the machines go with the pool."
+    )
+
+    @model_validator(mode="after")
+    def _one_sort_of_pool(self) -> Self:
+        if self.hosts and self.rollout.max_surge is not None:
+            raise ValueError("hosts are changed in place, so remove rollout.maxSurge")
+        if self.hosts and self.deletion_policy == "Delete":
+            raise ValueError("hosts are never deleted with their pool, so remove deletionPolicy")
+        return self.require_one_of("hosts", "talos")
+
+
+class NodePoolStatus(Status, HostPoolStatus, TalosPoolStatus):
+    revision: str | None = Field(default=None, description="The wanted RenderedConfig.")
+    wanted: int | None = Field(default=None, description="How many machines there should be.")
+    updated: int | None = Field(default=None, description="How many have the wanted revision.")
+    ready: int | None = Field(default=None, description="How many have it and are healthy.")
+
+
+class NodePool(Resource):
+    """Linux hosts or Talos machines that share one config revision."""
+
+    KIND = NODE_POOL
+    COLUMNS = {
+        "Wanted": ".status.wanted",
+        "Updated": ".status.updated",
+        "Healthy": ".status.ready",
+        "Revision": ".status.revision",
+    }
+
+    spec: NodePoolSpec
+    status: NodePoolStatus = Field(default_factory=NodePoolStatus)
+
+    @model_validator(mode="after")
+    def _name_fits_a_label(self) -> Self:
+        if len(self.name) > 63:
+            raise ValueError("a pool's name is used as a label value; use at most 63 characters")
+        return self

@@ -1,0 +1,51 @@
+"""RenderedConfig: one immutable revision of a pool's settings."""
+
+import base64
+
+from pydantic import Field
+
+from nodesmith.api.base import Model, Resource
+from nodesmith.api.fields import Name
+from nodesmith.api.kinds import RENDERED_CONFIG
+from nodesmith.api.settings import ByRegistry, FileSettings, Mode, PlainUrl, Settings
+
+
+class NodeTrust(Model):
+    system: str = Field(default="", description="The system store's extra CAs, as canonical PEM.")
+    registries: ByRegistry[str] = Field(default={}, description="Each registry's canonical PEM.")
+    verify: list[PlainUrl] = Field(default=[], description="Endpoints that prove system trust.")
+
+
+class NodeFile(FileSettings):
+    mode: Mode = Field(default="0644", description="In octal.")
+    sensitive: bool = Field(default=False, description="The content came from a Secret.")
+
+    @property
+    def data(self) -> bytes:
+        if self.content_base64 is not None:
+            return base64.b64decode(self.content_base64)
+        return (self.content or "").encode()
+
+
+class NodeConfig(Settings):
+    """All of a pool's layers merged, with every reference replaced by its content."""
+
+    trust: NodeTrust = Field(default_factory=NodeTrust, description="The CAs to trust.")
+    files: list[NodeFile] = Field(default=[], description="The files to write, by path.")
+
+
+class RenderedConfigSpec(Model):
+    pool: Name = Field(description="The pool that it was rendered for.")
+    config: NodeConfig = Field(description="The merged settings, with secret values masked.")
+    has_secret: bool = Field(
+        default=False, description="The masked values are in the Secret of the same name."
+    )
+
+
+class RenderedConfig(Resource):
+    """One immutable revision of a pool's settings, named by its content."""
+
+    KIND = RENDERED_CONFIG
+    COLUMNS = {"Pool": ".spec.pool"}
+
+    spec: RenderedConfigSpec

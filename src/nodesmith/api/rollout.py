@@ -1,0 +1,37 @@
+"""Which hosts a pool has, and how a change moves through a pool."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from nodesmith.api.base import Model, Observed, Selector
+from nodesmith.api.fields import Duration, matching
+
+CountOrPercent = (
+    Annotated[int, Field(ge=0)]
+    | Annotated[str, matching(r"(100|[1-9]?[0-9])%", "a count or a percentage, such as 2 or 25%")]
+)
+
+
+class HostPool(Model):
+    selector: Selector = Field(description="Selects the pool's Hosts by label.")
+    on_drift: Literal["Repair", "Report"] = Field(
+        default="Repair", description="What to do about a hand edit to a managed file."
+    )
+
+
+class Rollout(Model):
+    max_unavailable: CountOrPercent | None = Field(
+        default=None, description="How many may be down at once. Default: 1 host, or 0 machines."
+    )
+    max_surge: CountOrPercent | None = Field(
+        default=None, description="Talos pools: how many extra machines may exist. Default: 1."
+    )
+    paused: bool = Field(default=False, description="Holds a change back.")
+    progress_deadline: Duration = Field(
+        default="15m", description="How long without progress before the pool is Stalled."
+    )
+
+
+class HostPoolStatus(Observed):
+    """Status fields that only a host pool has."""

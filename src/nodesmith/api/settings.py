@@ -1,0 +1,147 @@
+"""The node settings that a layer and a revision spell alike."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+from pydantic import AfterValidator, Field
+
+from nodesmith.api.base import Model
+from nodesmith.api.controlplane import ControlPlane
+from nodesmith.api.fields import (
+    Hostname,
+    HostOrAddress,
+    IpAddress,
+    Labels,
+    Url,
+    matching,
+    registry_host,
+)
+from nodesmith.api.kinds import Json
+from nodesmith.api.staticpods import StaticPodSettings
+
+V = TypeVar("V")
+
+ANY_REGISTRY = "*"
+
+
+def _absolute_path(text: str) -> str:
+    parts = [part for part in text.split("/") if part not in ("", ".")]
+    if not text.startswith("/") or text.endswith("/") or not parts or ".." in parts:
+        raise ValueError(f"{text!r} is not a file's absolute path without '..', such as /etc/motd")
+    if not text.isprintable() or len(text) > 1024 or any(len(p.encode()) > 200 for p in parts):
+        raise ValueError("holds a control character or is too long; choose a plainer path")
+    return "/" + "/".join(parts)
+
+
+def _mode(text: str) -> str:
+    match = re.fullmatch(r"(?:0o?)?([0-7]{3,4})", text)
+    if not match:
+        raise ValueError(f'{text!r} is not a file mode; write it in octal, such as "0644"')
+    return match[1].zfill(4)
+
+
+def _unit_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][-A-Za-z0-9_.:@]{0,190}", text):
+        raise ValueError(f"{text!r} is not a unit name, such as containerd.service")
+    typed = re.search(r"\.(service|socket|timer|path|mount|automount|swap|target|slice)$", text)
+    return text if typed else f"{text}.service"  # as systemctl reads it
+
+
+def _mirrored_registry(text: str) -> str:
+    return ANY_REGISTRY if text in (ANY_REGISTRY, "_default") else registry_host(text)
+
+
+def _keyed_by(normalise: Callable[[str], str]) -> AfterValidator:
+    def rekey(entries: dict[str, V]) -> dict[str, V]:
+        rekeyed: dict[str, V] = {}
+        for spelling, value in entries.items():
+            if (key := normalise(spelling)) in rekeyed:
+                raise ValueError(f"names {key} twice, in different spellings; keep one")
+            rekeyed[key] = value
+        return rekeyed
+
+    return AfterValidator(rekey)
+
+
+def _without_login(url: str) -> str:
+    if re.search(r"^[^/]*//[^/]*@|[?#]", url):
+        raise ValueError("holds a login or a query, which every reader would see; remove it")
+    return url.rstrip("/")
+
+
+FilePath = Annotated[str, AfterValidator(_absolute_path)]
+Mode = Annotated[str, AfterValidator(_mode)]
+PlainUrl = Annotated[Url, AfterValidator(_without_login)]
+Registry = Annotated[str, AfterValidator(registry_host)]
+MirroredRegistry = Annotated[str, AfterValidator(_mirrored_registry)]
+ByRegistry = Annotated[dict[str, V], _keyed_by(registry_host)]
+UnitName = Annotated[str, AfterValidator(_unit_name)]
+SysctlName = Annotated[
+    str, matching(r"[a-z][a-z0-9_]*([./][-A-Za-z0-9_]+)+", "a sysctl, such as vm.swappiness")
+]
+_SysctlValue = Annotated[str, matching(r"[!-~]([ -~\t]*[!-~])?", "one line of plain text", 1024)]
+_NoProxy = Annotated[str, matching(r"[-A-Za-z0-9_.:*/\[\]]+", "one host, domain or CIDR range")]
+_CertSan = Annotated[str, matching(r"(\*\.)?[-A-Za-z0-9_.:]+", "a DNS name or an IP address")]
+
+
+class OnChange(Model):
+    reload: list[UnitName] = Field(default=[], description="Units to reload.")
+    restart: list[UnitName] = Field(default=[], description="Units to restart.")
+    drain: bool = Field(default=False, description="Drain the node first.")
+    reboot: bool = Field(default=False, description="Drain the node, then ask for a reboot.")
+
+
+class FileSettings(Model):
+    path: FilePath = Field(description="Where the file goes. Files merge by path.")
+    content: str | None = Field(default=None, repr=False, description="The file's text.")
+    content_base64: str | None = Field(
+        default=None, repr=False, alias="contentBase64", description="Binary content."
+    )
+    mode: Mode | None = Field(
+        default=None, description="In octal. Default: 0644, or 0600 for content from a Secret."
+    )
+    on_change: OnChange | None = Field(default=None, description="What makes a change take effect.")
+
+
+class Unit(Model):
+    name: UnitName = Field(description="The unit's name. Units merge by name.")
+    content: str | None = Field(default=None, description="Unset: the host's own unit file.")
+    enabled: bool = Field(default=True, description="Whether it runs, now and after a boot.")
+
+
+class Proxy(Model):
+    http: Url | None = Field(default=None, repr=False, description="The proxy for HTTP.")
+    https: Url | None = Field(default=None, repr=False, description="The proxy for HTTPS.")
+    no_proxy: list[_NoProxy] = Field(default=[], description="What is reached directly.")
+
+
+class Kubelet(Model):
+    config: Json = Field(default={}, description="KubeletConfiguration fields, merged by key.")
+
+
+class Settings(StaticPodSettings):
+    """A list left unset leaves the machine's own alone; an empty one replaces it."""
+
+    mirrors: Annotated[dict[str, list[PlainUrl]], _keyed_by(_mirrored_registry)] = Field(
+        default={}, description="For each registry, or `*` for all, the mirrors to try first."
+    )
+    nameservers: list[IpAddress] | None = Field(default=None, description="DNS servers.")
+    search_domains: list[Hostname] | None = Field(default=None, description="DNS search domains.")
+    time_servers: list[HostOrAddress] | None = Field(default=None, description="NTP servers.")
+    proxy: Proxy | None = Field(default=None, description="The node's HTTP proxy.")
+    sysctls: dict[SysctlName, _SysctlValue] = Field(default={}, description="Kernel settings.")
+    kubelet: Kubelet | None = Field(default=None, description="Kubelet settings.")
+    node_labels: Labels = Field(default={}, description="Labels for the Node.")
+    units: list[Unit] = Field(default=[], description="Host pools only: systemd units.")
+    control_plane: ControlPlane | None = Field(
+        default=None, description="Host pools only: run the Kubernetes control plane."
+    )
+    cert_sans: list[_CertSan] | None = Field(
+        default=None, alias="certSANs", description="Talos pools only: names for the Talos API."
+    )
+    talos_patches: list[str] = Field(
+        default=[],
+        repr=False,
+        description="Talos pools only: strategic merge patches, applied last and in order.",
+    )

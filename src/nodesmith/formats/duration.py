@@ -1,0 +1,31 @@
+"""Go durations, such as `1h30m`, and Kubernetes timestamps."""
+
+import re
+from datetime import UTC, datetime
+
+PATTERN = r"^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
+
+_SECONDS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
+
+
+def to_seconds(text: str) -> float:
+    if not re.fullmatch(PATTERN, text):
+        raise ValueError(f"{text!r} is not a duration; write a number and a unit, such as 10m")
+    parts = re.findall(r"([0-9.]+)(ms|s|m|h)", text)
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def format_age(seconds: float) -> str:
+    """A rounded span for people to read."""
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{int(seconds // length)}{unit}"
+    return f"{max(int(seconds), 0)}s"
+
+
+def format_time(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()

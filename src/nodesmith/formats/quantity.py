@@ -1,0 +1,42 @@
+"""Kubernetes quantities, such as `20Gi` and `500m`."""
+
+import math
+import re
+from fractions import Fraction
+
+PATTERN = r"^([0-9]{1,20}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", start=1)}
+_DECIMAL = {letter: 1000**power for power, letter in enumerate("kMGTPE", start=1)}
+_FACTORS: dict[str, int | Fraction] = {"": 1, "m": Fraction(1, 1000), **_BINARY, **_DECIMAL}
+
+
+def parse_quantity(text: str) -> Fraction:
+    match = re.fullmatch(PATTERN, text)
+    if not match:
+        raise ValueError(f"{text!r} is not a quantity; write a number and a unit, such as 20Gi")
+    suffix = match[3] or ""
+    factor = _FACTORS[suffix] if suffix in _FACTORS else Fraction(10) ** int(suffix[1:])
+    return Fraction(match[1]) * factor
+
+
+def to_bytes(text: str) -> int:
+    return math.ceil(parse_quantity(text))
+
+
+def format_quantity(amount: int | Fraction) -> str:
+    """The one spelling of an amount, so that `1024Mi` and `1Gi` hash alike."""
+    if amount != int(amount):
+        return f"{math.ceil(amount * 1000)}m"
+    for suffix, factor in reversed(_BINARY.items()):
+        if amount and amount % factor == 0:
+            return f"{amount // factor}{suffix}"
+    return str(int(amount))
+
+
+def format_size(size: int) -> str:
+    """A rounded size for people to read."""
+    for suffix, factor in reversed(_BINARY.items()):
+        if size >= factor:
+            return f"{size / factor:.1f}".removesuffix(".0") + f" {suffix}B"
+    return f"{size} B"

@@ -1,0 +1,119 @@
+"""What controllers and commands need from a store. One contract suite holds both to it."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from nodesmith.api.kinds import Json, Key, Kind
+
+
+class StoreError(Exception):
+    """The message says what was asked, what answered and what to do."""
+
+
+class NotFound(StoreError):
+    """The object, or the namespace for a new one, does not exist."""
+
+
+class Conflict(StoreError):
+    """The object changed, or was replaced, since it was read. Read it again."""
+
+
+class Rejected(StoreError):
+    """The request is refused, and repeating it will not help."""
+
+
+class Forbidden(Rejected):
+    """The caller is not allowed to."""
+
+
+class NotServed(Rejected):
+    """The kind's CRD is not installed."""
+
+
+class Unavailable(StoreError):
+    """The store cannot be reached or used just now."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    kind: Kind
+    namespace: str | None = None  # None: every namespace
+    labels: Mapping[str, str] = field(default_factory=dict)
+    name: str | None = None
+    metadata_only: bool = False  # the store may leave out all but apiVersion, kind and metadata
+
+    def matches(self, obj: Json) -> bool:
+        metadata = obj["metadata"]
+        return (
+            self.namespace in (None, metadata.get("namespace", ""))
+            and self.name in (None, metadata["name"])
+            and self.labels.items() <= (metadata.get("labels") or {}).items()
+        )
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Everything selected. It comes first, and again after any gap in the stream."""
+
+    objects: list[Json]
+    version: str | None  # the version served; None, with no objects, while the kind is absent
+
+
+@dataclass(frozen=True)
+class Changed:
+    obj: Json
+
+
+@dataclass(frozen=True)
+class Removed:
+    """Deleted, or no longer selected."""
+
+    obj: Json
+
+
+Event = Listed | Changed | Removed
+
+
+class Store(Protocol):
+    """Kubernetes-shaped objects as JSON, each with its apiVersion and kind.
+
+    `metadata.resourceVersion` is a growing integer in a string. `metadata.generation` grows with
+    each change outside metadata and status. A write that changes nothing keeps both.
+    """
+
+    @property
+    def description(self) -> str:
+        """Names the target to the user."""
+
+    async def served_version(self, kind: Kind) -> str | None: ...
+
+    async def get(self, key: Key) -> Json | None:
+        """None also where the kind is not served."""
+
+    async def list(self, selection: Selection) -> Sequence[Json]:
+        """In order of namespace and name; empty where the kind is not served."""
+
+    def watch(self, selection: Selection) -> AsyncGenerator[Event]:
+        """Never ends: it waits out whatever goes wrong, then lists again if it must."""
+
+    async def apply(self, obj: Json, *, manager: str) -> Json:
+        """Forced server-side apply: fields that `manager` set before and now omits are removed.
+
+        Status is ignored. A `metadata.resourceVersion` in `obj` is a precondition.
+        """
+
+    async def apply_all(self, objects: Sequence[Json], *, manager: str) -> Sequence[Json]:
+        """As nearly all or nothing as the store allows. Runs of one kind are stored in order."""
+
+    async def patch(self, key: Key, patch: Json, *, manager: str) -> Json:
+        """JSON merge patch. A `metadata.resourceVersion` in it is a precondition."""
+
+    async def write_status(self, key: Key, status: Json, *, uid: str) -> Json:
+        """Replaces the whole status. Conflict if the name now belongs to another object."""
+
+    async def delete(self, key: Key, *, uid: str | None = None) -> Json | None:
+        """Returns the object while finalizers hold it, and None once it is gone or if it was.
+
+        What it owns goes after it.
+        """
