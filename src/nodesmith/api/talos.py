@@ -1,13 +1,223 @@
 """The `talos` field of a NodePool."""
 
-from nodesmith.api.base import Model, Observed
-from nodesmith.api.fields import ShortName
+import ipaddress
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from nodesmith.api.base import KeyRef, Model, Observed
+from nodesmith.api.fields import (
+    Duration,
+    Evidence,
+    Hostname,
+    LabelKey,
+    Name,
+    Quantity,
+    ShortName,
+    matching,
+)
+from nodesmith.api.kinds import Json
+from nodesmith.api.rollout import CountOrPercent
+from nodesmith.api.settings import PlainUrl
+from nodesmith.formats.duration import to_seconds
+from nodesmith.formats.quantity import parse_quantity
+
+_Version = Annotated[
+    str,
+    matching(r"v?1\.[0-9]{1,3}\.[0-9]{1,3}(-[a-z0-9.]+)?", "a full version, such as v1.13.6"),
+    AfterValidator(lambda text: "v" + text.removeprefix("v")),
+]
+_Minor = Annotated[str, matching(r"v1\.[0-9]{1,3}", "a minor version, such as v1.13")]
+_SchematicId = Annotated[
+    str, matching(r"[0-9a-fA-F]{64}", "a schematic ID of 64 hex digits"), AfterValidator(str.lower)
+]
+_Golden = Annotated[
+    str, matching(r"([a-z0-9-]+/)?[a-z0-9.-]+", "a golden, as CATALOG.IMAGE or NAMESPACE/NAME", 317)
+]
+_Repository = Annotated[
+    str, matching(r"[a-z0-9.-]+(:[0-9]+)?(/[a-z0-9._-]+)+", "a repository, as HOST/PATH")
+]
+_Subnet = Annotated[str, AfterValidator(lambda text: str(ipaddress.ip_network(text)))]
+_Threshold = Annotated[
+    str, matching(r"[0-9]{1,2}(\.[0-9]+)?%|[0-9]{1,15}([KMGT]i|[kMGT])?", "a size or a percentage")
+]
+_Count = Annotated[int, Field(ge=0, le=10_000)]
+
+
+def minor_of(version: str) -> int:
+    return int(version.split(".")[1])
+
+
+class Autoscale(Model):
+    min: _Count = Field(description="The fewest machines.")
+    max: _Count = Field(description="The most machines.")
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("min is above max; swap them")
+        return self
+
+
+class BuiltinImage(Model):
+    image: _Golden = Field(description="The golden to clone, as NAME or NAMESPACE/NAME.")
+    version: _Version | None = Field(
+        default=None, description="Its Talos version, where the golden comes from a `url`."
+    )
+    schematic_id: _SchematicId | None = Field(
+        default=None, alias="schematicID", description="Its schematic, likewise."
+    )
+
+
+class FactoryImage(Model):
+    image_factory_url: PlainUrl | None = Field(
+        default=None, alias="imageFactoryURL", description="Default: the public Image Factory."
+    )
+    version: _Version = Field(description="The Talos version.")
+    schematic_id: _SchematicId | None = Field(
+        default=None, alias="schematicID", description="Default: the schematic with no extensions."
+    )
+    trust_bundle: Name | None = Field(default=None, description="The factory's CA, for CDI.")
+
+
+class OsImage(Model):
+    builtin: BuiltinImage | None = Field(default=None, description="Clone a golden.")
+    factory: FactoryImage | None = Field(default=None, description="Import for each machine.")
+    installer_repository: _Repository | None = Field(
+        default=None, description="Holds SCHEMATIC:VERSION installers. Default: the factory's."
+    )
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        return self.require_one_of("builtin", "factory")
+
+
+class Gpu(Model):
+    name: LabelKey = Field(description="The device's resource name, such as nvidia.com/AD102GL.")
+
+
+class Reservations(Model):
+    system_reserved_cpu: Quantity | None = Field(default=None, description="Default: 5%, 50m-500m.")
+    kube_reserved_cpu: Quantity | None = Field(default=None, description="Default: 5%, 50m-500m.")
+    system_reserved_memory: Quantity | None = Field(
+        default=None, description="Default: 5%, 256Mi-1Gi."
+    )
+    kube_reserved_memory: Quantity | None = Field(
+        default=None, description="Default: 5%, 256Mi-1Gi."
+    )
+    eviction_hard_memory: _Threshold = Field(default="7%", description="Evict at once below this.")
+    eviction_soft_memory: _Threshold = Field(default="10%", description="Evict soon below this.")
+
+
+class VirtualMachineOptions(Model):
+    cpu: Annotated[int, Field(ge=1, le=1024)] | None = Field(default=None, description="Cores.")
+    memory: Quantity | None = Field(default=None, description="Guest memory.")
+    instance_type: Name | None = Field(
+        default=None, description="A VirtualMachineClusterInstancetype, instead of cpu and memory."
+    )
+    disk: Quantity = Field(default="20Gi", description="The size of the system disk.")
+    storage_class: Name | None = Field(default=None, description="Default: the golden's class.")
+    gpus: list[Gpu] = Field(default=[], description="GPUs to pass through.")
+    roles: list[ShortName] = Field(
+        default=[],
+        description="Each labels the Node and the VM's pod node-role.kubernetes.io/ROLE.",
+    )
+    kubelet: Reservations | None = Field(
+        default=None, description="What the kubelet holds back. `{}` sizes it from the VM."
+    )
+    patch: Json = Field(default={}, description="A JSON merge patch of the VirtualMachine.")
+
+    @model_validator(mode="after")
+    def _sized_once(self) -> Self:
+        given = (self.cpu is not None, self.memory is not None, self.instance_type is not None)
+        if given not in ((True, True, False), (False, False, True)):
+            raise ValueError("set either both cpu and memory, or instanceType")
+        for field, size in (("memory", self.memory), ("disk", self.disk)):
+            if size is not None and parse_quantity(size) < 2**29:
+                raise ValueError(f"{field} {size} is too small for Talos; did you leave out Gi?")
+        return self
+
+
+class GeneratedJoin(Model):
+    """The bootstrap provider makes the config from a Talos control plane's secrets."""
+
+
+class CozystackJoin(Model):
+    cluster_domain: Hostname = Field(default="cozy.local", description="The management cluster's.")
+    dns_domain: Hostname = Field(default="cluster.local", description="The workload cluster's.")
+    pod_subnets: list[_Subnet] = Field(default=["10.243.0.0/16"], description="As in the Cluster.")
+    service_subnets: list[_Subnet] = Field(
+        default=["10.95.0.0/16"], description="As in the Cluster."
+    )
+
+
+class Join(Model):
+    secret: KeyRef | None = Field(default=None, description="A Secret with a whole worker config.")
+    generate: GeneratedJoin | None = Field(
+        default=None, description="The bootstrap provider makes the config; layers are patches."
+    )
+    cozystack: CozystackJoin | None = Field(
+        default=None, description="Built from a Kamaji cluster's Secrets and Services."
+    )
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        return self.require_one_of("secret", "generate", "cozystack")
+
+
+class HealthCheck(Model):
+    max_unhealthy: CountOrPercent = Field(
+        default="50%", description="With more than this unhealthy, none is replaced."
+    )
+    node_startup_timeout: Duration = Field(
+        default="20m", description="How long a machine may take to join, with its disk. 0s: no end."
+    )
+    ready_unknown_timeout: Duration = Field(default="5m", description="How long silent.")
+    ready_false_timeout: Duration = Field(default="10m", description="How long NotReady.")
+
+    @model_validator(mode="after")
+    def _long_enough(self) -> Self:
+        if 0 < to_seconds(self.node_startup_timeout) < 30:
+            raise ValueError("nodeStartupTimeout must be at least 30s, or 0s for no limit")
+        if min(map(to_seconds, (self.ready_unknown_timeout, self.ready_false_timeout))) < 1:
+            raise ValueError("a timeout under 1s replaces a machine at any blip; raise it")
+        return self
 
 
 class TalosPool(Model):
-    cluster: ShortName
-    kubernetes_version: str
+    cluster: ShortName = Field(description="The Cluster API Cluster, in this namespace.")
+    kubernetes_version: _Version = Field(description="The kubelet's version.")
+    replicas: _Count | None = Field(
+        default=None, description="How many machines. Unset: as many as now, or 1 for a new pool."
+    )
+    autoscale: Autoscale | None = Field(default=None, description="Bounds for an autoscaler.")
+    os_image: OsImage = Field(description="Where each machine's disk comes from.")
+    machine: VirtualMachineOptions = Field(description="The VM.")
+    join: Join = Field(description="Where the base machine config comes from.")
+    health_check: HealthCheck = Field(
+        default_factory=HealthCheck, description="When a machine is replaced as unhealthy."
+    )
+    config_version: _Minor | None = Field(
+        default=None,
+        description="Spell the config for this older Talos, if the bootstrap provider needs it.",
+    )
+
+    @model_validator(mode="after")
+    def _one_count(self) -> Self:
+        return self.require_one_of("replicas", "autoscale", optional=True)
 
 
 class TalosPoolStatus(Observed):
     """Status fields that only a Talos pool has."""
+
+    config_template: str | None = Field(default=None, description="The wanted TalosConfigTemplate.")
+    machine_template: str | None = Field(
+        default=None, description="The wanted KubevirtMachineTemplate."
+    )
+    validated_by: list[Literal["nodesmith", "talosctl"]] | None = Field(
+        default=None, description="Which checks the wanted machine config has passed."
+    )
+    evidence: Evidence | None = Field(
+        default=None,
+        description="Delivered: built from the templates. Loaded: each Node shows the revision.",
+    )

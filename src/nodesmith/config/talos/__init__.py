@@ -1,0 +1,1 @@
+"""Talos machine config: read, merge, render and check it."""

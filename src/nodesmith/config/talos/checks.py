@@ -1,0 +1,244 @@
+"""What Talos would load without complaint and then fail on, or ignore, on the node.
+
+The worst of what `talosctl validate` catches is here too, because talosctl may be absent.
+"""
+
+import base64
+import ipaddress
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from nodesmith.api.reasons import Fault
+from nodesmith.config.talos import schema, spelling
+from nodesmith.config.talos.documents import LEGACY, Config, Identity, Place, legacy
+from nodesmith.trust.certificates import parse_bundle
+
+_NAME = r"[A-Za-z0-9_][-A-Za-z0-9_]{0,62}(\.[A-Za-z0-9_][-A-Za-z0-9_]{0,62})*\.?"
+_LABEL = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_PROTECTED_KUBELET_FIELDS = frozenset(
+    """apiVersion authentication authorization cgroupRoot kind kubeletCgroups port resolvConf
+    protectKernelDefaults rotateCertificates seccompDefault staticPodPath systemCgroups""".split()  # noqa: SIM905
+)
+_PROTECTED_KUBELET_ARGUMENTS = frozenset(
+    """bootstrap-kubeconfig cert-dir config container-runtime container-runtime-endpoint
+    kubeconfig""".split()  # noqa: SIM905
+)
+# Under kubernetes.io and k8s.io, the API server lets a worker set only these on its own Node.
+_RESERVED_LABEL = re.compile(r"([^/]*\.)?(kubernetes|k8s)\.io/")
+_KUBELET_LABEL = re.compile(
+    r"([^/]*\.)?(kubelet|node)\.kubernetes\.io/.*"
+    r"|(beta\.)?kubernetes\.io/(hostname|os|arch|instance-type)"
+    r"|(topology|failure-domain\.beta)\.kubernetes\.io/(zone|region)"
+)
+
+Test = Callable[[str], object]
+
+
+def _parses(parse: Callable[[str], object]) -> Test:
+    @lru_cache(maxsize=4096)
+    def test(text: str) -> bool:
+        try:
+            parse(text)
+        except (ValueError, Fault):
+            return False
+        return True
+
+    return test
+
+
+_is_address = _parses(ipaddress.ip_address)
+_is_subnet = _parses(lambda text: ipaddress.ip_network(text, strict=False))
+_is_pem = _parses(lambda text: parse_bundle(text, "config"))
+_is_encoded_pem = _parses(lambda text: parse_bundle(base64.b64decode(text), "config"))
+_is_name = re.compile(_NAME).fullmatch
+_is_url = re.compile(r"https?://[^\s/]+(/\S*)?").fullmatch
+_is_token = re.compile(r"[^\s.]+\.[^\s.]+").fullmatch
+
+
+def _is_host(text: str) -> object:
+    return _is_name(text) or _is_address(text)
+
+
+def _is_san(text: str) -> object:
+    return _is_host(text.removeprefix("*."))
+
+
+def _is_time_server(text: str) -> object:
+    return _is_host(re.sub(r":[0-9]+$", "", text)) or _is_host(text) or text.startswith("/dev/ptp")
+
+
+_PEM = "PEM certificates"
+_ENCODED_PEM = "the base64 of PEM certificates"
+# By kind. In a path, `*` is every value of a map, and `[]` every item of a list.
+_VALUES: dict[str, tuple[tuple[str, Test, str], ...]] = {
+    "": (
+        ("version", "v1alpha1".__eq__, "v1alpha1"),
+        ("machine.type", ("worker", "join").__contains__, "worker: a pool holds workers"),
+        ("machine.ca.crt", _is_encoded_pem, _ENCODED_PEM),
+        ("machine.ca.key", "".__eq__, "empty: use worker.yaml, not controlplane.yaml"),
+        ("machine.certSANs.[]", _is_san, "a DNS name or an IP address"),
+        ("machine.network.nameservers.[]", _is_address, "an IP address"),
+        ("machine.network.searchDomains.[]", _is_name, "a DNS name"),
+        ("machine.network.extraHostEntries.[].ip", _is_address, "an IP address"),
+        ("machine.network.extraHostEntries.[].aliases.[]", _is_name, "a DNS name"),
+        ("machine.registries.mirrors.*.endpoints.[]", _is_url, "an http or https URL"),
+        ("machine.registries.config.*.tls.ca", _is_encoded_pem, _ENCODED_PEM),
+        ("machine.time.servers.[]", _is_time_server, "a DNS name or an IP address"),
+        ("cluster.token", _is_token, "a bootstrap token, as ID.SECRET"),
+        ("cluster.ca.crt", _is_encoded_pem, _ENCODED_PEM),
+        ("cluster.ca.key", "".__eq__, "empty: use worker.yaml, not controlplane.yaml"),
+        ("cluster.controlPlane.endpoint", _is_url, "an https URL"),
+        ("cluster.network.dnsDomain", _is_name, "a DNS name"),
+        ("cluster.network.podSubnets.[]", _is_subnet, "a CIDR range"),
+        ("cluster.network.serviceSubnets.[]", _is_subnet, "a CIDR range"),
+    ),
+    "RegistryMirrorConfig": (("endpoints.[].url", _is_url, "an http or https URL"),),
+    "RegistryTLSConfig": (("ca", _is_pem, f"{_PEM}, not their base64"),),
+    "ResolverConfig": (
+        ("nameservers.[].address", _is_address, "an IP address"),
+        ("searchDomains.domains.[]", _is_name, "a DNS name"),
+    ),
+    "TimeSyncConfig": (("ntp.servers.[]", _is_time_server, "a DNS name or an IP address"),),
+    "TrustedRootsConfig": (("certificates", _is_pem, _PEM),),
+}
+
+
+def _is_settable_label(key: str) -> bool:
+    return not _RESERVED_LABEL.match(key) or bool(_KUBELET_LABEL.fullmatch(key))
+
+
+def _both(old: str, kind: str, new: str) -> tuple[Place, Place]:
+    return legacy(old), Place(Identity(kind), (new,))
+
+
+_LABELS = _both("machine.nodeLabels", "KubeNodeConfig", "labels")
+_KEYS: tuple[tuple[tuple[Place, Place], Test, str], ...] = (
+    (
+        _both("machine.sysctls", "SysctlConfig", "params"),
+        re.compile(r"[a-z][a-z0-9_]*([./][-\w]+)+").fullmatch,
+        "is not a sysctl, such as vm.swappiness",
+    ),
+    (
+        _both("machine.env", "EnvironmentConfig", "variables"),
+        re.compile(r"[A-Za-z_]\w*").fullmatch,
+        "is not a variable's name; use letters, digits and _",
+    ),
+    (
+        _both("machine.kubelet.extraConfig", "KubeletConfig", "config"),
+        lambda key: key not in _PROTECTED_KUBELET_FIELDS,
+        "is set by Talos itself; remove it",
+    ),
+    (
+        _both("machine.kubelet.extraArgs", "KubeletConfig", "extraArgs"),
+        lambda key: key not in _PROTECTED_KUBELET_ARGUMENTS and not key.startswith("-"),
+        "would stop the kubelet; remove it, or its leading dashes",
+    ),
+    (_LABELS, re.compile(rf"([a-z0-9.-]+/)?{_LABEL}").fullmatch, "is not a label's key"),
+    (
+        _LABELS,
+        _is_settable_label,
+        "is a label that a worker may not give itself; for a role, use spec.talos.machine.roles",
+    ),
+)
+_REQUIRED = (
+    (legacy("version"), ""),
+    (legacy("machine.type"), ""),
+    (legacy("machine.token"), ""),
+    (legacy("machine.ca.crt"), ""),
+    (legacy("cluster.token"), ""),
+    (legacy("cluster.ca.crt"), "KubeAPIServerCAConfig"),
+    (legacy("cluster.controlPlane.endpoint"), "KubeClusterConfig"),
+)
+_HOSTNAME = spelling.Family(
+    Identity("HostnameConfig"),
+    (legacy("machine.network.hostname"), legacy("machine.features.stableHostname")),
+)
+_EXCLUSIVE = (spelling.RESOLVER, spelling.TIME, spelling.KUBELET, spelling.NODE, _HOSTNAME)
+
+
+def problems(config: Config, *, whole: bool) -> Iterator[str]:
+    """Each fault and its fix. A config that is not `whole` may lack what a base would bring."""
+    if whole:
+        for place, kind in _REQUIRED:
+            if not place.read(config) and not (kind and Identity(kind) in config):
+                yield f"{place} is missing, so no machine could join; use a whole worker config"
+    for identity, body in config.items():
+        for path, test, wanted in _VALUES.get(identity.kind, ()):
+            for at, value in _select(body, path.split("."), ()):
+                if isinstance(value, dict | list) or not test(str(value)):
+                    yield f"{Place(identity, at)} must be {wanted}"
+    yield from _key_problems(config)
+    yield from _conflicts(config)
+    yield from _file_problems(config)
+    yield from _pod_problems(config)
+
+
+def _select(
+    value: Any, steps: list[str], at: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for index, step in enumerate(steps):
+        if value is None:
+            return
+        if not isinstance(value, list if step == "[]" else dict):
+            yield at, []  # no test passes this, so the wrong shape is reported
+            return
+        if step in ("[]", "*"):
+            for key, item in enumerate(value) if step == "[]" else value.items():
+                yield from _select(item, steps[index + 1 :], (*at, str(key)))
+            return
+        value, at = value.get(step), (*at, step)
+    if value is not None and (value != "" or at[-1].isdigit()):
+        yield at, value
+
+
+def _key_problems(config: Config) -> Iterator[str]:
+    for places, test, problem in _KEYS:
+        for place in places:
+            entries = place.read(config)
+            for key in entries if isinstance(entries, dict) else ():
+                if not test(key):
+                    yield f"{key!r} in {place} {problem}"
+
+
+def _conflicts(config: Config) -> Iterator[str]:
+    for family in _EXCLUSIVE:
+        for place in family.old_places if family.document in config else ():
+            if place.read(config) not in (None, []):
+                yield f"{place} conflicts with {family.document}; set it in that document instead"
+    for identity in config:
+        old = {
+            "RegistryMirrorConfig": spelling.MIRRORS / identity.name,
+            "RegistryTLSConfig": spelling.REGISTRIES / identity.name / "tls",
+        }.get(identity.kind)
+        if old and old.read(config):
+            yield f"Talos would ignore {old} beside {identity}; set it in that document instead"
+        if not identity.name and (old or identity.kind == "TrustedRootsConfig"):
+            yield f"{identity} needs a name"
+
+
+def _file_problems(config: Config) -> Iterator[str]:
+    for at, file in _select(config.get(LEGACY), ["machine", "files", "[]"], ()):
+        path = file.get("path") if isinstance(file, dict) else None
+        if not isinstance(path, str) or not path.startswith("/") or "/../" in path:
+            yield f"{'.'.join(at)} needs an absolute path"
+        elif file.get("op") not in ("create", "append", "overwrite"):
+            yield f"file {path}: op must be create, append or overwrite"
+        elif file["op"] == "create" and not schema.is_creatable(path):
+            also = ", or use Talos 1.14" if schema.is_user_etc_file(path) else ""
+            yield f"file {path}: Talos fails to boot if asked to create it; move it under /var{also}"
+        elif type(mode := file.get("permissions", 0)) is not int or not 0 <= mode <= 0o777:
+            yield f"file {path}: permissions must be unquoted octal up to 0o777, such as 0o644"
+
+
+def _pod_problems(config: Config) -> Iterator[str]:
+    pods = [pod for _, pod in _select(config.get(LEGACY), ["machine", "pods", "[]"], ())]
+    pods += [body.get("pod") for each, body in config.items() if each.kind == "KubeStaticPodConfig"]
+    seen = set()
+    for namespace, name in map(spelling.pod_name, pods):
+        if not name:
+            yield "a static pod needs metadata.name"
+        elif (namespace, name) in seen:
+            yield f"the static pod {namespace}/{name} is set twice; keep one"
+        seen.add((namespace, name))

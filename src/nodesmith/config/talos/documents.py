@@ -1,0 +1,247 @@
+"""A Talos machine config as a value: its documents by identity, and their text.
+
+Nothing here changes a config in place. An edit copies the mappings along its path and shares the
+rest, so one parsed base or patch can serve any number of pools.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from functools import partial
+from typing import Any, NamedTuple
+
+from nodesmith.config.talos import schema
+from nodesmith.config.talos.schema import Shape
+from nodesmith.formats import yaml
+from nodesmith.formats.yaml_scalars import resolve
+
+MAX_TEXT_SIZE = 2**20
+DIRECTIVE = "$patch"
+HEADER = ("apiVersion", "kind", "name")
+
+Body = Mapping[str, Any]
+
+
+class ConfigError(ValueError):
+    """What is wrong, and the fix. It names fields and never their values, which may be secret."""
+
+
+class Identity(NamedTuple):
+    kind: str
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}".strip() or "the v1alpha1 document"
+
+    @property
+    def header(self) -> dict[str, Any]:
+        if not self.kind:
+            return {}
+        named = {"name": self.name} if self.name else {}
+        return {"apiVersion": "v1alpha1", "kind": self.kind, **named}
+
+
+LEGACY = Identity("")
+Config = Mapping[Identity, Body]
+
+
+class Place(NamedTuple):
+    """Where a value lives."""
+
+    document: Identity
+    path: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        path = ".".join(self.path)
+        return (
+            path if self.document == LEGACY else f"{path} of {self.document}".removeprefix(" of ")
+        )
+
+    def __truediv__(self, key: str) -> "Place":
+        return Place(self.document, (*self.path, key))
+
+    def read(self, config: Config) -> Any:
+        value: Any = config.get(self.document)
+        for key in self.path:
+            if not isinstance(value, dict):
+                return None
+            value = value.get(key)
+        return value
+
+    def write(self, config: Config, value: Any) -> Config:
+        """A config with this value here. None removes it."""
+        if value is None and self.read(config) is None:
+            return config
+        body = config.get(self.document, self.document.header)
+        return {**config, self.document: _with(body, self.path, value)}
+
+
+def legacy(path: str) -> Place:
+    return Place(LEGACY, tuple(path.split(".")))
+
+
+def _with(body: Any, path: Sequence[str], value: Any) -> Any:
+    if not path:
+        return value
+    copy = dict(body) if isinstance(body, dict) else {}
+    copy[path[0]] = _with(copy.get(path[0]), path[1:], value)
+    if copy[path[0]] is None:
+        del copy[path[0]]
+    return copy
+
+
+def parse_config(text: str, source: str) -> Config:
+    config: dict[Identity, Body] = {}
+    for identity, body in parse_documents(text, source, directives=False):
+        if identity in config:
+            raise ConfigError(f"{source}: {identity} appears twice; keep one")
+        config[identity] = body
+    if not config:
+        raise ConfigError(f"{source} is empty; it must hold a Talos machine config")
+    return config
+
+
+def parse_documents(text: str, source: str, *, directives: bool) -> Iterator[tuple[Identity, Body]]:
+    """Each document, with its scalars typed as Talos would type them."""
+    if len(text) > MAX_TEXT_SIZE:
+        raise ConfigError(f"{source} is over the limit of {MAX_TEXT_SIZE >> 20} MiB; shorten it")
+    try:
+        for document in yaml.read_documents(text, source, plain=partial(resolve, yes_no=False)):
+            yield _Decoder(document, directives).decode()
+    except yaml.YamlError as error:
+        raise ConfigError(str(error)) from None
+
+
+class _Decoder:
+    def __init__(self, document: yaml.Document, directives: bool) -> None:
+        self._document = document
+        self._directives = directives
+        self._is_legacy = False
+
+    def decode(self) -> tuple[Identity, Body]:
+        value = self._document.value
+        if isinstance(value, list):
+            raise self._error(
+                (),
+                "a JSON patch (a list of op and path) cannot be used: Talos refuses one once a "
+                "config has several documents. Write it as a strategic merge patch",
+            )
+        if not isinstance(value, dict):
+            raise self._error((), "expected a mapping, such as `machine: {...}`")
+        self._is_legacy = value.keys().isdisjoint(HEADER)
+        if self._is_legacy:
+            if value.keys().isdisjoint(("machine", "cluster", "debug", "persist")):
+                raise self._error((), "sets nothing; expected `machine`, `cluster` or a `kind`")
+            return LEGACY, self._mapping(value, Shape.FIELDS, (), "")
+        if not value.get("kind") or not isinstance(value["kind"], str):
+            raise self._error((), "this document needs a `kind`")
+        if value.get("apiVersion") != "v1alpha1":
+            raise self._error(("apiVersion",), "must be v1alpha1")
+        name = "" if value.get("name") is None else self._text(value["name"], ("name",))
+        identity = Identity(value["kind"], name)
+        return identity, {**self._mapping(value, Shape.FIELDS, (), ""), **identity.header}
+
+    def _value(self, value: Any, shape: Shape, at: tuple[str | int, ...], path: str) -> Any:
+        if isinstance(value, dict):
+            return self._mapping(value, shape, at, path)
+        if shape not in (Shape.FIELDS, Shape.FREE) or self._is_section(path):
+            raise self._error(at, "must be a mapping")
+        if isinstance(value, list):
+            return [
+                self._item(item, shape, (*at, index), path)
+                for index, item in enumerate(value)
+                if item is not None or shape is Shape.FREE
+            ]
+        if shape is Shape.FREE or isinstance(value, str | bool):
+            return value
+        if at[-1] in schema.NUMBERS:
+            return int(value) if value == int(value) else value
+        text = self._document.text_at(at)
+        return value if isinstance(value, int) and text == str(value) else text
+
+    def _item(self, item: Any, shape: Shape, at: tuple[str | int, ...], path: str) -> Any:
+        if not isinstance(item, dict) or DIRECTIVE not in item:
+            return self._value(item, shape, at, path)
+        self._check_directive(item, at)
+        key = next((key for key in item if key != DIRECTIVE), None)
+        if key is None or shape is Shape.FREE or not isinstance(item[key], str):
+            raise self._error(at, "to delete an item, give one of its text fields, such as `path`")
+        return {key: item[key], DIRECTIVE: "delete"}
+
+    def _mapping(self, value: Body, shape: Shape, at: tuple[str | int, ...], path: str) -> Body:
+        if DIRECTIVE in value:
+            self._check_directive(value, at)
+            return {DIRECTIVE: "delete"}
+        if self._is_section(path):
+            self._check_fields(value, at, path)
+        result: dict[str, Any] = {}
+        for key, item in value.items():
+            here = (*at, key)
+            if shape in (Shape.TEXT, Shape.ARGUMENTS):
+                result[key] = self._text_entry(item, shape, here)
+            elif item is not None:
+                inner = schema.shape_of(key, shape, path)
+                result[key] = self._value(item, inner, here, f"{path}.{key}" if path else key)
+            elif shape is Shape.FREE:
+                result[key] = None
+        return result
+
+    def _text_entry(self, value: Any, shape: Shape, at: tuple[str | int, ...]) -> Any:
+        if isinstance(value, dict) and DIRECTIVE in value:
+            return self._mapping(value, shape, at, "")
+        if isinstance(value, list) and shape is Shape.ARGUMENTS:
+            return [self._text(item, (*at, index)) for index, item in enumerate(value)]
+        return self._text(value, at)
+
+    def _text(self, value: Any, at: tuple[str | int, ...]) -> str:
+        if isinstance(value, dict | list):
+            raise self._error(at, "must be text")
+        if value is None or isinstance(value, str):
+            return value or ""
+        return self._document.text_at(at) or ""
+
+    def _is_section(self, path: str) -> bool:
+        return self._is_legacy and path in schema.KNOWN_FIELDS
+
+    def _check_fields(self, value: Body, at: tuple[str | int, ...], path: str) -> None:
+        known = schema.KNOWN_FIELDS[path]
+        for key in value:
+            if key not in known:
+                guesses = [f"; did you mean {name}?" for name in get_close_matches(key, known, 1)]
+                raise self._error((*at, key), "Talos has no such field" + "".join(guesses))
+
+    def _check_directive(self, value: Body, at: tuple[str | int, ...]) -> None:
+        if not self._directives:
+            raise self._error(at, "`$patch` belongs in a patch, not in a whole config")
+        if value[DIRECTIVE] != "delete":
+            raise self._error(
+                at,
+                "Talos knows only `$patch: delete`. To replace, delete it and set it in the next patch",
+            )
+        if not at and self._is_legacy:
+            raise self._error(at, "the v1alpha1 document cannot be deleted")
+
+    def _error(self, at: tuple[str | int, ...], problem: str) -> ConfigError:
+        field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in at)
+        where = f"{self._document.source}:{self._document.line_at(at)}"
+        return ConfigError(f"{where}: {field[1:]}: {problem}" if at else f"{where}: {problem}")
+
+
+def bodies(config: Config) -> list[Body]:
+    """The documents as Talos writes them: the v1alpha1 one first."""
+    return [config[identity] for identity in sorted(config, key=LEGACY.__ne__)]
+
+
+def dump_documents(documents: Sequence[Body]) -> str:
+    """The one text for these documents, whatever order their keys were written in."""
+    return yaml.dump_all(
+        {key: body[key] for key in ("version", *HEADER) if key in body} | _sorted(body)
+        for body in documents
+    )
+
+
+def _sorted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    if isinstance(value, list | tuple):
+        return [_sorted(item) for item in value]
+    return value

@@ -1,0 +1,165 @@
+"""From a base config and a pool's merged settings to the config that its machines boot with."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+
+from nodesmith.api.kinds import Json
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.revision import NodeConfig
+from nodesmith.api.talos import minor_of
+from nodesmith.config.talos import checks, masking, schema, spelling
+from nodesmith.config.talos.documents import (
+    Body,
+    Config,
+    ConfigError,
+    Identity,
+    bodies,
+    dump_documents,
+)
+from nodesmith.config.talos.merge import apply_patch, check_documents, parse_patch
+from nodesmith.formats.digest import short_digest
+
+# Every Machine gets a copy, and etcd takes objects of up to 1.5 MiB.
+MAX_CONFIG_SIZE = 768 * 2**10
+
+
+@dataclass(frozen=True)
+class Target:
+    """The machines that a config is for."""
+
+    talos_version: str
+    kubernetes_version: str
+    installer: str | None = None
+    config_version: str | None = None
+    kubelet_defaults: Json = field(default_factory=dict)
+
+    @property
+    def minor(self) -> int:
+        return minor_of(self.config_version or self.talos_version)
+
+
+@dataclass(frozen=True)
+class TalosRendering:
+    """A whole config, or the patches for one that the bootstrap provider will generate."""
+
+    parts: tuple[Sequence[Body], ...] = field(repr=False)
+    whole: bool
+    minor: int
+    digest: str  # of the config before its revision annotation, which holds this
+    public_files: frozenset[str] = field(default=frozenset(), repr=False)
+
+    @property
+    def documents(self) -> list[Body]:
+        return [body for part in self.parts for body in part]
+
+    @cached_property
+    def texts(self) -> tuple[str, ...]:
+        return tuple(dump_documents(part) for part in self.parts)
+
+    @property
+    def text(self) -> str:
+        return "---\n".join(self.texts)
+
+    def masked(self) -> "TalosRendering":
+        parts = ([masking.mask(body, self.public_files) for body in part] for part in self.parts)
+        return replace(self, parts=tuple(parts))
+
+
+def render_config(
+    base: Config | None,
+    settings: NodeConfig,
+    target: Target,
+    patch_source: Callable[[int], str] = "talosPatches[{}]".format,
+) -> TalosRendering:
+    """With no `base`, the bootstrap provider generates one, and the result is its patches."""
+    check_versions(target)
+    try:
+        rendering = _render(base, settings, target, patch_source)
+    except ConfigError as error:
+        raise Fault(Reason.INVALID_CONFIG, str(error)) from None
+    if (size := sum(len(text.encode()) for text in rendering.texts)) > MAX_CONFIG_SIZE:
+        raise Fault(
+            Reason.INVALID_CONFIG,
+            f"the machine config is {size >> 10} KiB, over the limit of {MAX_CONFIG_SIZE >> 10} "
+            "KiB; move large files into a system extension or an image",
+        )
+    return rendering
+
+
+def _render(
+    base: Config | None, settings: NodeConfig, target: Target, patch_source: Callable[[int], str]
+) -> TalosRendering:
+    minor, whole = target.minor, base is not None
+    config = ours = _with_ours(base, settings, target)
+    patches = [
+        parse_patch(text, patch_source(index)) for index, text in enumerate(settings.talos_patches)
+    ]
+    for patch in patches:
+        config = apply_patch(config, patch, minor, partial=not whole)
+    if problems := list(islice(checks.problems(config, whole=whole), 5)):
+        raise ConfigError(". ".join(problems))
+    _check_kubelet(config, target)
+
+    parts: list[Sequence[Body]]
+    if whole:
+        digest = short_digest(bodies(config))
+        parts = [bodies(spelling.with_revision(config, digest, minor))]
+    else:
+        parts = [part for part in (bodies(ours), *(patch.documents for patch in patches)) if part]
+        digest = short_digest(parts)
+        parts.append(bodies(spelling.with_revision(_generated(minor), digest, minor)))
+    public = frozenset(file.content or "" for file in settings.files if not file.sensitive)
+    return TalosRendering(tuple(parts), whole, minor, digest, public)
+
+
+def _generated(minor: int) -> Config:
+    """What a generated base is known to hold, of the documents that decide a spelling."""
+    kinds = ("KubeletConfig", "KubeNodeConfig") if minor >= 14 else ()
+    return {Identity(kind): Identity(kind).header for kind in kinds}
+
+
+def _with_ours(base: Config | None, settings: NodeConfig, target: Target) -> Config:
+    minor = target.minor
+    if base is None:
+        config = _generated(minor)
+    else:
+        check_documents(base, minor)
+        config = spelling.with_kubelet_version(base, target.kubernetes_version, minor)
+    if target.installer:
+        config = spelling.with_installer(config, target.installer)
+    config = spelling.with_kubelet_config(config, target.kubelet_defaults, minor)
+    return spelling.with_settings(config, settings, minor)
+
+
+def _check_kubelet(config: Config, target: Target) -> None:
+    image = spelling.kubelet_image(config, target.minor)
+    tag = str(image).partition("@")[0].rpartition(":")[2]
+    if image and not f"{tag}-".startswith(f"{target.kubernetes_version}-"):
+        raise ConfigError(
+            f"a patch sets a kubelet image that is not tagged {target.kubernetes_version}; "
+            "change the version with spec.talos.kubernetesVersion"
+        )
+
+
+def check_versions(target: Target) -> None:
+    talos, known = minor_of(target.talos_version), schema.KUBERNETES_MINORS
+    if talos not in known:
+        raise Fault(
+            Reason.INVALID_CONFIG,
+            f"Talos {target.talos_version} is not supported; use an image of Talos "
+            f"1.{min(known)} to 1.{max(known)}",
+        )
+    if not min(known) <= target.minor <= talos:
+        raise Fault(
+            Reason.INVALID_CONFIG,
+            f"spec.talos.configVersion must be from v1.{min(known)} to v1.{talos}",
+        )
+    if minor_of(target.kubernetes_version) not in known[talos]:
+        raise Fault(
+            Reason.VERSION_SKEW,
+            f"Talos {target.talos_version} runs Kubernetes 1.{known[talos][0]} to "
+            f"1.{known[talos][-1]}, not {target.kubernetes_version}; change "
+            "spec.talos.kubernetesVersion or the OS image",
+        )

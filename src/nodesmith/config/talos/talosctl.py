@@ -1,0 +1,84 @@
+"""Asks the real `talosctl validate`, where it is installed and knows the Talos version."""
+
+import asyncio
+import re
+import shutil
+from asyncio.subprocess import PIPE, STDOUT
+from collections import OrderedDict
+
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.config.talos.masking import scrub, secrets_in
+from nodesmith.config.talos.render import TalosRendering
+from nodesmith.formats.redact import MASK
+
+_TIMEOUT = 30.0
+_REMEMBERED = 8192
+_AT_ONCE = 2  # each run takes about 70 MiB
+
+
+class Talosctl:
+    """Remembers its verdicts, so that each distinct config costs one run."""
+
+    def __init__(self, program: str | None = None) -> None:
+        self._program = program or shutil.which("talosctl")
+        self._minor: int | None = None
+        self._verdicts: OrderedDict[str, str] = OrderedDict()
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def validate(self, rendering: TalosRendering) -> bool:
+        """Whether talosctl could judge the config. Raises a Fault if it refused it."""
+        if not rendering.whole or await self._known_minor() < rendering.minor:
+            return False
+        if rendering.digest not in self._verdicts:
+            self._verdicts[rendering.digest] = await self._refusal(rendering)
+            if len(self._verdicts) > _REMEMBERED:
+                self._verdicts.popitem(last=False)
+        if refusal := self._verdicts[rendering.digest]:
+            raise Fault(
+                Reason.INVALID_CONFIG,
+                f"talosctl refuses the machine config: {refusal}. Correct the join config or "
+                "the talosPatches that set this",
+            )
+        return True
+
+    async def _known_minor(self) -> int:
+        if self._minor is None:
+            output = (await self._run("version", "--client", "--short"))[1] if self._program else ""
+            found = re.search(r"\bv1\.([0-9]+)\.", output)
+            self._minor = int(found[1]) if found else 0
+        return self._minor
+
+    async def _refusal(self, rendering: TalosRendering) -> str:
+        # Through a pipe, so that no token touches the disk.
+        arguments = ("validate", "--mode", "cloud", "--config", "/dev/stdin")
+        code, output = await self._run(*arguments, text=rendering.text)
+        if code == 0:
+            return ""
+        for body in rendering.documents:
+            for secret in sorted(secrets_in(body), key=len, reverse=True):
+                output = output.replace(secret, MASK)
+        return scrub(output)[:600] or f"exit status {code}"
+
+    async def _run(self, *arguments: str, text: str = "") -> tuple[int, str]:
+        async with self._slots:
+            try:
+                process = await asyncio.create_subprocess_exec(
+                    str(self._program), *arguments, stdin=PIPE, stdout=PIPE, stderr=STDOUT
+                )
+            except OSError as error:
+                raise self._broken(f"cannot be started ({error.strerror})") from None
+            try:
+                output, _ = await asyncio.wait_for(process.communicate(text.encode()), _TIMEOUT)
+            except TimeoutError:
+                raise self._broken(f"gave no answer in {_TIMEOUT:.0f}s") from None
+            finally:
+                if process.returncode is None:
+                    process.kill()
+                code = await process.wait()
+        if code < 0:
+            raise self._broken(f"was ended by signal {-code}, perhaps for want of memory")
+        return code, output.decode(errors="replace")
+
+    def _broken(self, how: str) -> Fault:
+        message = f"{self._program} {how}; repair it, or take it off the PATH"
+        return Fault(Reason.INTERNAL_ERROR, message, waiting=True)

@@ -1,0 +1,1 @@
+"""Talos worker pools on Cluster API and KubeVirt."""
