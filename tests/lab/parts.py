@@ -30,6 +30,7 @@ _CONDA = {
 }
 _DEBIAN = {
     "busybox-static": ["busybox"],
+    "ca-certificates": ["update-ca-certificates"],
     "containerd": ["containerd", "containerd-shim-runc-v2", "ctr"],
     "docker-registry": ["docker-registry"],
     "prometheus": ["promtool"],

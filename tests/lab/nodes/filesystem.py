@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.lab import parts
-from tests.lab.nodes import debian, images
+from tests.lab.nodes import images
 from tests.lab.nodes.sandbox import HOSTS, SCRIPTS
 
 # Like Debian's own, this leaves registry.config_path unset.
@@ -63,7 +63,8 @@ ExecStart=/usr/local/sbin/kubelet $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS $KU
 # With this a node turns Ready. Only hostNetwork pods can start.
 _LOOPBACK_CNI = {"cniVersion": "0.3.1", "name": "lab", "plugins": [{"type": "loopback"}]}
 
-_DEBIAN_PROGRAMS = ["containerd", "containerd-shim-runc-v2", "ctr", "runc", "busybox"]
+_PROGRAMS = ["containerd", "containerd-shim-runc-v2", "ctr", "runc", "busybox"]
+_PROGRAMS += ["update-ca-certificates", "kubelet", "kubeadm"]
 _EMPTY_DIRECTORIES = [
     "etc/ca-certificates/update.d",
     "etc/kubernetes/manifests",
@@ -78,6 +79,10 @@ _EMPTY_DIRECTORIES = [
     "var/log",
     "var/tmp",
 ]
+
+
+def public_roots() -> Path:
+    return parts.program("update-ca-certificates").parents[1] / "share/ca-certificates"
 
 
 def borrowed_directories() -> list[str]:
@@ -96,8 +101,7 @@ def lay_out(root: Path, name: str, address: str) -> None:
         shutil.copy(path, root / path.lstrip("/"))
     shutil.copytree("/etc/alternatives", root / "etc/alternatives", symlinks=True)
 
-    programs = [debian.program(name) for name in [*_DEBIAN_PROGRAMS, "update-ca-certificates"]]
-    programs += [parts.program("kubelet"), parts.program("kubeadm")]
+    programs = [parts.program(name) for name in _PROGRAMS]
     programs += [Path(sys.executable).with_name("nodesmith")]
     for program in programs:
         (root / "usr/local/sbin" / program.name).symlink_to(program)
@@ -106,7 +110,7 @@ def lay_out(root: Path, name: str, address: str) -> None:
 
 def _files(name: str, address: str) -> dict[str, str]:
     # A few public roots stand for all: update-ca-certificates runs several commands for each.
-    roots = sorted((debian.tree() / "usr/share/ca-certificates/mozilla").iterdir())[:3]
+    roots = sorted((public_roots() / "mozilla").iterdir())[:3]
     systemctl = shlex.join([sys.executable, "-IS", str(SCRIPTS / "systemctl.py")])
     return {
         "etc/os-release": 'ID=debian\nVERSION_ID="12"\nPRETTY_NAME="Debian GNU/Linux 12"\n',

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from tests.lab.nodes import debian
+from tests.lab import parts
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 BUSYBOX = "lab.test/busybox:1"
@@ -70,7 +70,7 @@ def busybox() -> Image:
     """Idles until it is stopped, so it also serves as the pause image."""
     applets = ["sh", "sleep", "cat", "echo", "true", "false", "test", "httpd", "wget"]
     return build(
-        {"bin/busybox": debian.program("busybox").read_bytes()},
+        {"bin/busybox": parts.program("busybox").read_bytes()},
         IDLE,
         {f"bin/{applet}": "busybox" for applet in applets},
     )

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import yaml
 
-from tests.lab.nodes import debian, filesystem, images
+from tests.lab import parts
+from tests.lab.nodes import filesystem, images
 from tests.lab.nodes.processes import Namespaces, wait_until
 from tests.lab.nodes.sandbox import SCRIPTS, SUBNET, UNSHARE, Sandbox
 
@@ -66,7 +67,7 @@ class Node(Namespaces):
         wait_until(lambda: self._ask_kubelet("/healthz"), f"the kubelet of {self.name}")
 
     def power_on(self) -> None:
-        init = ["sh", SCRIPTS / "node.sh", self._root, self.name, debian.tree()]
+        init = ["sh", SCRIPTS / "node.sh", self._root, self.name, filesystem.public_roots()]
         self._init = self._boot(
             [*self._cgroups.joining(), *self.sandbox.prefix(), *UNSHARE, "--cgroup", *init],
             depth=2,
@@ -157,7 +158,7 @@ class Node(Namespaces):
         def ip(namespaces, *commands):
             for command in commands:
                 with namespaces.network():
-                    subprocess.run([debian.program("busybox"), "ip", *command.split()], check=True)
+                    subprocess.run([parts.program("busybox"), "ip", *command.split()], check=True)
 
         # The last boot's link may linger for a moment, so each boot takes a new name.
         self._boots += 1

@@ -1,7 +1,7 @@
-# Usage: node.sh ROOT NAME DEBIAN_TREE
+# Usage: node.sh ROOT NAME PUBLIC_ROOTS
 # Process 1 of a node. Mounts the node's own directories from ROOT over the usual paths.
 set -eu
-root=$1 name=$2 debian=$3
+root=$1 name=$2 roots=$3
 [ $$ = 1 ] || { echo "refusing to run outside a new namespace" >&2; exit 1; }
 
 echo "$name" >/proc/sys/kernel/hostname
@@ -43,7 +43,7 @@ pretend kernel/random/boot_id "$(cat /proc/sys/kernel/random/uuid)"
 mount --bind /dev/null /dev/kmsg
 [ ! -e /proc/sysrq-trigger ] || mount --bind /dev/null /proc/sysrq-trigger
 
-mount -o bind,ro "$debian/usr/share/ca-certificates" /usr/share/ca-certificates
+mount -o bind,ro "$roots" /usr/share/ca-certificates
 for directory in ${BORROWED:-}; do
     mount -o bind,ro "$directory" "$root$directory"
 done

@@ -6,7 +6,8 @@ import ssl
 import tempfile
 from pathlib import Path
 
-from tests.lab.nodes import debian, images
+from tests.lab import parts
+from tests.lab.nodes import images
 from tests.lab.nodes.processes import wait_until
 from tests.lab.nodes.sandbox import Sandbox
 from tests.lab.pki import Identity, make_ca
@@ -40,7 +41,7 @@ class Registry:
             },
         }
         (self._directory / "config.yml").write_text(json.dumps(config))
-        program = debian.program("docker-registry")
+        program = parts.program("docker-registry")
         self._daemon = self._sandbox.start(program, "serve", self._directory / "config.yml")
         wait_until(self._answers, "the registry")
 

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 from tests.lab import parts
-from tests.lab.nodes import debian
 from tests.lab.nodes.cgroups import MOUNTS, Cgroups
 from tests.lab.nodes.forwarding import Forwarder
 from tests.lab.nodes.processes import Namespaces
@@ -39,7 +38,7 @@ class Sandbox(Namespaces):
         self._forwarders: list[Forwarder] = []
 
     def __enter__(self) -> "Sandbox":
-        busybox = debian.program("busybox")
+        busybox = parts.program("busybox")
         self.logs.mkdir(parents=True, exist_ok=True)
         Path(self.temporary_directory).mkdir(parents=True)
         (self.scratch / "hosts").write_text(HOSTS)
