@@ -1,0 +1,1 @@
+"""Turns a download or a file into a sparse raw disk, and clones disks. Synchronous, on threads."""

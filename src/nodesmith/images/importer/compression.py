@@ -1,0 +1,82 @@
+"""Recognises a compression by its first bytes, and decodes it to the very end of the input."""
+
+import sys
+from typing import Literal, Protocol
+
+from nodesmith.images.importer import xzframing
+from nodesmith.images.importer.output import Output
+from nodesmith.images.importer.stream import Damaged, Stream
+from nodesmith.images.importer.xz import MAX_DICTIONARY, decode_xz
+
+Compression = Literal["xz", "zstd", "gzip"]
+
+_GZIP_MAGIC = b"\x1f\x8b\x08"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_INPUT_STEP = 256 << 10
+_OUTPUT_STEP = 256 << 10
+
+
+class _Decompressor(Protocol):
+    @property
+    def eof(self) -> bool: ...
+    @property
+    def needs_input(self) -> bool: ...
+    @property
+    def unused_data(self) -> bytes: ...
+    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
+
+
+def detect_compression(head: bytes) -> Compression | None:
+    if head.startswith(xzframing.MAGIC):
+        return "xz"
+    if head.startswith(_GZIP_MAGIC):
+        return "gzip"
+    skippable_frame = head[1:4] == b"\x2a\x4d\x18" and head[0] >> 4 == 5  # pzstd starts with one
+    return "zstd" if head.startswith(_ZSTD_MAGIC) or skippable_frame else None
+
+
+def decode(compression: Compression | None, stream: Stream, output: Output) -> None:
+    """Raises CutShort or Damaged unless the whole of `stream` is sound."""
+    match compression:
+        case "xz":
+            decode_xz(stream, output)
+        case "zstd":
+            _decode_zstd(stream, output)
+        case "gzip":
+            _decode_gzip(stream, output)
+        case None:
+            while not stream.at_end():
+                output.append(stream.read_some(_INPUT_STEP))
+
+
+def _decode_zstd(stream: Stream, output: Output) -> None:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    options = {zstd.DecompressionParameter.window_log_max.value: MAX_DICTIONARY.bit_length() - 1}
+    try:
+        while not stream.at_end():
+            _decode_member(zstd.ZstdDecompressor(options=options), stream, output)
+    except zstd.ZstdError as error:
+        raise Damaged(str(error).rpartition(": ")[2].lower()) from error
+
+
+def _decode_gzip(stream: Stream, output: Output) -> None:
+    from isal import igzip_lib
+
+    try:
+        while not stream.at_end():
+            stream.peek(4096)  # ISA-L mis-parses a header that comes in parts
+            _decode_member(igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP), stream, output)
+            stream.skip_zeros()
+    except igzip_lib.IsalError as error:  # type: ignore[misc]  # its stub has the wrong type
+        raise Damaged(str(error).split(" ", 2)[-1].lower()) from error
+
+
+def _decode_member(decoder: _Decompressor, stream: Stream, output: Output) -> None:
+    while not decoder.eof:
+        piece = stream.read_some(_INPUT_STEP) if decoder.needs_input else b""
+        output.append(decoder.decompress(piece, _OUTPUT_STEP))
+    stream.unread(len(decoder.unused_data))

@@ -1,0 +1,137 @@
+"""Tells from its first bytes whether content is a disk image, and how large it says it is."""
+
+import codecs
+import struct
+from dataclasses import dataclass
+from typing import Literal
+
+from nodesmith.images.importer import qcow2
+from nodesmith.images.importer.compression import detect_compression
+
+Format = Literal["raw", "qcow2"]
+
+_SECTOR = 512
+_CONVERT = "convert it first: qemu-img convert -O qcow2 FILE disk.qcow2"
+_UNPACK = "unpack it, and use the disk image inside"
+_RECOMPRESS = "compress the disk with xz, zstd or gzip instead"
+_NOT_THE_DISK = "point at the disk image itself, raw or qcow2"
+_NOT_THE_PAGE = f"{_NOT_THE_DISK}, and check that no login page or proxy is answering in its place"
+
+_OTHER_FORMATS = (
+    (0, b"KDMV", "a VMDK disk", _CONVERT),
+    (0, b"COWD", "a VMDK disk", _CONVERT),
+    (0, b"# Disk DescriptorFile", "a VMDK descriptor", _CONVERT),
+    (0, b"conectix", "a VHD disk", _CONVERT),
+    (0, b"vhdxfile", "a VHDX disk", _CONVERT),
+    (64, b"\x7f\x10\xda\xbe", "a VDI disk", _CONVERT),
+    (0, b"QED\0", "a QED disk", _CONVERT),
+    (0, b"QFI\xfb\0\0\0\1", "a qcow disk of version 1", _CONVERT),
+    (0, b"WithoutFreeSpace", "a Parallels disk", _CONVERT),
+    (0, b"WithouFreSpacExt", "a Parallels disk", _CONVERT),
+    (257, b"ustar", "a tar archive or an OVA", _UNPACK),
+    (0, b"PK\x03\x04", "a zip archive", _UNPACK),
+    (0, b"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", _UNPACK),
+    (0, b"Rar!\x1a\x07", "a RAR archive", _UNPACK),
+    (0, b"070701", "a cpio archive or an initramfs", _NOT_THE_DISK),
+    (4, b"1AY&SY", "compressed with bzip2", _RECOMPRESS),
+    (0, b"\x04\x22\x4d\x18", "compressed with lz4", _RECOMPRESS),
+    (0, b"LZIP\1", "compressed with lzip", _RECOMPRESS),
+    (0, b"\x5d\0\0\x80\0", "compressed with lzma", _RECOMPRESS),
+    (0, b"\x7fELF", "a program", _NOT_THE_DISK),
+    (514, b"HdrS", "a Linux kernel", _NOT_THE_DISK),
+    (0, b"%PDF-", "a PDF document", _NOT_THE_DISK),
+    (0, b"\x89PNG\r\n", "a PNG picture", _NOT_THE_DISK),
+    (0, b"version https://git-lfs", "a Git LFS pointer", "fetch the file with git lfs pull"),
+)
+_CONTROL_BYTES = bytes(set(range(0x20)) - set(b"\t\n\f\r\x1b"))
+
+
+class NotADisk(Exception):
+    def __init__(self, what: str, fix: str = _NOT_THE_DISK) -> None:
+        super().__init__(f"is {what}, not a raw or qcow2 disk image; {fix}")
+
+
+@dataclass(frozen=True)
+class Content:
+    format: Format
+    stated_size: int | None  # of the disk; for a raw one, the least that its structures need
+
+
+def identify(head: bytes) -> Content:
+    """Raw has no signature, so it is whatever is nothing else. Raises NotADisk."""
+    if not head:
+        raise NotADisk("empty")
+    for offset, magic, what, fix in _OTHER_FORMATS:
+        if head.startswith(magic, offset):
+            raise NotADisk(what, fix)
+    if head.startswith(qcow2.MAGIC):
+        return Content("qcow2", _standalone_qcow2(head).virtual_size)
+    if inner := detect_compression(head):
+        raise NotADisk(f"compressed twice (with {inner} inside)", "compress the disk once")
+    if page := _kind_of_text(head):
+        raise NotADisk(page, _NOT_THE_PAGE)
+    if len(head) < _SECTOR:
+        raise NotADisk(f"only {len(head)} bytes long")
+    return Content("raw", _stated_raw_size(head))
+
+
+def check_tail(last_sector: bytes) -> None:
+    """One format looks raw until its end."""
+    if last_sector.startswith(b"conectix"):
+        raise NotADisk("a VHD disk", "convert it first: qemu-img convert -f vpc FILE disk.raw")
+
+
+def _standalone_qcow2(head: bytes) -> qcow2.Header:
+    """A qcow2 file that names another would copy that file of this machine into the disk."""
+    header = qcow2.parse_header(head)
+    if header.has_backing_file:
+        raise NotADisk("a qcow2 overlay that needs a backing file", _CONVERT)
+    if header.has_data_file:
+        raise NotADisk("a qcow2 header that needs an external data file", _CONVERT)
+    if header.encrypted:
+        raise NotADisk("an encrypted qcow2 file", "decrypt it first, with qemu-img convert")
+    return header
+
+
+def _kind_of_text(head: bytes) -> str | None:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        head = head.decode("utf-16", "replace").encode()
+    if len(head.translate(None, _CONTROL_BYTES)) < len(head) or head.count(b"\xff") == len(head):
+        return None
+    start = head.removeprefix(codecs.BOM_UTF8).lstrip()[:1024].lower()
+    if start.startswith(b"<"):
+        return "an XML document" if start.startswith(b"<?xml") else "an HTML page"
+    return "a JSON document" if start.startswith((b"{", b"[")) else "text"
+
+
+def _stated_raw_size(head: bytes) -> int | None:
+    head = head.ljust(64 << 10, b"\0")
+    for sector in (512, 4096):
+        if head.startswith(b"EFI PART", sector):
+            return (_little(head, sector + 32, 8) + 1) * sector  # the backup header ends the disk
+    if head.startswith(b"\1CD001", 32768):
+        return _little(head, 32768 + 80, 4) * _little(head, 32768 + 128, 2)
+    if head.startswith(b"XFSB"):
+        block_size, blocks = struct.unpack_from(">IQ", head, 4)
+        return int(block_size * blocks)
+    return _end_of_mbr_partitions(head) or _size_of_ext_filesystem(head)
+
+
+def _end_of_mbr_partitions(head: bytes) -> int | None:
+    entries = list(struct.iter_unpack("<B3xB3xII", head[446:510]))
+    if head[510:512] != b"\x55\xaa" or any(status not in (0, 0x80) for status, *_ in entries):
+        return None
+    ends = [first + count for _, kind, first, count in entries if kind not in (0, 0xEE)]
+    return max(ends) * _SECTOR if ends else None
+
+
+def _size_of_ext_filesystem(head: bytes) -> int | None:
+    superblock = head[1024:2048]
+    block_shift = _little(superblock, 24, 4)
+    if superblock[56:58] != b"\x53\xef" or block_shift > 6:
+        return None
+    return _little(superblock, 4, 4) * (1024 << block_shift)
+
+
+def _little(data: bytes, offset: int, size: int) -> int:
+    return int.from_bytes(data[offset : offset + size], "little")

@@ -1,0 +1,199 @@
+"""One HTTP GET, followed through its redirects to a reply that has the file."""
+
+import base64
+import contextlib
+import http.client
+import socket
+import ssl
+import threading
+from functools import cached_property
+from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
+
+from nodesmith import __version__
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.proxy import proxy_for, proxy_headers
+from nodesmith.formats.redact import redact_url
+from nodesmith.formats.terminal import one_line
+from nodesmith.formats.tls import client_context
+from nodesmith.images.importer.source import Credentials, Remote
+from nodesmith.trust.dial import connection_fault, dial
+
+MAX_REDIRECTS = 10
+CONNECT_TIMEOUT = 15.0
+
+_PORTS = {"http": 80, "https": 443}
+_REDIRECTS = (301, 302, 303, 307, 308)
+_URL_CHARACTERS = "%/:?=&@!$'()*+,;[]"
+
+
+class Client:
+    """Holds one connection at a time. `abort` may come from any thread."""
+
+    def __init__(self, remote: Remote, *, has_checksum: bool) -> None:
+        self.aborted = threading.Event()
+        self._remote = remote
+        self._has_checksum = has_checksum
+        self._origin = _parse(remote.url)
+        self._lock = threading.Lock()
+        self._socket: socket.socket | None = None
+        self._response: http.client.HTTPResponse | None = None
+
+    def get(self, headers: dict[str, str]) -> http.client.HTTPResponse:
+        """A reply with status 200 or, to a Range header, 206 or 416. Any other is a Fault."""
+        url = self._origin
+        for _ in range(MAX_REDIRECTS + 1):
+            response = self._exchange(url, headers)
+            if response.status in _REDIRECTS and (location := response.headers["Location"]):
+                url = self._redirected(url, location)
+            elif response.status == 200 or ("Range" in headers and response.status in (206, 416)):
+                return response
+            else:
+                raise self._refusal(url, response.status)
+        raise Fault(
+            Reason.IMPORT_FAILED,
+            f"{self._remote} redirects more than {MAX_REDIRECTS} times; "
+            "check the server for a redirect loop, or use the final address",
+        )
+
+    def abort(self) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            self.aborted.set()
+            if self._socket is not None:
+                # Below TLS, whose state belongs to the thread that is reading.
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        with self._lock:
+            for resource in (self._response, self._socket):
+                if resource is not None:
+                    resource.close()
+            self._response = self._socket = None
+
+    def _exchange(self, url: SplitResult, headers: dict[str, str]) -> http.client.HTTPResponse:
+        self.close()
+        host, port = _address(url)
+        try:
+            proxy = proxy_for(url.scheme, host, port)
+        except ValueError as error:
+            raise Fault(Reason.INVALID_CONFIG, str(error)) from None
+        authority = url.netloc.rpartition("@")[2].encode("idna").decode()
+        target = quote(url.path or "/", _URL_CHARACTERS)
+        if url.query:
+            target += "?" + quote(url.query, _URL_CHARACTERS)
+        headers = {"Host": authority, "User-Agent": f"nodesmith/{__version__}", **headers}
+        if login := self._login_for(url):
+            secret = base64.b64encode(f"{login.username}:{login.password}".encode()).decode()
+            headers["Authorization"] = f"Basic {secret}"
+        if proxy and url.scheme == "http":
+            target = f"http://{authority}{target}"
+            headers |= proxy_headers(proxy)
+        connection = http.client.HTTPConnection(host, port)
+        try:
+            connection.sock = self._connect(url, proxy)
+            connection.request("GET", target, headers=headers)
+            self._response = connection.getresponse()
+        except OSError as error:
+            raise connection_fault(error, host, port, proxy) from error
+        except http.client.HTTPException as error:
+            message = f"{host}:{port} does not answer in HTTP; check the URL's scheme and port"
+            raise Fault(Reason.CONNECTION_FAILED, message, waiting=True) from error
+        return self._response
+
+    def _connect(self, url: SplitResult, proxy: SplitResult | None) -> socket.socket:
+        host, port = _address(url)
+        if url.scheme == "https":
+            connected = self._secure(dial(host, port, proxy, CONNECT_TIMEOUT), host, port)
+        else:
+            connected = dial(*_address(proxy or url), None, CONNECT_TIMEOUT)
+        with self._lock:
+            self._socket = connected
+        if self.aborted.is_set():
+            raise ConnectionAbortedError
+        # A factory builds an image before its first byte, so the caller decides how long to wait.
+        connected.settimeout(None)
+        return connected
+
+    def _secure(self, plain: socket.socket, host: str, port: int) -> socket.socket:
+        with plain:
+            try:
+                return self._context.wrap_socket(plain, server_hostname=host)
+            except ssl.SSLError as error:
+                from nodesmith.trust.handshake import handshake_fault
+
+                pem = self._remote.ca_pem
+                fix = f"set {self._remote.trust_field} to a TrustBundle that holds it"
+                raise handshake_fault(error, host, port, fix=fix, pem=pem) from error
+
+    @cached_property
+    def _context(self) -> ssl.SSLContext:
+        return client_context(self._remote.ca_pem)
+
+    def _login_for(self, url: SplitResult) -> Credentials | None:
+        if not _same_server(self._origin, url):
+            return None
+        if self._remote.credentials or self._origin.username is None:
+            return self._remote.credentials
+        return Credentials(unquote(self._origin.username), unquote(self._origin.password or ""))
+
+    def _redirected(self, url: SplitResult, location: str) -> SplitResult:
+        # http.client decodes a header as Latin-1; this restores the bytes that were sent.
+        target = _parse(quote(location, _URL_CHARACTERS + "#", "latin-1"), base=url.geturl())
+        if (self._origin.scheme, target.scheme) == ("https", "http") and not self._has_checksum:
+            raise Fault(
+                Reason.IMPORT_FAILED,
+                f"{self._remote} redirects to {_shown(target)}, where nothing protects the "
+                "download; set the image's checksum, or serve it over HTTPS",
+            )
+        return target
+
+    def _refusal(self, url: SplitResult, status: int) -> Fault:
+        seen = f"{self._remote}"
+        if url != self._origin:
+            seen += f" redirects to {_shown(url)}, which"
+        seen += f" answers {status} {http.client.responses.get(status, '')}".rstrip()
+        if status in (401, 403):
+            return Fault(Reason.UNAUTHORIZED, f"{seen}; {self._login_advice(url)}")
+        if status == 407:
+            return Fault(Reason.UNAUTHORIZED, f"{seen}; put the proxy's login in HTTP_PROXY")
+        if status in (408, 425, 429) or status >= 500:
+            return Fault(Reason.SERVER_ERROR, f"{seen}; check the server's log", waiting=True)
+        reason = Reason.NOT_FOUND if status in (404, 410) else Reason.IMPORT_FAILED
+        return Fault(reason, f"{seen}; check the image's url, or its Talos version and schematic")
+
+    def _login_advice(self, url: SplitResult) -> str:
+        if self._login_for(url):
+            return "it refused the login: check the Secret in the image's credentials"
+        if self._login_for(self._origin):
+            return "a login never follows a redirect to another server: use the final address"
+        return "set the image's credentials to a Secret that holds a login"
+
+
+def _parse(text: str, base: str = "") -> SplitResult:
+    with contextlib.suppress(ValueError):
+        url = urlsplit(urljoin(base, text))
+        if url.scheme in _PORTS and _is_host_name(_address(url)[0]):
+            return url
+    where = (
+        f"{redact_url(base)} redirects to {redact_url(text)}, which" if base else redact_url(text)
+    )
+    raise Fault(
+        Reason.IMPORT_FAILED, f"{one_line(where)} is not an http or https address; check the URL"
+    )
+
+
+def _is_host_name(host: str) -> bool:
+    return bool(host) and host.isprintable() and " " not in host
+
+
+def _address(url: SplitResult) -> tuple[str, int]:
+    return (url.hostname or "").encode("idna").decode(), url.port or _PORTS[url.scheme]
+
+
+def _same_server(origin: SplitResult, url: SplitResult) -> bool:
+    before, after = (origin.scheme, *_address(origin)), (url.scheme, *_address(url))
+    host = before[1]
+    return before == after or (before, after) == (("http", host, 80), ("https", host, 443))
+
+
+def _shown(url: SplitResult) -> str:
+    return one_line(redact_url(url.geturl()))

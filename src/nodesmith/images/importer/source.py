@@ -1,0 +1,28 @@
+"""Where an image comes from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nodesmith.formats.redact import redact_url
+
+
+@dataclass(frozen=True)
+class Credentials:
+    username: str
+    password: str = field(repr=False)
+
+
+@dataclass(frozen=True, repr=False)
+class Remote:
+    """An HTTP or HTTPS address, and what it takes to fetch it."""
+
+    url: str
+    ca_pem: str | None = None  # added to the system roots
+    credentials: Credentials | None = None
+    trust_field: str = "spec.trustBundle"  # what a TLS failure tells the user to set
+
+    def __repr__(self) -> str:
+        return redact_url(self.url)
+
+
+Source = Remote | Path

@@ -1,0 +1,74 @@
+"""Writing a file so that its zeros stay holes, and its filesystem never quite fills."""
+
+import errno
+import os
+import threading
+from collections.abc import Iterator
+
+_PAGE = 4096
+_ZERO_PAGE = bytes(_PAGE)
+_ZERO_RUN = bytes(32 << 10)  # small enough to stay in the processor's cache
+_CHECKPOINT = 8 << 20
+_MAX_HEADROOM = 64 << 20
+
+
+def is_zero(data: bytes) -> bool:
+    # startswith is memcmp; comparing memoryviews is 80 times slower.
+    if len(data) <= len(_ZERO_RUN):
+        return _ZERO_RUN.startswith(data)
+    starts = range(0, len(data) - len(_ZERO_RUN), len(_ZERO_RUN))
+    return data.endswith(_ZERO_RUN) and all(data.startswith(_ZERO_RUN, at) for at in starts)
+
+
+def require_space(fd: int, size: int) -> None:
+    """Raises ENOSPC early, so that the store still has room to record the failure."""
+    usage = os.fstatvfs(fd)
+    headroom = min(_MAX_HEADROOM, usage.f_blocks * usage.f_frsize // 20)
+    if usage.f_blocks and usage.f_bavail * usage.f_frsize < size + headroom:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def start_writeback(fd: int, offset: int, size: int) -> None:
+    """Lets the disk work while we do, which leaves little for the final fsync."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(fd, offset, size, os.POSIX_FADV_DONTNEED)
+
+
+class SparseWriter:
+    """Writes into a new file at any offset, from any thread."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._lock = threading.Lock()
+        self._unflushed = 0
+        self._flushed_to = 0
+
+    def write(self, offset: int, data: bytes) -> None:
+        if is_zero(data):
+            return
+        require_space(self._fd, len(data))
+        view = memoryview(data)
+        for start, end in _data_runs(data, -offset % _PAGE):
+            while start < end:
+                start += os.pwrite(self._fd, view[start:end], offset + start)
+        self._checkpoint(offset, len(data))
+
+    def _checkpoint(self, offset: int, size: int) -> None:
+        with self._lock:
+            self._unflushed += size
+            if self._unflushed < _CHECKPOINT or offset <= self._flushed_to:
+                return
+            start, self._flushed_to, self._unflushed = self._flushed_to, offset, 0
+        start_writeback(self._fd, start, offset - start)
+
+
+def _data_runs(data: bytes, first_page: int) -> Iterator[tuple[int, int]]:
+    """What is left of `data` without its whole pages of zeros."""
+    start = first_page if _ZERO_PAGE.startswith(data[:first_page]) else 0
+    for page in range(first_page, len(data), _PAGE):
+        if data.startswith(_ZERO_PAGE, page):
+            if start < page:
+                yield start, page
+            start = page + _PAGE
+    if start < len(data) and not _ZERO_PAGE.startswith(memoryview(data)[start:]):
+        yield start, len(data)

@@ -1,0 +1,88 @@
+"""Scratch space beside a destination, which even `kill -9` cannot leave behind for long.
+
+A run holds a lock on its scratch directory, and the kernel drops it however the run ends. So a
+scratch directory that can be locked is a leftover.
+"""
+
+import errno
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from nodesmith import durable
+from nodesmith.api.reasons import Fault, Reason
+
+_PREFIX = ".partial-"
+
+
+class DiskExists(FileExistsError):
+    """The destination is taken, by a file that may hold someone's data."""
+
+
+@contextmanager
+def scratch_in(directory: Path) -> Iterator[Path]:
+    """A private directory that is gone afterwards. Failures to write in it become Faults."""
+    with storage_faults(directory), ExitStack() as cleanup:
+        directory.mkdir(parents=True, exist_ok=True)
+        with _locked(directory):
+            _remove_unlocked(directory)
+            scratch = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=directory))
+            cleanup.enter_context(_locked(scratch))
+            cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+        yield scratch
+
+
+def publish(finished: Path, destination: Path, *, mode: int, replace: bool) -> None:
+    with finished.open("rb") as file:
+        os.fchmod(file.fileno(), mode)
+        os.fsync(file.fileno())
+    with _locked(destination.parent):
+        if not replace and os.path.lexists(destination):
+            raise DiskExists(errno.EEXIST, os.strerror(errno.EEXIST), str(destination))
+        durable.publish(finished, destination)
+
+
+def remove_leftovers(directory: Path) -> None:
+    """Removes what killed runs left in `directory`, and nothing that a live run is using."""
+    with suppress(OSError), _locked(directory):
+        _remove_unlocked(directory)
+
+
+@contextmanager
+def storage_faults(directory: Path) -> Iterator[None]:
+    try:
+        yield
+    except DiskExists:
+        raise
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise Fault(
+                Reason.NO_SPACE,
+                f"there is not enough free space in {directory}; "
+                "free some (nodesmith prune removes unused goldens), or use a larger filesystem",
+            ) from error
+        fix = "make it writable, or use another state directory"
+        if error.errno == errno.EFBIG:
+            fix = "ask for less storage, or use a filesystem that allows larger files"
+        message = f"cannot write in {directory}: {error.strerror or error}; {fix}"
+        raise Fault(Reason.STORAGE_FAILED, message) from error
+
+
+def _remove_unlocked(directory: Path) -> None:
+    for scratch in directory.glob(f"{_PREFIX}*"):
+        with suppress(OSError), _locked(scratch, fcntl.LOCK_NB):
+            shutil.rmtree(scratch)
+
+
+@contextmanager
+def _locked(directory: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)

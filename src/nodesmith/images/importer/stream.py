@@ -1,0 +1,64 @@
+"""A cursor over chunks of bytes, for the parsers of compressed formats."""
+
+from collections.abc import Iterable, Iterator
+
+
+class CutShort(Exception):
+    """The input ended in the middle of a structure."""
+
+
+class Damaged(Exception):
+    """The input breaks its format. The message says how."""
+
+
+class Stream:
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = iter(chunks)
+        self._buffer = b""
+        self._position = 0
+
+    def peek(self, size: int) -> bytes:
+        """The next `size` bytes, or fewer at the end, without moving."""
+        while len(self._buffer) - self._position < size:
+            chunk = next(self._chunks, None)
+            if chunk is None:
+                break
+            self._buffer = self._buffer[self._position :] + chunk
+            self._position = 0
+        return self._buffer[self._position : self._position + size]
+
+    def at_end(self) -> bool:
+        return not self.peek(1)
+
+    def read_some(self, limit: int) -> bytes:
+        """At least one byte and at most `limit`."""
+        if self.at_end():
+            raise CutShort
+        piece = self._buffer[self._position : self._position + limit]
+        self._position += len(piece)
+        return piece
+
+    def unread(self, size: int) -> None:
+        """Steps back over the end of what `read_some` has just returned."""
+        self._position -= size
+
+    def pieces(self, size: int) -> Iterator[bytes]:
+        """Exactly `size` bytes, in the pieces they arrived in."""
+        while size:
+            piece = self.read_some(size)
+            size -= len(piece)
+            yield piece
+
+    def read(self, size: int) -> bytes:
+        return b"".join(self.pieces(size))
+
+    def skip_zeros(self) -> int:
+        skipped = 0
+        while not self.at_end():
+            piece = self.read_some(4096)
+            rest = len(piece.lstrip(b"\0"))
+            skipped += len(piece) - rest
+            if rest:
+                self.unread(rest)
+                break
+        return skipped
