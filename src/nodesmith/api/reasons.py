@@ -60,6 +60,7 @@ class Reason(StrEnum):
 
     # Rollout
     ROLLING_OUT = "RollingOut"
+    POOL_STALLED = "PoolStalled"
     PAUSED = "Paused"
     DRAIN_BLOCKED = "DrainBlocked"
     APPLY_FAILED = "ApplyFailed"

@@ -1,0 +1,111 @@
+"""A pool's config as an immutable revision that is named by its content."""
+
+import base64
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from nodesmith.api.base import describe
+from nodesmith.api.core import Secret
+from nodesmith.api.kinds import POOL_LABEL, RENDERED_CONFIG, SECRET, Json, Key, envelope
+from nodesmith.api.nodepool import NodePool
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.revision import NodeConfig, RenderedConfig
+from nodesmith.formats.digest import canonical_json, short_digest
+from nodesmith.formats.mergepatch import merge_patch
+from nodesmith.formats.quantity import format_size
+from nodesmith.formats.redact import MASK, redact_url
+from nodesmith.runtime.controller import Pass
+from nodesmith.store.reader import Reader
+
+MAX_REVISION_BYTES = 900 * 1024  # a Secret holds 1 MiB, and etcd takes 1.5 MiB in one request
+_CONFIG_KEY = "config.json"
+
+
+@dataclass(frozen=True)
+class Revision:
+    name: str
+    rendered: Json  # the RenderedConfig
+    secret: Json | None  # holds the whole config, unmasked, where any of it is secret
+
+    @property
+    def objects(self) -> list[Json]:
+        return [self.rendered, self.secret] if self.secret else [self.rendered]
+
+
+def build_revision(
+    pool: NodePool, config: NodeConfig, secret_files: Mapping[str, str] | None = None
+) -> Revision:
+    """`secret_files` are further content, such as a final Talos config: hashed, and kept secret."""
+    whole, shown = config.canonical(), masked(config).canonical()
+    files = {_CONFIG_KEY: canonical_json(whole), **(secret_files or {})}
+    if (size := sum(len(text.encode()) for text in files.values())) > MAX_REVISION_BYTES:
+        raise Fault(
+            Reason.INVALID_CONFIG,
+            f"the config of {pool.key} comes to {format_size(size)}, over the limit of "
+            f"{format_size(MAX_REVISION_BYTES)}; put large files in the OS image, not in a layer",
+        )
+    name = f"rendered-{pool.name}-{short_digest(files)}"
+    labels = {POOL_LABEL: pool.name}
+    rendered = envelope(RENDERED_CONFIG, pool.namespace, name, labels)
+    rendered["spec"] = {"pool": pool.name, "config": shown}
+    if shown == whole and not secret_files:
+        return Revision(name, rendered, None)
+    rendered["spec"]["hasSecret"] = True
+    data = {key: base64.b64encode(text.encode()).decode() for key, text in files.items()}
+    secret = envelope(SECRET, pool.namespace, name, labels) | {"immutable": True, "data": data}
+    return Revision(name, rendered, secret)
+
+
+def masked(config: NodeConfig) -> NodeConfig:
+    """Without Secrets' content, proxy logins or Talos patches, which may hold tokens."""
+    hidden = {"content": MASK, "content_base64": None}
+    changes: Json = {
+        "files": [f.model_copy(update=hidden) if f.sensitive else f for f in config.files],
+        "talos_patches": [MASK for _ in config.talos_patches],
+    }
+    if proxy := config.proxy:
+        urls = {"http": proxy.http, "https": proxy.https}
+        logins = {name: redact_url(url) for name, url in urls.items() if url}
+        changes["proxy"] = proxy.model_copy(update=logins)
+    return config.model_copy(update=changes)
+
+
+async def publish_revision(run: Pass, revision: Revision) -> None:
+    """A revision has no owner: a host keeps it when its pool goes."""
+    live = await run.apply(revision.rendered)
+    if revision.secret:
+        owners = [RenderedConfig.parse(live).as_owner()]
+        await run.apply(merge_patch(revision.secret, {"metadata": {"ownerReferences": owners}}))
+
+
+async def load_revision(reader: Reader, namespace: str, name: str) -> NodeConfig:
+    """The config, with its secret values."""
+    rendered = await reader.get(RenderedConfig, namespace, name)
+    if rendered and not rendered.spec.has_secret:
+        return rendered.spec.config
+    secret = await reader.get(Secret, namespace, name) if rendered else None
+    if secret is None:
+        raise Fault(
+            Reason.INPUT_MISSING,
+            f"revision {name} is not in namespace {namespace}; its pool publishes it again while "
+            "it is the current one",
+            waiting=True,
+        )
+    try:
+        return NodeConfig.model_validate(json.loads(secret.value(_CONFIG_KEY)), by_name=False)
+    except ValueError as error:
+        detail = describe(error) if isinstance(error, ValidationError) else "not JSON"
+        raise Fault(
+            Reason.INVALID_CONFIG,
+            f"{secret.key} cannot be read ({detail}); upgrade nodesmith here if a newer one wrote "
+            "it, or else delete it to have it written again",
+        ) from None
+
+
+async def prune_revisions(run: Pass, namespace: str, pool: str, in_use: Collection[str]) -> None:
+    for obj in await run.list_raw(RENDERED_CONFIG, namespace, {POOL_LABEL: pool}):
+        if obj["metadata"]["name"] not in in_use:
+            await run.delete(Key.of(obj))  # its Secret goes with it

@@ -1,0 +1,86 @@
+"""All watched objects, and which passes to wake when one changes."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+
+from nodesmith.api.kinds import CONFIG_MAP, SECRET, Key, Kind
+from nodesmith.runtime.mirror import Change, Mirror, Watch
+from nodesmith.runtime.queue import Lane
+from nodesmith.store.protocol import Selection, Store
+
+Source = Kind | Selection | Watch
+# One object (a Key), a kind's served version (a Kind), or a Kind with a Bucket.
+Topic = Hashable
+
+_MANY = 16
+
+
+def as_watch(source: Source) -> Watch:
+    if isinstance(source, Kind):
+        return Watch(Selection(source), on_demand=source in (SECRET, CONFIG_MAP))
+    return Watch(source) if isinstance(source, Selection) else source
+
+
+@dataclass(eq=False)
+class Subscriber:
+    """One controller's interest, for one subject, in whatever its last pass read."""
+
+    wake: Callable[[Lane, bool], None]  # the flag: a declared input was edited
+    topics: dict[Topic, bool] = field(default_factory=dict)  # the flag: only edits matter
+    # For each topic followed with `Pass.changes`, the objects that changed since it last asked.
+    changed: dict[Topic, set[Key]] = field(default_factory=dict)
+
+
+class Cache:
+    def __init__(self, store: Store, sources: Iterable[Source]) -> None:
+        watches: dict[Kind, list[Watch]] = defaultdict(list)
+        for watch in map(as_watch, sources):
+            watches[watch.selection.kind].append(watch)
+        self.mirrors = {
+            kind: Mirror(store, kind, of_kind, self._on_change, self._on_served)
+            for kind, of_kind in watches.items()
+        }
+        self.listeners: list[Callable[[Change], None]] = []
+        self._subscribers: dict[Topic, set[Subscriber]] = defaultdict(set)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for mirror in self.mirrors.values():
+                tasks.create_task(mirror.run())
+
+    def subscribe(self, subscriber: Subscriber, topic: Topic, *, edits_only: bool) -> None:
+        subscriber.topics[topic] = edits_only
+        self._subscribers[topic].add(subscriber)
+
+    def keep_only(self, subscriber: Subscriber, topics: Iterable[Topic]) -> None:
+        for topic in subscriber.topics.keys() - topics:
+            del subscriber.topics[topic]
+            subscriber.changed.pop(topic, None)
+            self._subscribers[topic].discard(subscriber)
+            if not self._subscribers[topic]:
+                del self._subscribers[topic]
+                if isinstance(topic, Key):
+                    self.mirrors[topic.kind].release(topic)
+
+    def _on_change(self, change: Change) -> None:
+        woken: dict[Subscriber, bool] = {}
+        for topic in (change.key, *((change.key.kind, bucket) for bucket in change.buckets)):
+            for subscriber in self._subscribers.get(topic, ()):
+                edits_only = subscriber.topics[topic]
+                if topic in subscriber.changed:
+                    subscriber.changed[topic].add(change.key)
+                if change.edited or not edits_only:
+                    # Its own write is no edit to wait out, but it must see the result.
+                    edit = edits_only and subscriber is not change.cause
+                    woken[subscriber] = woken.get(subscriber, False) or edit
+        for subscriber, edit in woken.items():
+            narrow = Lane.EDIT if edit else Lane.OBSERVATION
+            subscriber.wake(narrow if len(woken) < _MANY else Lane.BULK, edit)
+        for listener in self.listeners:
+            listener(change)
+
+    def _on_served(self, kind: Kind) -> None:
+        for subscriber in self._subscribers.get(kind, ()):
+            subscriber.wake(Lane.BULK, False)

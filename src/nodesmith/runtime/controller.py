@@ -1,0 +1,189 @@
+"""What a controller is, and what it may do in one pass."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Generic
+
+from nodesmith.api.base import Foreign
+from nodesmith.api.conditions import input_hash, input_name
+from nodesmith.api.kinds import FINALIZER, Json, Key, Kind
+from nodesmith.formats.mergepatch import merge_patch
+from nodesmith.runtime.cache import Cache, Source, Subscriber, Topic, as_watch
+from nodesmith.runtime.mirror import Mirror
+from nodesmith.runtime.outcome import Outcome
+from nodesmith.runtime.queue import Lane
+from nodesmith.store.applied import is_applied, stamped
+from nodesmith.store.protocol import Store
+from nodesmith.store.reader import Reader
+from nodesmith.store.table import Bucket, Entry, R, everything, name_of
+
+MANAGER = "nodesmith-controller"
+
+
+class Controller(ABC, Generic[R]):
+    """Brings one kind of object, its subject, to the state that it declares.
+
+    It is level-triggered: a pass gets the subject as it is now, never an event. It runs when the
+    subject's spec or metadata changes, and when anything that its last pass read or wrote does.
+    Passes are serial for a subject and parallel across subjects. None may wait on the outside
+    world: start the work, return, and be woken.
+    """
+
+    subject: type[R]
+    inputs: Sequence[Source] = ()  # what it may read; name the subject's kind to narrow its watch
+    outputs: Sequence[Source] = ()  # what it may also write
+    workers = 4
+    # False where the subject's status belongs to someone else: then no error is written there.
+    writes_status = True
+    # Seconds without an edit to its inputs before a pass, so that a change arrives whole.
+    settle = 0.0
+    # For a pass that reads a whole fleet: rest afterwards, for a multiple of the time it took.
+    rest_factor = 0.0
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    async def reconcile(self, subject: R, run: "Pass") -> Outcome | None:
+        """None leaves status alone. A raised Fault is an outcome that keeps the status fields."""
+
+    async def forget(self, key: Key, run: "Pass") -> None:
+        """The subject is gone. This is missed while nothing runs; a finalizer is not."""
+
+    async def close(self) -> None:
+        """Ends whatever it started in the background."""
+
+    @property
+    def sources(self) -> list[Source]:
+        declared = [*self.inputs, *self.outputs]
+        named = any(as_watch(source).selection.kind == self.subject.KIND for source in declared)
+        return declared if named else [self.subject.KIND, *declared]
+
+
+class Pass(Reader):
+    """Reads from the cache, and writes only what would change something."""
+
+    def __init__(
+        self,
+        store: Store,
+        cache: Cache,
+        subscriber: Subscriber,
+        *,
+        readable: frozenset[Kind],
+        writable: frozenset[Kind],
+        install_namespace: str,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.store = store  # for a read that must not be stale; it wakes nothing
+        self.install_namespace = install_namespace
+        self.now = clock()
+        self.input_hashes: dict[str, str] = {}
+        self.topics: dict[Topic, bool] = {}
+        self.delays: list[float] = []
+        self._cache = cache
+        self._subscriber = subscriber
+        self._readable = readable
+        self._writable = writable
+
+    def waker(self) -> Callable[[], None]:
+        """A function that asks for another pass over this subject, from any thread."""
+        loop, wake = asyncio.get_running_loop(), self._subscriber.wake
+
+        def wake_soon() -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(wake, Lane.OBSERVATION, False)
+
+        return wake_soon
+
+    def again_in(self, seconds: float) -> None:
+        """Asks for another pass by then, however this one ends."""
+        self.delays.append(seconds)
+
+    async def served_version(self, kind: Kind) -> str | None:
+        return self._follow(kind, kind, edits_only=False).version
+
+    async def entry(self, key: Key, *, as_input: bool = False) -> Entry | None:
+        entry = await self._follow(key.kind, key, edits_only=as_input).get(key)
+        if as_input:
+            self.input_hashes[input_name(key)] = input_hash(entry.obj if entry else None)
+        return entry
+
+    async def entries(self, kind: Kind, bucket: Bucket, *, spec_only: bool = False) -> list[Entry]:
+        return self._follow(kind, (kind, bucket), edits_only=spec_only).table.find(bucket)
+
+    def changes(self, kind: Kind, namespace: str | None = None) -> dict[Key, Entry | None]:
+        """The objects that changed since the last pass asked, and at first all; None is deleted.
+
+        For keeping a tally of a large fleet. Each change is given once, so take them all in
+        before anything can fail, and ask on every pass: after one that did not, all come again.
+        """
+        bucket: Bucket = (everything, namespace, "")
+        topic = kind, bucket
+        table = self._follow(kind, topic, edits_only=False).table
+        changed = self._subscriber.changed.get(topic)
+        self._subscriber.changed[topic] = set()
+        if changed is None:
+            return {Key(kind, *name_of(entry.obj)): entry for entry in table.find(bucket)}
+        return {key: table.entries.get((key.namespace, key.name)) for key in changed}
+
+    async def apply(self, obj: Json, *, manager: str = MANAGER) -> Json:
+        """Server-side apply. Returns the live object."""
+        key, wanted = Key.of(obj), stamped(obj)
+        mirror = self._output(key.kind)
+        live = await self.get_raw(key)
+        if live and is_applied(wanted, live):
+            return live
+        written = await self.store.apply(wanted, manager=manager)
+        mirror.wrote(written, self._subscriber)
+        return written
+
+    async def patch(self, key: Key, patch: Json, *, manager: str = MANAGER) -> Json:
+        """JSON merge patch. Returns the live object. It does not follow the object."""
+        mirror = self._output(key.kind)
+        entry = mirror.table.entries.get((key.namespace, key.name))
+        if entry and merge_patch(entry.obj, patch) == entry.obj:
+            return entry.obj
+        written = await self.store.patch(key, patch, manager=manager)
+        mirror.wrote(written, self._subscriber)
+        return written
+
+    async def delete(self, key: Key) -> bool:
+        """Deletes the object that the cache shows under that name. True once it is gone."""
+        mirror = self._output(key.kind)
+        live = await self.get_raw(key)
+        if live is None or live["metadata"].get("deletionTimestamp"):
+            return live is None
+        held = await self.store.delete(key, uid=live["metadata"]["uid"])
+        if held:
+            mirror.wrote(held, self._subscriber)
+        else:
+            mirror.deleted(live, self._subscriber)
+        return held is None
+
+    async def set_finalizer(self, subject: Foreign, *, present: bool) -> None:
+        """While the finalizer is present, deleting the subject waits for its controller."""
+        finalizers = subject.metadata.finalizers
+        if (FINALIZER in finalizers) != present:
+            others = [name for name in finalizers if name != FINALIZER]
+            metadata = {
+                "finalizers": [*others, FINALIZER] if present else others or None,
+                "resourceVersion": subject.metadata.resource_version,
+            }
+            written = await self.store.patch(subject.key, {"metadata": metadata}, manager=MANAGER)
+            self._cache.mirrors[subject.KIND].wrote(written, self._subscriber)
+
+    def _follow(self, kind: Kind, topic: Topic, *, edits_only: bool) -> Mirror:
+        if kind not in self._readable:
+            raise TypeError(f"{kind.name} is not among the controller's inputs")
+        self.topics[topic] = edits_only and self.topics.get(topic, True)
+        self._cache.subscribe(self._subscriber, topic, edits_only=self.topics[topic])
+        return self._cache.mirrors[kind]
+
+    def _output(self, kind: Kind) -> Mirror:
+        if kind not in self._writable:
+            raise TypeError(f"{kind.name} is not among the controller's outputs")
+        return self._cache.mirrors[kind]

@@ -1,0 +1,183 @@
+"""Runs one controller: takes names from its queue, makes a pass, and writes the status."""
+
+import asyncio
+import logging
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from nodesmith.api.conditions import State
+from nodesmith.api.kinds import Json, Key
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.redact import redact
+from nodesmith.runtime.cache import Cache, Subscriber, as_watch
+from nodesmith.runtime.controller import Controller, Pass
+from nodesmith.runtime.mirror import Change
+from nodesmith.runtime.outcome import Outcome, stalled
+from nodesmith.runtime.queue import Lane, WorkQueue
+from nodesmith.runtime.status import next_status
+from nodesmith.store.protocol import Conflict, NotFound, NotServed, Rejected, Store, StoreError
+from nodesmith.store.table import Entry
+
+log = logging.getLogger(__name__)
+
+STALLED_RETRY = 60.0
+_FIRST_BACKOFF = 0.05
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one pass did, for events and metrics."""
+
+    controller: str
+    key: Key
+    before: Json | None  # None: the subject is gone
+    after: Json | None  # the same object as `before` unless status was written
+    seconds: float
+    error: Exception | None
+
+
+Observer = Callable[[Report], None]
+
+
+class Loop:
+    def __init__(
+        self,
+        controller: Controller[Any],
+        store: Store,
+        cache: Cache,
+        *,
+        install_namespace: str,
+        clock: Callable[[], float],
+        observers: Sequence[Observer],
+    ) -> None:
+        self.controller = controller
+        self.queue = WorkQueue()
+        self.started = False
+        self._store = store
+        self._cache = cache
+        self._observers = observers
+        self._readable = frozenset(as_watch(one).selection.kind for one in controller.sources)
+        self._new_pass = partial(
+            Pass,
+            store,
+            cache,
+            readable=self._readable,
+            writable=frozenset(as_watch(one).selection.kind for one in controller.outputs),
+            install_namespace=install_namespace,
+            clock=clock,
+        )
+        self._mirror = cache.mirrors[controller.subject.KIND]
+        self._subscribers: dict[Key, Subscriber] = {}
+        self._failures: Counter[Key] = Counter()
+
+    async def run(self) -> None:
+        for kind in self._readable:
+            await self._cache.mirrors[kind].synced.wait()
+        self._cache.listeners.append(self._on_change)
+        for name in self._mirror.table.entries:
+            self._wake(Key(self._mirror.kind, *name), Lane.BULK, edited=True)
+        self.started = True
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for _ in range(self.controller.workers):
+                    tasks.create_task(self._work())
+        finally:
+            self.queue.close()
+            await self.controller.close()
+
+    def _on_change(self, change: Change) -> None:
+        if change.key.kind == self._mirror.kind and change.edited:
+            own = change.cause is not None and change.cause is self._subscribers.get(change.key)
+            self._wake(change.key, Lane.EDIT, edited=not own)
+
+    def _wake(self, key: Key, lane: Lane, edited: bool) -> None:
+        if edited and self.controller.settle:
+            self.queue.hold(key, self.controller.settle)
+        self.queue.add(key, lane)
+
+    async def _work(self) -> None:
+        while True:
+            key = await self.queue.take()
+            try:
+                await self._pass(key)
+            finally:
+                self.queue.done(key)
+            await asyncio.sleep(0)  # a pass over the cache alone never yields to the watches
+
+    async def _pass(self, key: Key) -> None:
+        if key not in self._subscribers:
+            self._subscribers[key] = Subscriber(partial(self._wake, key))
+        subscriber = self._subscribers[key]
+        entry = self._mirror.table.entries.get((key.namespace, key.name))
+        before = after = entry.obj if entry else None
+        run, started = self._new_pass(subscriber), time.monotonic()
+        outcome, error = await self._decide(key, entry, run)
+        if before and outcome:
+            try:
+                after = await self._write_status(key, before, outcome, run)
+            except NotFound:
+                pass
+            except StoreError as failure:
+                error = failure
+        seconds = time.monotonic() - started
+
+        if outcome and outcome.state is State.STALLED:
+            run.again_in(STALLED_RETRY)
+        if error:
+            run.again_in(self._back_off(key, error))
+        else:
+            self._failures.pop(key, None)
+        if run.delays:
+            self.queue.add_later(key, min(run.delays))
+        if entry is None and error is None:
+            self._cache.keep_only(self._subscribers.pop(key), ())
+        elif error is None:
+            self._cache.keep_only(subscriber, run.topics)
+        if self.controller.rest_factor:
+            self.queue.hold(key, seconds * self.controller.rest_factor)
+        for observer in self._observers:
+            observer(Report(self.controller.name, key, before, after, seconds, error))
+
+    async def _decide(
+        self, key: Key, entry: Entry | None, run: Pass
+    ) -> tuple[Outcome | None, Exception | None]:
+        outcome: Outcome | None = None
+        error: Exception | None = None
+        try:
+            if entry is None:
+                await self.controller.forget(key, run)
+            else:
+                outcome = await self.controller.reconcile(entry.parse(self.controller.subject), run)
+        except Fault as fault:
+            outcome = Outcome.of(fault)
+        except Rejected as refusal:
+            reason = Reason.NOT_INSTALLED if isinstance(refusal, NotServed) else Reason.REJECTED
+            outcome, error = stalled(reason, str(refusal)), refusal
+        except StoreError as failure:
+            error = failure
+        except Exception as bug:
+            log.exception("%s failed on %s", self.controller.name, key)
+            message = f"nodesmith failed with {type(bug).__name__}; please report it with the log"
+            outcome, error = stalled(Reason.INTERNAL_ERROR, message), bug
+        return outcome if self.controller.writes_status else None, error
+
+    async def _write_status(self, key: Key, obj: Json, outcome: Outcome, run: Pass) -> Json:
+        current = self._mirror.table.entries.get((key.namespace, key.name))
+        status = next_status(obj, outcome, run.input_hashes, run.now)
+        if current is None or status == current.obj.get("status"):
+            return obj
+        written = await self._store.write_status(key, status, uid=obj["metadata"]["uid"])
+        self._mirror.wrote(written, self._subscribers[key])
+        return written
+
+    def _back_off(self, key: Key, error: Exception) -> float:
+        self._failures[key] += 1
+        if isinstance(error, StoreError) and not isinstance(error, Conflict):
+            log.warning("%s: %s: %s", self.controller.name, key, redact(str(error)))
+        seconds = min(_FIRST_BACKOFF * 2.0 ** min(self._failures[key], 20), STALLED_RETRY / 2)
+        return seconds * random.uniform(0.8, 1.2)

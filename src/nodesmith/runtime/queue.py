@@ -1,0 +1,92 @@
+"""A work queue of names: serial for each name, parallel across names, urgent ones first."""
+
+import asyncio
+from enum import IntEnum
+
+from nodesmith.api.kinds import Key
+
+
+class Lane(IntEnum):
+    EDIT = 0  # someone changed a spec that few objects use, and is waiting
+    OBSERVATION = 1
+    BULK = 2  # start-up, retries, and changes that reach many objects
+
+
+_LONGEST_HOLD = 10.0  # a stream of edits must not put a name off for ever
+_FAIR_TURN = 8  # one in this many is taken from the slowest lane, so that it never starves
+
+
+class WorkQueue:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._wanted: dict[Key, Lane] = {}
+        self._lanes: tuple[dict[Key, None], ...] = tuple({} for _ in Lane)
+        self._active: set[Key] = set()
+        self._holds: dict[Key, tuple[float, asyncio.TimerHandle]] = {}
+        self._timers: dict[Key, asyncio.TimerHandle] = {}
+        self._available = asyncio.Event()
+        self._taken = 0
+
+    def __len__(self) -> int:
+        """Names that are waiting or being worked on. Timers do not count."""
+        return len(self._wanted) + len(self._active)
+
+    def add(self, key: Key, lane: Lane) -> None:
+        if lane < self._wanted.get(key, len(Lane)):
+            self._withdraw(key)
+            self._wanted[key] = lane
+            self._offer(key)
+
+    def add_later(self, key: Key, seconds: float) -> None:
+        """Sets the name's one timer, which the next pass clears."""
+        self._clear_timer(key)
+        self._timers[key] = self._loop.call_later(seconds, self.add, key, Lane.BULK)
+
+    def hold(self, key: Key, seconds: float) -> None:
+        """Keeps the name from running for that long, however it is woken."""
+        now = self._loop.time()
+        since, until = now, now + seconds
+        if held := self._holds.get(key):
+            since, until = held[0], max(until, held[1].when())
+            held[1].cancel()
+        self._withdraw(key)
+        until = min(until, since + _LONGEST_HOLD)
+        self._holds[key] = since, self._loop.call_at(until, self._release, key)
+
+    async def take(self) -> Key:
+        while not any(self._lanes):
+            self._available.clear()
+            await self._available.wait()
+        self._taken += 1
+        order = self._lanes if self._taken % _FAIR_TURN else reversed(self._lanes)
+        lane = next(lane for lane in order if lane)
+        key = next(iter(lane))
+        del lane[key], self._wanted[key]
+        self._clear_timer(key)
+        self._active.add(key)
+        return key
+
+    def done(self, key: Key) -> None:
+        self._active.discard(key)
+        self._offer(key)
+
+    def close(self) -> None:
+        for timer in (*self._timers.values(), *(timer for _, timer in self._holds.values())):
+            timer.cancel()
+
+    def _offer(self, key: Key) -> None:
+        if key in self._wanted and key not in self._active and key not in self._holds:
+            self._lanes[self._wanted[key]][key] = None
+            self._available.set()
+
+    def _withdraw(self, key: Key) -> None:
+        if key in self._wanted:
+            self._lanes[self._wanted[key]].pop(key, None)
+
+    def _release(self, key: Key) -> None:
+        del self._holds[key]
+        self._offer(key)
+
+    def _clear_timer(self, key: Key) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()

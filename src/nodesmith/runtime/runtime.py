@@ -1,0 +1,64 @@
+"""Runs controllers over one store and one shared cache."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+from nodesmith.api.kinds import INSTALL_NAMESPACE
+from nodesmith.runtime.cache import Cache
+from nodesmith.runtime.controller import Controller
+from nodesmith.runtime.loop import Loop, Observer
+from nodesmith.store.protocol import Store
+
+
+class Runtime:
+    def __init__(
+        self,
+        store: Store,
+        controllers: Sequence[Controller[Any]],
+        *,
+        install_namespace: str = INSTALL_NAMESPACE,
+        clock: Callable[[], float] = time.time,
+        observers: Sequence[Observer] = (),
+    ) -> None:
+        self.cache = Cache(store, [source for one in controllers for source in one.sources])
+        self.loops = [
+            Loop(
+                controller,
+                store,
+                self.cache,
+                install_namespace=install_namespace,
+                clock=clock,
+                observers=observers,
+            )
+            for controller in controllers
+        ]
+
+    @property
+    def started(self) -> bool:
+        return all(loop.started for loop in self.loops)
+
+    @property
+    def idle(self) -> bool:
+        """Every object has had a pass, and no other is due but by a timer or a background job."""
+        return self.started and not any(loop.queue for loop in self.loops)
+
+    async def run(self) -> None:
+        """Runs until it is cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.cache.run())
+            for loop in self.loops:
+                tasks.create_task(loop.run())
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Self]:
+        task = asyncio.create_task(self.run())
+        try:
+            yield self
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+            if not task.cancelled():
+                task.result()

@@ -1,0 +1,1 @@
+"""The local store: one SQLite file in the state directory."""
