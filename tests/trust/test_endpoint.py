@@ -98,14 +98,14 @@ def proxied():
         yield {"HTTPS_PROXY": proxy.url}
 
 
-def serve(identity, directory, chain=None):
-    return ImageServer(*identity.write(directory, chain=chain))
+def serve(identity, chain=None):
+    return ImageServer(identity.server_context(chain=chain))
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_each_fault_is_told_apart(case, tmp_path, proxied):
+def test_each_fault_is_told_apart(case, proxied):
     identity, chain, trusted, reason = CASES[case]
-    with serve(identity, tmp_path, chain) as server:
+    with serve(identity, chain) as server:
         verdict = check_endpoint(
             f"{HOST}:{server.port}", trusted, system_roots=False, environ=proxied
         )
@@ -117,7 +117,7 @@ def test_each_fault_is_told_apart(case, tmp_path, proxied):
 def test_go_reaches_the_same_verdict(case, tmp_path):
     identity, chain, trusted, reason = CASES[case]
     (tmp_path / "ca.pem").write_text(trusted)
-    with serve(identity, tmp_path, chain) as server:
+    with serve(identity, chain) as server:
         server.add("/ping", b"pong")
         options = [f"--server=https://127.0.0.1:{server.port}", f"--tls-server-name={HOST}"]
         options += ["--certificate-authority=ca.pem", "--token=x", f"--kubeconfig={os.devnull}"]
@@ -134,8 +134,8 @@ def test_go_reaches_the_same_verdict(case, tmp_path):
         assert re.search(GO_SAYS[reason], go.stderr), go.stderr
 
 
-def test_an_unknown_authority_is_named_with_the_callers_fix(tmp_path):
-    with serve(ISSUING.leaf(), tmp_path) as server:
+def test_an_unknown_authority_is_named_with_the_callers_fix():
+    with serve(ISSUING.leaf()) as server:
         fault = check_endpoint(f"https://localhost:{server.port}/a", fix="set spec.x").fault
     assert fault.message == (
         f"localhost:{server.port} is signed by CN=Corp Root, which is not trusted; set spec.x"
@@ -146,15 +146,15 @@ def test_an_unknown_authority_is_named_with_the_callers_fix(tmp_path):
 def test_system_roots_count_unless_left_out(tmp_path, monkeypatch):
     (tmp_path / "system.pem").write_text(ROOT.pem)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "system.pem"))
-    with serve(ROOT.leaf(), tmp_path) as server:
+    with serve(ROOT.leaf()) as server:
         target, other = f"127.0.0.1:{server.port}", make_ca().pem
         assert check_endpoint(target, other).anchor.sha256 == ROOT.sha256
         assert not check_endpoint(target, other, system_roots=False).ok
 
 
-async def test_asyncio_connections_match_names_too(tmp_path):
+async def test_asyncio_connections_match_names_too():
     context = client_context(ROOT.pem, system_roots=False)
-    with serve(LEAF, tmp_path) as server:
+    with serve(LEAF) as server:
         _, writer = await asyncio.open_connection(
             "127.0.0.1", server.port, ssl=context, server_hostname=HOST
         )
@@ -163,9 +163,9 @@ async def test_asyncio_connections_match_names_too(tmp_path):
             await asyncio.open_connection("127.0.0.1", server.port, ssl=context)
 
 
-def test_a_connection_that_names_no_server_is_refused(tmp_path):
+def test_a_connection_that_names_no_server_is_refused():
     with (
-        serve(LEAF, tmp_path) as server,
+        serve(LEAF) as server,
         socket.create_connection(("127.0.0.1", server.port)) as plain,
         pytest.raises(ssl.SSLCertVerificationError),
     ):
@@ -185,12 +185,12 @@ def test_a_closed_port_and_a_silent_server_are_worth_waiting_for():
 
 
 def test_a_plain_http_port_is_named_as_such():
-    with ImageServer() as server:
+    with ImageServer(tls=False) as server:
         assert "does not speak TLS" in check_endpoint(f"127.0.0.1:{server.port}").fault.message
 
 
-def test_a_proxy_gets_its_login_and_no_message_shows_it(tmp_path):
-    with serve(LEAF, tmp_path) as server, Proxy(login=("me", "p@ss")) as proxy:
+def test_a_proxy_gets_its_login_and_no_message_shows_it():
+    with serve(LEAF) as server, Proxy(login=("me", "p@ss")) as proxy:
 
         def verdict(login):
             environ = {"https_proxy": proxy.url.replace("//", f"//{login}@")}

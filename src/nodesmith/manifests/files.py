@@ -1,0 +1,141 @@
+"""Finds the files that `-f` names, and the objects in them."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nodesmith.formats import yaml
+from nodesmith.formats.quantity import format_size
+from nodesmith.formats.text import TextError, decode_text
+from nodesmith.manifests.problems import MAX_PROBLEMS, ManifestError, Origin, Problem
+
+STDIN = "-"
+_MANIFEST_NAME = re.compile(r"(?![.#~]|kustomization\.ya?ml$).*\.(ya?ml|json)", re.IGNORECASE)
+_DOCUMENT_START = re.compile(r"---(\s|$)")
+_MAX_SYNTAX_ERRORS = 10
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    name: str  # as the user would write it
+    path: Path | None  # None for standard input or a pipe
+    data: bytes
+
+    @property
+    def directory(self) -> Path:
+        """What the paths inside are relative to."""
+        return self.path.parent.resolve() if self.path else Path.cwd()
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    """Raises ValueError with the rest of a sentence that starts with the file's name."""
+    try:
+        with path.open("rb") as file:
+            # Asking for the limit outright would allocate it, for each of thousands of files.
+            data = file.read(min(limit, os.fstat(file.fileno()).st_size or limit) + 1)
+    except FileNotFoundError:
+        raise ValueError("does not exist") from None
+    except OSError as error:
+        raise ValueError(f"cannot be read: {(error.strerror or 'I/O error').lower()}") from None
+    if len(data) > limit:
+        raise ValueError(f"is larger than the limit of {format_size(limit)}")
+    return data
+
+
+def read_files(
+    paths: Iterable[str | Path], problems: list[Problem], *, recursive: bool = False
+) -> Iterator[SourceFile]:
+    """Each file once, however often it is named."""
+    seen = set()
+    for name in (found for path in paths for found in _expand(str(path), recursive, problems)):
+        try:
+            identity = name if name == STDIN else os.path.realpath(name)
+            if identity not in seen:
+                seen.add(identity)
+                yield _read(name)
+        except ValueError as error:
+            problems.append(Problem(name, None, str(error)))
+
+
+def _read(name: str) -> SourceFile:
+    if name == STDIN:
+        return SourceFile("<stdin>", None, sys.stdin.buffer.read(yaml.MAX_SIZE + 1))
+    if "://" in name:
+        raise ValueError("is a URL; download the file, or pipe it to `-f -`")
+    path = Path(name)
+    data = read_limited(path, yaml.MAX_SIZE)
+    return SourceFile(name, path if path.is_file() else None, data)
+
+
+def _expand(name: str, recursive: bool, problems: list[Problem]) -> list[str]:
+    def unreadable(error: OSError) -> None:
+        problems.append(Problem(error.filename, None, f"cannot be listed: {error.strerror}"))
+
+    if name == STDIN or not os.path.isdir(name):  # noqa: PTH112 (Path("") would mean ".")
+        return [name]
+    found = []
+    for directory, subdirectories, files in os.walk(name, onerror=unreadable):
+        subdirectories[:] = sorted(d for d in subdirectories if recursive and d[0] != ".")
+        found += [str(Path(directory, f)) for f in sorted(files) if _MANIFEST_NAME.fullmatch(f)]
+    if not found:
+        hint = "" if recursive else "; subdirectories are read only with --recursive"
+        problems.append(Problem(name, None, f"holds no .yaml, .yml or .json file{hint}"))
+    return found
+
+
+def read_documents(file: SourceFile, problems: list[Problem]) -> Iterator[yaml.Document]:
+    """After a syntax error it goes on at the next `---`, so that one run reports them all."""
+
+    def report(error: yaml.YamlError) -> None:
+        problems.append(Problem(file.name, error.line, error.problem))
+        stop_if_hopeless(problems)
+
+    rest: bytes | str | None = file.data
+    for _ in range(_MAX_SYNTAX_ERRORS):
+        if rest is None:
+            return
+        try:
+            yield from yaml.read_documents(rest, file.name, on_duplicate=report)
+        except yaml.YamlError as error:
+            report(error)
+            rest = _after(file.data, error.line) if "not valid YAML" in error.problem else None
+        else:
+            return
+
+
+def _after(data: bytes, line: int) -> str | None:
+    try:
+        lines = decode_text(data).split("\n")
+    except TextError:
+        return None
+    later = (index for index in range(line, len(lines)) if _DOCUMENT_START.match(lines[index]))
+    start = next(later, None)
+    return None if start is None else "\n" * start + "\n".join(lines[start:])
+
+
+def objects_in(value: Any, origin: Origin) -> Iterator[tuple[Any, Origin]]:
+    """A document's one object, or the items of a List or of a JSON array."""
+    if isinstance(value, list):
+        items, prefix = value, origin.prefix
+    elif isinstance(value, dict) and _is_list(value):
+        items, prefix = value["items"] or [], (*origin.prefix, "items")
+    else:
+        yield value, origin
+        return
+    for index, item in enumerate(items):
+        yield from objects_in(item, Origin(origin.document, (*prefix, index)))
+
+
+def _is_list(value: dict[str, Any]) -> bool:
+    has_items = "items" in value and isinstance(value["items"], list | None)
+    return has_items and str(value.get("kind", "List")).endswith("List")
+
+
+def stop_if_hopeless(problems: list[Problem]) -> None:
+    if len(problems) > MAX_PROBLEMS:
+        last = Problem(problems[-1].source, None, f"stopped after {MAX_PROBLEMS} problems")
+        raise ManifestError([*problems[:MAX_PROBLEMS], last])

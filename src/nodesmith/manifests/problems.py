@@ -1,0 +1,59 @@
+"""What is wrong with users' files, each fault with its place."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nodesmith.api.base import field_path
+from nodesmith.formats.redact import redact
+from nodesmith.formats.terminal import one_line
+from nodesmith.formats.yaml import Document, FieldPath
+
+MAX_PROBLEMS = 1000
+_MAX_LINE = 600
+
+
+@dataclass(frozen=True)
+class Problem:
+    source: str
+    line: int | None
+    message: str
+    field: str = ""
+    subject: str = ""  # the object, as KIND/NAME
+
+    def __str__(self) -> str:
+        place = f"{self.source}:{self.line}" if self.line else self.source
+        parts = (place, self.subject, self.field, self.message)
+        return ": ".join(_clipped(one_line(redact(part))) for part in parts if part)
+
+
+def _clipped(text: str) -> str:
+    """Both ends are kept, since a message that quotes a long value ends with the fix."""
+    half = _MAX_LINE // 2
+    return text if len(text) <= _MAX_LINE else f"{text[:half]}...{text[-half:]}"
+
+
+class ManifestError(ValueError):
+    """Every problem that was found. Nothing has been stored."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(problems)
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an object is written: a document, or an item of a List in one."""
+
+    document: Document
+    prefix: tuple[str | int, ...] = ()
+    subject: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.document.source}:{self.document.line_at(self.prefix)}"
+
+    def text_at(self, path: FieldPath) -> str | None:
+        return self.document.text_at((*self.prefix, *path))
+
+    def problem(self, path: FieldPath, message: str) -> Problem:
+        line = self.document.line_at((*self.prefix, *path))
+        return Problem(self.document.source, line, message, field_path(tuple(path)), self.subject)

@@ -1,0 +1,139 @@
+"""Resolves what a manifest names on the user's disk, which no controller could find later.
+
+Objects that failed validation come here too, so that one run reports a missing file as well.
+"""
+
+import base64
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nodesmith.api.kinds import HOST, IMAGE_CATALOG, MACHINE_CONFIG, TRUST_BUNDLE, Json, Kind
+from nodesmith.api.reasons import Fault
+from nodesmith.formats.yaml import FieldPath
+from nodesmith.manifests.files import read_limited
+from nodesmith.manifests.problems import Origin, Problem
+
+if TYPE_CHECKING:
+    from nodesmith.trust.certificates import Bundle
+
+MAX_CONTENT_SIZE = 2**20
+_PRIVATE_KEY = re.compile(rb"^\s{0,80}-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """A mapping with a field to resolve, and the directory of its manifest."""
+
+    holder: Json
+    field: str
+    directory: Path
+
+    @property
+    def text(self) -> str:
+        return str(self.holder[self.field])
+
+    def path(self) -> Path:
+        if not self.text or not self.text.isprintable():
+            raise ValueError("is not a path; write one relative to this manifest")
+        expanded = os.path.expanduser(self.text)  # noqa: PTH111 (Path raises on an unknown user)
+        # POSIX keeps two leading slashes, which would hide that a root is `/`.
+        return Path(re.sub("^//", "/", os.path.normpath(self.directory / expanded)))
+
+    def read(self, limit: int) -> bytes:
+        path = self.path()
+        try:
+            if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (never raises)
+                raise ValueError("is not a regular file")
+            return read_limited(path, limit)
+        except ValueError as error:
+            raise ValueError(f"{path} {error}") from None
+
+    def replace(self, field: str, value: str) -> None:
+        del self.holder[self.field]
+        self.holder[field] = value
+
+
+def _inline_certificates(reference: _Reference) -> tuple[str, ...]:
+    from nodesmith.trust.certificates import MAX_SOURCE_SIZE  # cryptography is slow to load
+
+    if reference.field == "file":
+        bundle = _parse(reference.read(MAX_SOURCE_SIZE), reference.text)
+    else:
+        bundle = _parse(reference.text.encode(), "the text")
+    reference.replace("inline", bundle.pem)
+    return bundle.warnings
+
+
+@lru_cache(maxsize=16)
+def _parse(data: bytes, source: str) -> "Bundle":
+    from nodesmith.trust.certificates import parse_bundle
+
+    return parse_bundle(data, source)
+
+
+def _inline_content(reference: _Reference) -> tuple[str, ...]:
+    """Byte for byte: line ends and byte order marks may matter to the file's reader."""
+    data = reference.read(MAX_CONTENT_SIZE)
+    if _PRIVATE_KEY.search(data):
+        raise ValueError(
+            f"{reference.text} holds a private key, which every reader of this layer would see;"
+            " put it in a Secret and use secret: {name, key}"
+        )
+    if b"\0" not in data and data.decode(errors="ignore").encode() == data:
+        reference.replace("content", data.decode())
+    else:
+        reference.replace("contentBase64", base64.b64encode(data).decode())
+    return ()
+
+
+def _make_absolute(reference: _Reference) -> tuple[str, ...]:
+    reference.holder[reference.field] = str(reference.path())
+    return ()
+
+
+_Resolver = Callable[[_Reference], tuple[str, ...]]  # returns warnings
+_EACH = "*"
+# `inline` comes first, so that what `file` has just become is not parsed again.
+_REFERENCES: dict[Kind, list[tuple[tuple[str, ...], str, _Resolver]]] = {
+    TRUST_BUNDLE: [
+        (("spec", "sources", _EACH), "inline", _inline_certificates),
+        (("spec", "sources", _EACH), "file", _inline_certificates),
+    ],
+    MACHINE_CONFIG: [(("spec", "files", _EACH), "file", _inline_content)],
+    IMAGE_CATALOG: [(("spec", "images", _EACH), "file", _make_absolute)],
+    HOST: [(("spec",), "root", _make_absolute)],
+}
+
+
+def resolve_references(
+    kind: Kind, obj: Json, origin: Origin, directory: Path, problems: list[Problem]
+) -> list[Problem]:
+    """Changes `obj` in place, and returns warnings."""
+    warnings = []
+    for pattern, field, resolve in _REFERENCES.get(kind, ()):
+        for path, holder in _mappings_at(obj, pattern):
+            if isinstance(holder.get(field), str):
+                try:
+                    texts = resolve(_Reference(holder, field, directory))
+                    warnings += [origin.problem((*path, field), text) for text in texts]
+                except (ValueError, Fault) as error:
+                    problems.append(origin.problem((*path, field), str(error)))
+    return warnings
+
+
+def _mappings_at(
+    value: Any, pattern: tuple[str, ...], path: FieldPath = ()
+) -> Iterator[tuple[FieldPath, Json]]:
+    if not pattern:
+        if isinstance(value, dict):
+            yield path, value
+    elif pattern[0] == _EACH:
+        for index, item in enumerate(value if isinstance(value, list) else ()):
+            yield from _mappings_at(item, pattern[1:], (*path, index))
+    elif isinstance(value, dict):
+        yield from _mappings_at(value.get(pattern[0]), pattern[1:], (*path, pattern[0]))
