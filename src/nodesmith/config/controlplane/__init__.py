@@ -1,0 +1,1 @@
+"""Renders the control plane's static pods."""

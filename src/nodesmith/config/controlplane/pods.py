@@ -1,0 +1,165 @@
+"""The control plane's pods, from the merged settings and the node's name."""
+
+from dataclasses import dataclass
+
+from nodesmith.api.controlplane import (
+    ETCD_METRICS_PORT,
+    SYSTEM_NAMESPACE,
+    Component,
+    ControlPlane,
+    Volume,
+)
+from nodesmith.api.kinds import Json
+from nodesmith.config.controlplane import flags
+from nodesmith.config.controlplane.flags import LOOPBACK, Flags, Mounted
+
+# Naming one more must not silently turn off those that keep the cluster safe.
+_ADDITIVE = ("enable-admission-plugins",)
+
+
+@dataclass(frozen=True)
+class _Traits:
+    cpu: str
+    memory: str
+    live: str
+    ready: str
+
+
+_TRAITS = {
+    # A member without quorum, or with a full disk, is not helped by a restart.
+    "etcd": _Traits("100m", "100Mi", "/health?exclude=NOSPACE&serializable=true", "/health"),
+    "kube-apiserver": _Traits("250m", "512Mi", "/livez?exclude=etcd", "/readyz"),
+    "kube-controller-manager": _Traits("200m", "256Mi", "/healthz", "/healthz"),
+    "kube-scheduler": _Traits("100m", "64Mi", "/livez", "/readyz"),
+}
+
+
+def control_plane_pods(plane: ControlPlane, nodename: str) -> list[Json]:
+    """In the order in which they change."""
+    version = str(plane.require_complete().kubernetes_version)
+    pods = [
+        _pod(plane, "kube-apiserver", version, plane.api_server, flags.api_server(plane)),
+        _pod(
+            plane,
+            "kube-controller-manager",
+            version,
+            plane.controller_manager,
+            flags.controller_manager(plane),
+        ),
+        _pod(plane, "kube-scheduler", version, plane.scheduler, flags.scheduler(plane)),
+    ]
+    if plane.etcd.endpoints:
+        return pods
+    data = Volume(path=plane.etcd.data_directory, writable=True)
+    etcd = plane.etcd.model_copy(update={"extra_volumes": [data, *plane.etcd.extra_volumes]})
+    return [_pod(plane, "etcd", etcd.version, etcd, flags.etcd(plane, nodename)), *pods]
+
+
+def _pod(plane: ControlPlane, name: str, tag: str, component: Component, own: Flags) -> Json:
+    arguments = _arguments(own, component)
+    traits = _TRAITS[name]
+    volumes, mounts = _volumes(own, arguments, component)
+    endpoint = _probe_endpoint(name, arguments)
+    # The API server's binary carries this capability, and cannot be executed without it.
+    capabilities = {"add": ["NET_BIND_SERVICE"]} if name == "kube-apiserver" else {}
+    container = {
+        "name": name,
+        "image": component.image or f"{plane.image_repository}/{name}:{tag}",
+        "command": [
+            name,
+            *(f"--{flag}={value}" for flag in sorted(arguments) for value in arguments[flag]),
+        ],
+        "env": [{"name": "NODE_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}],
+        "resources": {"requests": {"cpu": traits.cpu, "memory": traits.memory}},
+        "startupProbe": _probe(endpoint, traits.live, period=2, failures=120),
+        "livenessProbe": _probe(endpoint, traits.live, period=10, failures=8),
+        "readinessProbe": _probe(endpoint, traits.ready, period=1, failures=3),
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"], **capabilities},
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": mounts,
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": name,
+            "namespace": SYSTEM_NAMESPACE,
+            "labels": {"component": name, "tier": "control-plane"},
+        },
+        "spec": {
+            "hostNetwork": True,
+            "priorityClassName": "system-node-critical",
+            "priority": 2000001000,
+            # Root owns the keys, but it is left with no capabilities.
+            "securityContext": {"runAsUser": 0, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [container],
+            "volumes": volumes,
+        },
+    }
+
+
+def _arguments(own: Flags, component: Component) -> dict[str, list[str]]:
+    arguments = {
+        flag: [value.path if isinstance(value, Mounted) else value] for flag, value in own.items()
+    }
+    for flag, given in component.extra_args.items():
+        # The kubelet would expand $(NAME), and halve $$.
+        values = [
+            text.replace("$", "$$") for text in ([given] if isinstance(given, str) else given)
+        ]
+        if flag in _ADDITIVE and values:
+            items = ",".join([*arguments.get(flag, []), *values]).split(",")
+            values = [",".join(dict.fromkeys(filter(None, items)))]
+        arguments[flag] = values
+    return arguments
+
+
+def _volumes(
+    own: Flags, arguments: dict[str, list[str]], component: Component
+) -> tuple[list[Json], list[Json]]:
+    # A replaced file flag still names a file, so that one is mounted instead.
+    files = {
+        path
+        for flag, value in own.items()
+        if isinstance(value, Mounted)
+        for path in arguments[flag]
+        if path.startswith("/")
+    }
+    extra = {volume.path: volume for volume in component.extra_volumes if volume.path not in files}
+    volumes: list[Json] = [{"name": "tmp", "emptyDir": {}}]
+    mounts: list[Json] = [{"name": "tmp", "mountPath": "/tmp"}]
+
+    def mount(name: str, path: str, *, read_only: bool, **source: str) -> None:
+        volumes.append({"name": name, "hostPath": {"path": path, **source}})
+        mounts.append({"name": name, "mountPath": path, "readOnly": read_only})
+
+    for number, path in enumerate(sorted(files)):
+        mount(f"pki-{number}", path, read_only=True, type="File")
+    for number, (path, volume) in enumerate(sorted(extra.items())):
+        source = {"type": "DirectoryOrCreate"} if volume.writable else {}
+        mount(f"extra-{number}", path, read_only=not volume.writable, **source)
+    return volumes, mounts
+
+
+def _probe_endpoint(name: str, arguments: dict[str, list[str]]) -> Json:
+    if name == "etcd":
+        return {"host": LOOPBACK, "port": ETCD_METRICS_PORT, "scheme": "HTTP"}
+    address, port = ((arguments.get(flag) or [""])[-1] for flag in ("bind-address", "secure-port"))
+    return {
+        "host": LOOPBACK if address in ("", "0.0.0.0", "::") else address,
+        "port": int(port),
+        "scheme": "HTTPS",
+    }
+
+
+def _probe(endpoint: Json, path: str, *, period: int, failures: int) -> Json:
+    return {
+        "httpGet": {**endpoint, "path": path},
+        "periodSeconds": period,
+        "timeoutSeconds": 15,
+        "failureThreshold": failures,
+    }
