@@ -29,20 +29,39 @@ class TrustBundleSpec(Model):
 
 
 class CertificateStatus(Observed):
-    sha256: str
-    subject: str
-    not_after: str
+    sha256: str = Field(description="The fingerprint, in lower-case hex.")
+    subject: str = Field(description="Whose certificate it is.")
+    not_after: str = Field(description="When it expires.")
+
+
+class BundleUser(Observed):
+    kind: str = Field(description="NodePool or GoldenImage.")
+    namespace: str = Field(description="The user's namespace.")
+    name: str = Field(description="The user's name.")
+    current: bool = Field(description="Whether it is Ready with the bundle's present content.")
+    reason: str = Field(description="The reason of its Ready condition.")
+    machines: str | None = Field(
+        default=None, description="For a pool: how many machines have the content, as `2/3`."
+    )
 
 
 class TrustBundleStatus(Status):
     certificates: list[CertificateStatus] = Field(default=[], description="What the bundle holds.")
     warnings: list[str] = Field(default=[], description="Certificates that may not work.")
+    users: int | None = Field(default=None, description="How many pools and goldens use it.")
+    current: int | None = Field(
+        default=None, description="How many of them are Ready with its present content."
+    )
+    used_by: list[BundleUser] = Field(
+        default=[], description="Up to 20 of its users, with those that lag behind first."
+    )
 
 
 class TrustBundle(Resource):
     """CA certificates, gathered from several sources into one canonical PEM."""
 
     KIND = TRUST_BUNDLE
+    COLUMNS = {"Users": ".status.users", "Current": ".status.current"}
 
     spec: TrustBundleSpec
     status: TrustBundleStatus = Field(default_factory=TrustBundleStatus)

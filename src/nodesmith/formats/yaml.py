@@ -219,6 +219,7 @@ class _Builder:
         mapping: dict[str, Any] = {}
         entries = self._entries[id(mapping)] = {}
         merges = []
+        key: Any
         while type(key := next(stream)) is not events.MappingEndEvent:
             if type(key) is not events.ScalarEvent:
                 self._fail(key, "a key must be text; if this is a {{ template }}, render it first")

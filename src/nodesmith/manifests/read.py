@@ -21,7 +21,11 @@ MAX_OBJECTS = 100_000
 MAX_OBJECT_SIZE = 3 * 2**19  # etcd's default limit
 MAX_TOTAL_SIZE = 256 * 2**20
 
-_ALL_MODELS = {**MODELS, kinds.CONFIG_MAP: ConfigMapManifest, kinds.SECRET: SecretManifest}
+_ALL_MODELS: dict[Kind, type[Resource]] = {
+    **MODELS,
+    kinds.CONFIG_MAP: ConfigMapManifest,
+    kinds.SECRET: SecretManifest,
+}
 USER_MODELS: dict[str, type[Resource]] = {k.name: _ALL_MODELS[k] for k in kinds.USER_KINDS}
 _DERIVED_KINDS = {kind.name for kind in kinds.NAMED_KINDS} - USER_MODELS.keys()
 _SERVER_METADATA = (

@@ -3,9 +3,11 @@
 from functools import lru_cache
 
 from nodesmith.api.core import ConfigMap, KeyValues, Secret
+from nodesmith.api.kinds import Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.trustbundle import Source, SourceRef, TrustBundle
 from nodesmith.store.reader import Reader
+from nodesmith.store.table import R
 from nodesmith.trust.certificates import MAX_CERTIFICATES, Bundle, merge_bundles, parse_bundle
 
 # How a message names a source, and the source's bytes.
@@ -14,7 +16,7 @@ _Content = tuple[str, bytes]
 
 async def resolve_bundle(reader: Reader, namespace: str, name: str) -> Bundle:
     """From the sources rather than the status, so it needs no controller and is never stale."""
-    return await read_bundle(reader, await reader.input(TrustBundle, namespace, name))
+    return await read_bundle(reader, await _required(reader, TrustBundle, namespace, name))
 
 
 async def read_bundle(reader: Reader, bundle: TrustBundle) -> Bundle:
@@ -27,12 +29,23 @@ async def read_bundle(reader: Reader, bundle: TrustBundle) -> Bundle:
         raise Fault(fault.reason, f"{bundle.key}: {fault.message}", waiting=fault.waiting) from None
 
 
+async def _required(reader: Reader, model: type[R], namespace: str, name: str) -> R:
+    found = await reader.input(model, namespace, name)
+    if found is None:
+        key = Key(model.KIND, namespace, name)
+        message = f"{key} does not exist; create it in namespace {namespace}, or correct the name"
+        raise Fault(Reason.INPUT_MISSING, message)
+    return found
+
+
 async def _read(reader: Reader, namespace: str, source: Source, field: str) -> list[_Content]:
     if source.config_map:
-        holder = await reader.input(ConfigMap, namespace, source.config_map.name)
+        holder = await _required(reader, ConfigMap, namespace, source.config_map.name)
         return _entries(holder, source.config_map)
     if source.secret:
-        return _entries(await reader.input(Secret, namespace, source.secret.name), source.secret)
+        return _entries(
+            await _required(reader, Secret, namespace, source.secret.name), source.secret
+        )
     if source.inline is None:
         raise Fault(
             Reason.INVALID_CONFIG,

@@ -13,6 +13,7 @@ from functools import cached_property
 from itertools import islice
 
 from cryptography import x509
+from cryptography.x509.oid import AuthorityInformationAccessOID
 
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.trust.spellings import SpellingError, find_certificates
@@ -150,7 +151,7 @@ def _describe(der: bytes, parsed: x509.Certificate) -> Certificate:
                     str(n.value) for n in value if isinstance(n, x509.DNSName | x509.IPAddress)
                 ]
             case x509.AuthorityInformationAccess():
-                issuers = x509.AuthorityInformationAccessOID.CA_ISSUERS
+                issuers = AuthorityInformationAccessOID.CA_ISSUERS
                 names_url = any(entry.access_method == issuers for entry in value)
     if is_ca and any(isinstance(v, x509.KeyUsage) and not v.key_cert_sign for v in values):
         objection = "has a key usage that forbids signing certificates"
