@@ -4,10 +4,10 @@ import codecs
 
 # UTF-32 comes first: its little-endian mark starts with that of UTF-16.
 _MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 # Without a mark, the zero bytes around two leading ASCII characters tell the encoding.
 _ZERO_PATTERNS: dict[tuple[bool, ...], str] = {
@@ -47,3 +47,12 @@ def _encoding_of(data: bytes) -> str:
         if data.startswith(mark):
             return encoding
     return _ZERO_PATTERNS.get(tuple(byte == 0 for byte in data[:4]), "utf-8")
+
+
+def encode_like(text: str, original: bytes) -> bytes:
+    """An edited text, with the encoding, mark and line ends of the file that it came from."""
+    encoding = _encoding_of(original)
+    before = original.decode(encoding)
+    mark = "\ufeff" if before.startswith("\ufeff") else ""
+    line_end = "\r\n" if 2 * before.count("\r\n") > before.count("\n") else "\n"
+    return (mark + text.replace("\n", line_end)).encode(encoding)
