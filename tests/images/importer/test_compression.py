@@ -1,3 +1,4 @@
+import gzip
 import lzma
 import random
 import struct
@@ -57,11 +58,14 @@ def checked_spans(data):
     spans = [(6, 8, 8), (index, end - 16, end - 16), (end - 8, end - 2, end - 12)]
     for start in range(12, index, 4):
         stop = start + data[start] * 4
-        if stop > start and data[stop : stop + 4] == struct.pack(
-            "<I", zlib.crc32(data[start:stop])
-        ):
+        crc = struct.pack("<I", zlib.crc32(data[start:stop]))
+        if stop > start and data[stop : stop + 4] == crc:
             spans.append((start, stop, stop))
     return spans
+
+
+def mend_crc(data, start, stop, crc):
+    data[crc : crc + 4] = struct.pack("<I", zlib.crc32(data[start:stop]))
 
 
 def damage(data, rng):
@@ -72,7 +76,7 @@ def damage(data, rng):
         case "forge":  # wrong framing under a right CRC
             start, stop, crc = rng.choice(checked_spans(data))
             data[rng.randrange(start, stop)] ^= 1 << rng.randrange(8)
-            data[crc : crc + 4] = struct.pack("<I", zlib.crc32(data[start:stop]))
+            mend_crc(data, start, stop, crc)
         case "cut":
             del data[at:]
         case "drop":
@@ -119,6 +123,14 @@ def test_members_of_the_other_formats_may_end_anywhere_in_a_chunk(compression, n
     assert decoded(member * 3, compression, step) == noisy * 3
 
 
+def test_a_gzip_header_with_every_optional_field_may_arrive_in_parts():
+    plain = gzip.compress(CONTENT)
+    header = plain[:3] + b"\x1e" + plain[4:10] + b"\4\0AB\0\0disk.raw\0comment\0"
+    header += struct.pack("<H", zlib.crc32(header) & 0xFFFF)
+
+    assert decoded(header + plain[10:], "gzip", step=5) == CONTENT
+
+
 def test_a_repeated_zero_block_is_not_decoded_again(golden, tmp_path, monkeypatch):
     (tmp_path / "zeros.xz").write_bytes(run_xz(bytes(128 * MIB), "-0", "-T2").stdout)
     decoders, real = [], lzma.LZMADecompressor
@@ -149,6 +161,6 @@ def test_a_failed_import_gives_its_memory_back(packed, refusal, monkeypatch):
 def test_a_dictionary_past_the_limit_is_refused_before_it_is_allocated(refusal):
     data = bytearray(lzma.compress(CONTENT, preset=0))
     data[16] = 40  # 4 GiB
-    data[20:24] = struct.pack("<I", zlib.crc32(data[12:20]))
+    mend_crc(data, 12, 20, 20)
 
     assert "dictionary of more than 1024 MiB" in refusal(bytes(data)).message
