@@ -1,0 +1,159 @@
+"""Brings one root to a config: recover, render, compare, and change only what differs."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from nodesmith.agent.changes import Changes, compare
+from nodesmith.agent.daemons import Daemon
+from nodesmith.agent.first_boot import adopt_first_boot
+from nodesmith.agent.ledger import Failure, Ledger, Records, Snapshot
+from nodesmith.agent.machine import Machine
+from nodesmith.agent.root import Root
+from nodesmith.agent.transaction import RolledBack, Transaction, file_fault
+from nodesmith.agent.trees import RootTree
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.revision import NodeConfig
+from nodesmith.config.linux.facts import HostFacts
+from nodesmith.config.linux.plan import HostPlan
+from nodesmith.config.linux.render import STATE_DIRECTORY, render
+from nodesmith.formats.terminal import some
+
+log = logging.getLogger(__name__)
+
+FIRST_RETRY = 120.0
+SLOWEST_RETRY = 3600.0
+_FREE_INTERRUPTIONS = 2
+# Their flags say which files to edit, and that must not change while one is restarting.
+_REMEMBERED = ("containerd", "kubelet")
+
+
+@dataclass(frozen=True)
+class Applied:
+    plan: HostPlan
+    drifted: list[str] = field(default_factory=list)  # found, and left as it is
+    repaired: list[str] = field(default_factory=list)
+    reboot_pending: bool = False
+    daemons: dict[str, Daemon] = field(default_factory=dict)
+
+
+class Applier:
+    """Its methods block, and raise only Fault. `machine` is None for a directory root."""
+
+    def __init__(
+        self, root: Root, machine: Machine | None = None, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.root = root
+        self.machine = machine
+        self._clock = clock
+        self._records = Records(root)
+        self._transaction = Transaction(root, machine)
+
+    def apply(
+        self,
+        config: NodeConfig,
+        revision: str,
+        *,
+        repair: bool = True,
+        may_edit_runtime: bool = True,
+    ) -> Applied:
+        with self.ledger() as ledger:
+            daemons = self.machine.daemons() if self.machine else {}
+            seen = {name: daemons[name].argv for name in _REMEMBERED if name in daemons}
+            ledger = self._records.update(ledger, command_lines=ledger.command_lines | seen)
+            plan = render(config, self._facts(ledger, daemons), may_edit_runtime=may_edit_runtime)
+            changes = compare(plan, ledger, self.root, self.machine)
+            drifted = changes.drifted if ledger.revision == revision else []
+            if drifted and not repair:
+                return Applied(plan, drifted=drifted)
+            ledger = self._commit(changes, ledger, revision)
+            if self.machine and changes.any:
+                daemons = self.machine.daemons()
+            pending = self._reboot_pending(ledger)
+            return Applied(plan, repaired=drifted, reboot_pending=pending, daemons=daemons)
+
+    def uninstall(self) -> list[str]:
+        """Restore every original, run what that calls for, and return the paths."""
+        if self.root.names(STATE_DIRECTORY) is None:
+            return []
+        with self.ledger() as ledger:
+            changes = compare(HostPlan(), ledger, self.root, self.machine)
+            self._reboot_pending(self._transaction.run(changes, ledger, None, "uninstall"))
+            self._records.erase()
+            return sorted(changes.files)
+
+    @contextmanager
+    def ledger(self) -> Iterator[Ledger]:
+        """Holds the root's lock, with any interrupted change undone."""
+        try:
+            with self._records.locked():
+                ledger = self._records.ledger() or adopt_first_boot(self.root)
+                journal = self._transaction.recover(ledger)
+                if journal and journal.disturbs:
+                    message = (
+                        "the agent keeps stopping while it applies this revision; check that no "
+                        "onChange restarts the agent, and that the host does not crash"
+                    )
+                    fault = Fault(Reason.APPLY_FAILED, message)
+                    ledger = self._record(ledger, journal.attempt, fault, _FREE_INTERRUPTIONS)
+                yield ledger
+        except OSError as error:
+            raise file_fault(error) from None
+
+    def _facts(self, ledger: Ledger, daemons: dict[str, Daemon]) -> HostFacts:
+        facts = self.machine.facts(daemons) if self.machine else HostFacts()
+        command_lines = {**ledger.command_lines, **facts.command_lines}
+        return replace(facts, tree=RootTree(self.root, ledger), command_lines=command_lines)
+
+    def _commit(self, changes: Changes, ledger: Ledger, revision: str) -> Ledger:
+        recorded = ledger.revision, ledger.files, ledger.sysctls, ledger.units
+        wanted = revision, changes.managed_files, changes.managed_sysctls, changes.managed_units
+        if not changes.any and recorded == wanted:
+            return self._records.update(ledger, failure=None)
+        attempt, failure = _attempt(revision, changes), ledger.failure
+        # A clock that was set back must not put the retry off.
+        wait = failure.retry_at - self._clock() if failure and failure.attempt == attempt else 0
+        if failure and 0 < wait <= SLOWEST_RETRY:
+            raise Fault(failure.reason, failure.message)
+        try:
+            committed = self._transaction.run(changes, ledger, revision, attempt)
+        except RolledBack as fault:
+            if fault.disturbed:
+                self._record(ledger, attempt, fault)
+            raise
+        if changes.any:
+            changed = [*changes.files, *changes.sysctls, *changes.units]
+            log.info("applied %s to %s: %s", revision, self.root.directory, some(changed, 20))
+        return committed
+
+    def _record(self, ledger: Ledger, attempt: str, fault: Fault, free: int = 0) -> Ledger:
+        earlier = ledger.failure
+        times = earlier.times + 1 if earlier and earlier.attempt == attempt else 1
+        delay = min(FIRST_RETRY * 2 ** min(times - free - 1, 10), SLOWEST_RETRY)
+        failure = Failure(
+            attempt=attempt,
+            times=times,
+            retry_at=self._clock() + delay if times > free else 0,
+            reason=fault.reason,
+            message=fault.message,
+        )
+        return self._records.update(ledger, failure=failure)
+
+    def _reboot_pending(self, ledger: Ledger) -> bool:
+        if self.machine is None or ledger.reboot_from is None:
+            return False
+        if ledger.reboot_from == self.machine.boot_id():
+            self.machine.request_reboot()
+            return True
+        self._records.update(ledger, reboot_from=None)
+        return False
+
+
+def _attempt(revision: str, changes: Changes) -> str:
+    """A failed change is tried again at once only if something about it is different."""
+    files = {path: Snapshot.of(entry) for path, entry in changes.files.items()}
+    settings = {name: step.wanted for name, step in (changes.sysctls | changes.units).items()}
+    return hashlib.sha256(repr((revision, files, settings)).encode()).hexdigest()

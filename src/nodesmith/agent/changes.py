@@ -1,0 +1,170 @@
+"""Compares a plan with a host: what to write and run, and what someone changed by hand."""
+
+import posixpath
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from nodesmith.agent.ledger import Ledger, ManagedFile, ManagedSetting, Snapshot
+from nodesmith.agent.machine import Machine
+from nodesmith.agent.root import Root
+from nodesmith.agent.trees import RootTree
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.config.linux.plan import Action, Entry, File, HostPlan, Verb, Wanted
+from nodesmith.config.linux.render import refuse_reserved
+from nodesmith.config.linux.syntax import same
+
+
+@dataclass(frozen=True)
+class Step:
+    """One live setting, on its way from one value to another."""
+
+    found: str
+    wanted: str
+
+
+@dataclass
+class Changes:
+    files: dict[str, Entry | None] = field(default_factory=dict)  # None: remove it
+    found: dict[str, Entry | None] = field(default_factory=dict)  # what each holds now
+    sysctls: dict[str, Step] = field(default_factory=dict)
+    units: dict[str, Step] = field(default_factory=dict)
+    actions: set[Action] = field(default_factory=set)
+    drifted: list[str] = field(default_factory=list)
+
+    # The ledger afterwards, and the contents that it will refer to.
+    managed_files: dict[str, ManagedFile] = field(default_factory=dict)
+    managed_sysctls: dict[str, ManagedSetting] = field(default_factory=dict)
+    managed_units: dict[str, ManagedSetting] = field(default_factory=dict)
+    keep: list[Entry | None] = field(default_factory=list)
+
+    @property
+    def any(self) -> bool:
+        return bool(self.files or self.sysctls or self.units or self.actions)
+
+
+def compare(plan: HostPlan, ledger: Ledger, root: Root, machine: Machine | None) -> Changes:
+    """Reads only. `machine` is None for a directory root, which gets files and nothing else."""
+    changes, tree = Changes(), RootTree(root, ledger)
+    wanted_files = _by_canonical_path(plan, root)
+    for path in sorted({*wanted_files, *ledger.files}):
+        found = None if path in ledger.directories else root.read(path)
+        managed, original = ledger.files.get(path), tree.original(path)
+        if wanted := wanted_files.get(path):
+            _compare_file(changes, path, wanted, found, original, managed)
+        elif managed and found != original:
+            changes.files[path], changes.found[path] = original, found
+            changes.actions.update(a for a in managed.actions if machine and machine.has(a))
+    if machine is None:
+        changes.actions.clear()
+        return changes
+
+    enablement = {name: "enabled" if on else "disabled" for name, on in plan.units.items()}
+    sysctls = {name: " ".join(value.split()) for name, value in plan.sysctls.items()}
+    changes.sysctls, changes.managed_sysctls = _compare_settings(
+        changes, "sysctl", sysctls, ledger.sysctls, machine.sysctl
+    )
+    changes.units, changes.managed_units = _compare_settings(
+        changes, "unit", enablement, ledger.units, machine.enablement
+    )
+    for sha256, path in plan.anchors.items():
+        actions = plan.files[path].actions
+        update = next(action for action in actions if action.verb is Verb.UPDATE_TRUST)
+        store = machine.system_store(update.target)
+        if root.canonical(path) not in changes.files and sha256 not in store.fingerprints():
+            changes.actions.update(actions)
+            if ledger.revision and store.family.bundle not in changes.drifted:
+                changes.drifted.append(store.family.bundle)
+    return changes
+
+
+def _by_canonical_path(plan: HostPlan, root: Root) -> dict[str, Wanted]:
+    spellings: dict[str, str] = {}
+    for path in plan.files:
+        canonical = root.canonical(path)
+        refuse_reserved(canonical)
+        _refuse_broken_link(path, root)
+        if spellings.setdefault(canonical, path) != path:
+            message = f"{spellings[canonical]} and {path} are one file on this host; keep one"
+            raise Fault(Reason.INVALID_CONFIG, message)
+    for canonical, path in spellings.items():
+        if above := next((spellings[p] for p in parents(canonical) if p in spellings), None):
+            message = f"{above} cannot be both a file and the directory of {path}; move one"
+            raise Fault(Reason.INVALID_CONFIG, message)
+    return {canonical: plan.files[path] for canonical, path in spellings.items()}
+
+
+def _refuse_broken_link(path: str, root: Root) -> None:
+    for directory in parents(path):
+        if root.stat(directory):
+            return
+        if root.read(directory):
+            raise Fault(
+                Reason.APPLY_FAILED,
+                f"cannot write {path}: {directory} is a symlink to no directory inside the root; "
+                "make it a directory",
+            )
+
+
+def parents(path: str) -> list[str]:
+    """The directories above `path`, nearest first, without the root."""
+    directory = posixpath.dirname(path)
+    return [directory, *parents(directory)] if directory.strip("/") else []
+
+
+def _compare_file(
+    changes: Changes,
+    path: str,
+    wanted: Wanted,
+    found: Entry | None,
+    original: Entry | None,
+    managed: ManagedFile | None,
+) -> None:
+    entry, actions = wanted.entry, set(wanted.actions)
+    if wanted.syntax and isinstance(entry, File):
+        if isinstance(original, File):
+            entry = replace(entry, mode=entry.mode & original.mode, owner=original.owner)
+        if isinstance(found, File) and same(wanted.syntax, found.content, entry.content):
+            entry, actions = replace(entry, content=found.content), set()
+        changes.keep.append(entry)
+    changes.keep.append(original)
+    changes.managed_files[path] = ManagedFile(
+        written=Snapshot.of(entry),
+        original=Snapshot.of(original),
+        syntax=wanted.syntax,
+        actions=wanted.actions,
+    )
+    if found == entry:
+        return
+    if managed and Snapshot.of(found) != managed.written:
+        changes.drifted.append(path)
+        disruptive = actions & {Action(Verb.DRAIN), Action(Verb.REBOOT)}
+        if disruptive and Snapshot.of(entry) == managed.written:
+            actions &= {Action(Verb.DAEMON_RELOAD)}  # nobody has drained the node for a repair
+    changes.files[path], changes.found[path] = entry, found
+    changes.actions |= actions
+
+
+def _compare_settings(
+    changes: Changes,
+    noun: str,
+    wanted: Mapping[str, str],
+    managed: Mapping[str, ManagedSetting],
+    read: Callable[[str], str],
+) -> tuple[dict[str, Step], dict[str, ManagedSetting]]:
+    steps, after = {}, {}
+    for name in sorted({*wanted, *managed}):
+        found, before = read(name), managed.get(name)
+        if name not in wanted:
+            if before and found != before.original:
+                steps[name] = Step(found, before.original)
+            continue
+        original = before.original if before else found
+        unchanged = before if before and before.wanted == wanted[name] else None
+        fresh = ManagedSetting(wanted=wanted[name], observed=found, original=original)
+        after[name] = unchanged or fresh
+        if found == wanted[name] or (unchanged and found == unchanged.observed):
+            continue
+        steps[name] = Step(found, wanted[name])
+        if unchanged:
+            changes.drifted.append(f"{noun} {name}")
+    return steps, after

@@ -1,0 +1,130 @@
+"""The Host controller: applies the desired revision to a root, and reports the evidence."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from nodesmith.agent.applier import Applied, Applier
+from nodesmith.agent.evidence import Findings, gather
+from nodesmith.agent.extension import Extension, HostPass
+from nodesmith.agent.handshakes import Handshakes
+from nodesmith.agent.machine import REBOOT_SENTINEL, Machine
+from nodesmith.agent.root import Root
+from nodesmith.agent.transaction import file_fault
+from nodesmith.api.host import Host, HostStatus
+from nodesmith.api.kinds import RENDERED_CONFIG, SECRET, Json
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.config.revision import load_revision
+from nodesmith.formats.terminal import some
+from nodesmith.runtime.controller import Controller, Pass
+from nodesmith.runtime.outcome import Outcome, ready, stalled, waiting
+
+CHECK_INTERVAL = 10.0
+_RETRY_SOON = 2.0
+_LEVELS = (Reason.VERIFIED, Reason.LOADED, Reason.DELIVERED)
+
+
+class HostController(Controller[Host]):
+    subject = Host
+
+    def __init__(
+        self,
+        machine: Machine | None = None,
+        extensions: Sequence[Extension] = (),
+        *,
+        interval: float = CHECK_INTERVAL,
+    ) -> None:
+        """`machine` is what the root `/` stands for; without it that root is refused."""
+        self.inputs = [RENDERED_CONFIG, SECRET, *(s for one in extensions for s in one.inputs)]
+        self.outputs = [source for one in extensions for source in one.outputs]
+        self._machine = machine
+        self._extensions = extensions
+        self._interval = interval
+        self._handshakes = Handshakes()
+
+    async def reconcile(self, subject: Host, run: Pass) -> Outcome:
+        applier = await self._applier(subject, run)
+        revision = subject.spec.desired_revision
+        if revision is None:
+            return ready(Reason.UNASSIGNED, "no pool has given this host a revision", HostStatus())
+        run.again_in(self._interval)
+        config = await load_revision(run, subject.namespace, revision)
+        on = HostPass(run, subject, revision, config, applier.root, applier.machine is not None)
+        for extension in self._extensions:
+            config = (await extension.extend(on)).onto(config)
+
+        # Drift is reported first and repaired in the next pass, so that it is seen.
+        repairs = subject.spec.on_drift == "Repair"
+        applied = await asyncio.to_thread(
+            applier.apply,
+            config,
+            revision,
+            repair=repairs and bool(subject.status.drifted),
+            may_edit_runtime=subject.spec.runtime_config == "Manage",
+        )
+        if applied.drifted:
+            return _drifted(on, applied.drifted, repairs=repairs)
+        if applied.reboot_pending:
+            message = f"{revision} needs a reboot; let kured see {REBOOT_SENTINEL}, or reboot"
+            previous = HostStatus(revision=subject.status.revision)
+            return waiting(Reason.REBOOT_PENDING, message, previous)
+        findings = await asyncio.to_thread(gather, applier, config, applied, self._handshakes)
+        return await self._report(on, applied, findings)
+
+    async def _report(self, on: HostPass, applied: Applied, findings: Findings) -> Outcome:
+        before = on.host.status
+        repaired = applied.repaired or (before.repaired if before.revision == on.revision else [])
+        status = HostStatus(revision=on.revision, evidence=findings.claims, repaired=repaired)
+        faults = list(findings.faults)
+        if any(fault.waiting for fault in faults):
+            on.run.again_in(_RETRY_SOON)
+        for extension in self._extensions:
+            observation = await extension.observe(on)
+            status = status.model_copy(update=observation.status)
+            faults += [observation.fault] if observation.fault else []
+        if faults:
+            return Outcome.of(min(faults, key=lambda fault: fault.waiting), status)
+        levels = {claim.level for claim in findings.claims}
+        reason = next((level for level in _LEVELS if level in levels), Reason.DELIVERED)
+        verified = [claim.target or "" for claim in findings.claims if claim.level == "Verified"]
+        proof = f"; handshakes passed with {some(sorted(set(verified)))}" if verified else ""
+        return ready(reason, f"{on.revision} was read back from the host{proof}", status)
+
+    async def _applier(self, host: Host, run: Pass) -> Applier:
+        if host.spec.root is None:
+            raise Fault(Reason.INVALID_CONFIG, "set spec.root to a directory, or to /")
+        directory = os.path.realpath(host.spec.root)
+        sharing = await run.find(Host, _by_root, directory, spec_only=True)
+        if others := [other.name for other in sharing if other.key != host.key]:
+            message = f"Host {others[0]} has the root {directory} too; give each its own"
+            raise Fault(Reason.OWNED_ELSEWHERE, message)
+        if directory == "/":
+            if self._machine is None:
+                raise Fault(
+                    Reason.OWNED_ELSEWHERE,
+                    "the root / belongs to this machine's agent; run `nodesmith agent`, "
+                    "and apply with --state /var/lib/nodesmith",
+                )
+            return Applier(self._machine.root, self._machine)
+        if host.spec.desired_revision:
+            try:
+                Path(directory).mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise file_fault(error) from None
+        return Applier(Root(Path(directory)))
+
+
+def _drifted(on: HostPass, drifted: list[str], *, repairs: bool) -> Outcome:
+    status = on.host.status.model_copy(update={"drifted": drifted, "evidence": []})
+    seen = f"{some(drifted)} changed on the host"
+    if not repairs:
+        fix = "undo that, or set hosts.onDrift to Repair on the pool"
+        return stalled(Reason.DRIFTED, f"{seen}; {fix}", status)
+    on.run.again_in(0)
+    return waiting(Reason.DRIFTED, f"{seen}, and is being repaired", status)
+
+
+def _by_root(obj: Json) -> Iterable[str]:
+    root = obj.get("spec", {}).get("root")
+    return [os.path.realpath(root)] if isinstance(root, str) and "\0" not in root else []

@@ -1,0 +1,185 @@
+"""How far each part of a config has got on a host: Delivered, Loaded or Verified."""
+
+import posixpath
+from dataclasses import dataclass, field
+
+from nodesmith.agent.applier import Applied, Applier
+from nodesmith.agent.handshakes import Handshake, Handshakes
+from nodesmith.agent.ledger import Ledger, Records
+from nodesmith.agent.machine import Machine
+from nodesmith.api.fields import Evidence
+from nodesmith.api.host import Claim
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.revision import NodeConfig
+from nodesmith.config.linux.containerd_config import registry_settings
+from nodesmith.config.linux.kubelet import KUBELET, kubelet_config_path
+from nodesmith.config.linux.network import proxy_environment
+from nodesmith.config.linux.registries import endpoints
+from nodesmith.config.linux.runtimes import CONTAINERD, Runtime, runtimes
+from nodesmith.formats.digest import short_digest
+from nodesmith.trust.certificates import fingerprints
+
+# Go takes the first that exists.
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+
+
+@dataclass
+class Findings:
+    claims: list[Claim] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+
+    def claim(self, path: str, level: Evidence, target: str = "", consumer: str = "") -> None:
+        claim = Claim(path=path, level=level, target=target or None, consumer=consumer or None)
+        if claim not in self.claims:
+            self.claims.append(claim)
+
+
+def gather(
+    applier: Applier, config: NodeConfig, applied: Applied, handshakes: Handshakes
+) -> Findings:
+    """It blocks. The files have been read back already."""
+    findings = Findings()
+    if applied.plan.files:
+        findings.claim("files", "Delivered")
+    findings.faults += [Fault(Reason.RUNTIME_NOT_READING, m) for m in applied.plan.unread.values()]
+    if applier.machine is None:
+        if config.trust.system:
+            findings.claim("system", "Delivered")
+        for registry in config.trust.registries:
+            findings.claim("registry", "Delivered", registry)
+        return findings
+    with applier.ledger() as ledger:
+        survey = _Survey(applier.machine, config, applied, ledger, findings)
+        survey.inspect()
+        Records(applier.root).update(ledger, loaded=sorted(survey.marks))
+    survey.verify(handshakes)
+    return findings
+
+
+class _Survey:
+    def __init__(
+        self,
+        machine: Machine,
+        config: NodeConfig,
+        applied: Applied,
+        ledger: Ledger,
+        findings: Findings,
+    ) -> None:
+        self.marks: set[str] = set()
+        self._machine = machine
+        self._config = config
+        self._plan = applied.plan
+        self._daemons = applied.daemons
+        self._facts = machine.facts(applied.daemons)
+        self._known = ledger.loaded
+        self._findings = findings
+        self._pending: list[tuple[Handshake, str, str]] = []
+
+    def inspect(self) -> None:
+        config = self._config
+        if config.sysctls:
+            self._findings.claim("sysctls", "Loaded")
+        if config.units:
+            self._findings.claim("units", "Loaded")
+        if config.kubelet and config.kubelet.config:
+            self._inspect_kubelet(config.kubelet.config)
+        if config.trust.system or config.trust.verify:
+            self._inspect_system_trust()
+        if config.trust.registries or config.mirrors:
+            self._inspect_registries()
+
+    def verify(self, handshakes: Handshakes) -> None:
+        faults = handshakes.faults([handshake for handshake, _, _ in self._pending])
+        for (handshake, path, consumer), fault in zip(self._pending, faults, strict=True):
+            target = handshake.url.removeprefix("https://")
+            self._findings.claim(path, "Loaded" if fault else "Verified", target, consumer)
+            if fault:
+                message = f"with the trust of {consumer or 'the system store'}, {fault.message}"
+                self._findings.faults.append(Fault(fault.reason, message, waiting=fault.waiting))
+
+    def _inspect_kubelet(self, settings: object) -> None:
+        loaded = KUBELET not in self._plan.unread and (
+            self._has_read(KUBELET, kubelet_config_path(self._facts), settings)
+            if KUBELET in self._daemons
+            else self._absent("the kubelet is not running; start it")
+        )
+        self._findings.claim("kubelet", "Loaded" if loaded else "Delivered")
+
+    def _inspect_system_trust(self) -> None:
+        loaded = True
+        if anchors := self._plan.anchors:
+            directory = posixpath.dirname(next(iter(anchors.values())))
+            for runtime in self._running():
+                loaded &= self._has_read(runtime.program, directory, sorted(anchors))
+            self._findings.claim("system", "Loaded" if loaded else "Delivered")
+        environment = proxy_environment(self._config.proxy)
+        for url in self._config.trust.verify if loaded else ():
+            fix = "add that CA to a TrustBundle in trust.system"
+            handshake = Handshake(url, self._system_roots(), environment, fix)
+            self._pending.append((handshake, "system", ""))
+
+    def _inspect_registries(self) -> None:
+        running = self._running()
+        if not running:
+            self._absent(f"{runtimes(self._facts)[0].name} is not running; start it")
+        for runtime in running:
+            reads = runtime.name not in self._plan.unread and self._reads_directories(runtime)
+            for endpoint in endpoints(self._facts, runtime, self._config):
+                target = endpoint.url.removeprefix("https://")
+                pem = self._extra_roots(runtime, endpoint.ca_files) if reads else None
+                if pem is None:
+                    self._findings.claim("registry", "Delivered", target, runtime.name)
+                    continue
+                fix = f"add that CA to the TrustBundle in trust.registries[{target}]"
+                environment = self._daemons[runtime.program].environment
+                handshake = Handshake(endpoint.url, self._system_roots() + pem, environment, fix)
+                self._pending.append((handshake, "registry", runtime.name))
+
+    def _reads_directories(self, runtime: Runtime) -> bool:
+        if runtime != CONTAINERD:
+            return True
+        settings = registry_settings(self._facts)
+        return self._has_read(runtime.program, settings.file, settings.directories)
+
+    def _extra_roots(self, runtime: Runtime, paths: tuple[str, ...]) -> str | None:
+        pem = ""
+        for path in paths:
+            text = (self._machine.root.content(path) or b"").decode(errors="replace")
+            if fingerprints(text):
+                pem += f"{text}\n"
+            elif runtime == CONTAINERD:  # the others pass over such a file
+                message = f"{path} holds no PEM certificate, which fails every pull; remove it"
+                self._findings.faults.append(Fault(Reason.INVALID_CERTIFICATE, message))
+                return None
+        return pem
+
+    def _system_roots(self) -> str:
+        contents = filter(None, map(self._machine.root.content, _SYSTEM_BUNDLES))
+        return next(contents, b"").decode(errors="replace") + "\n"
+
+    def _running(self) -> list[Runtime]:
+        return [runtime for runtime in runtimes(self._facts) if runtime.program in self._daemons]
+
+    def _has_read(self, program: str, path: str, part: object) -> bool:
+        """Whether a daemon started after `part` of `path` was written.
+
+        A yes is remembered, so that a later edit to some other part does not call it into doubt.
+        """
+        daemon, changed = self._daemons[program], self._machine.root.stat(path)
+        mark = short_digest([self._machine.boot_id(), daemon.pid, daemon.start_ticks, path, part])
+        if mark in self._known or changed is None or daemon.started_after(changed.st_mtime):
+            self.marks.add(mark)
+            return True
+        message = f"{program} started before {path} last changed, so restart {program}"
+        self._findings.faults.append(Fault(Reason.RUNTIME_NOT_READING, message))
+        return False
+
+    def _absent(self, message: str) -> bool:
+        self._findings.faults.append(Fault(Reason.RUNTIME_NOT_READING, message, waiting=True))
+        return False

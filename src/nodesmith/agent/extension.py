@@ -1,0 +1,59 @@
+"""How another part of the agent adds to what the Host controller applies and reports."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from nodesmith.agent.root import Root
+from nodesmith.api.host import Host
+from nodesmith.api.kinds import Json
+from nodesmith.api.reasons import Fault
+from nodesmith.api.revision import NodeConfig, NodeFile
+from nodesmith.api.settings import Kubelet
+from nodesmith.config.linux.syntax import merged
+from nodesmith.runtime.cache import Source
+from nodesmith.runtime.controller import Pass
+
+
+@dataclass(frozen=True)
+class HostPass:
+    run: Pass
+    host: Host
+    revision: str
+    config: NodeConfig  # the revision's, without any additions
+    root: Root
+    live: bool  # False for a directory root
+
+
+@dataclass(frozen=True)
+class Additions:
+    """These win over the revision's own kubelet settings, and over its files at the same path."""
+
+    kubelet: Json = field(default_factory=dict, repr=False)  # a merge patch
+    files: Sequence[NodeFile] = ()
+
+    def onto(self, config: NodeConfig) -> NodeConfig:
+        files = {file.path: file for file in (*config.files, *self.files)}
+        settings = merged(config.kubelet.config if config.kubelet else {}, self.kubelet)
+        kubelet = Kubelet(config=settings) if self.kubelet else config.kubelet
+        return config.model_copy(update={"files": [*files.values()], "kubelet": kubelet})
+
+
+@dataclass(frozen=True)
+class Observation:
+    status: Mapping[str, object] = field(default_factory=dict)  # HostStatus fields, by attribute
+    fault: Fault | None = None  # keeps the Host from Ready; the status is written all the same
+
+
+class Extension(Protocol):
+    @property
+    def inputs(self) -> Sequence[Source]: ...
+
+    @property
+    def outputs(self) -> Sequence[Source]: ...
+
+    async def extend(self, on: HostPass) -> Additions:
+        """Before rendering. A Fault ends the pass with the host untouched."""
+
+    async def observe(self, on: HostPass) -> Observation:
+        """Once the host has the revision's files."""

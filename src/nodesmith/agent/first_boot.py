@@ -1,0 +1,46 @@
+"""Takes over the files that cloud-init wrote, so that they can later leave like any others."""
+
+import json
+
+from nodesmith.agent.changes import parents
+from nodesmith.agent.ledger import Ledger, ManagedFile, Records, damaged
+from nodesmith.agent.root import Root
+from nodesmith.api.base import Observed
+from nodesmith.config.linux.cloud_init import FIRST_BOOT, MANIFEST, ORIGINALS
+
+
+class _Manifest(Observed):
+    files: dict[str, ManagedFile]
+
+
+def adopt_first_boot(root: Root) -> Ledger:
+    """The first ledger of a root. Call it under the lock of `Records`."""
+    content = root.content(MANIFEST)
+    if content is None:
+        return Ledger()
+    try:
+        manifest = _Manifest.model_validate(json.loads(content))
+    except ValueError:
+        raise damaged(MANIFEST) from None
+    records, files = Records(root), {}
+    for path, managed in manifest.files.items():
+        found, original = root.read(path), root.read(ORIGINALS + path)
+        if found != original:
+            snapshots = {"written": records.keep(found), "original": records.keep(original)}
+            files[root.canonical(path)] = managed.model_copy(update=snapshots)
+    # The first-boot script mirrors each directory that was there before.
+    made = {d for path in manifest.files for d in parents(path) if not root.stat(ORIGINALS + d)}
+    ledger = Ledger(files=files, directories=sorted(map(root.resolve, made)))
+    records.save(ledger)
+    _remove_tree(root, FIRST_BOOT)
+    return ledger
+
+
+def _remove_tree(root: Root, path: str) -> None:
+    names = root.names(path) if root.resolve(path) == root.canonical(path) else None
+    if names is None:
+        root.remove(path)
+        return
+    for name in names:
+        _remove_tree(root, f"{path}/{name}")
+    root.remove_directory(path)

@@ -1,0 +1,73 @@
+"""TLS handshakes from the host, remembered so that an idle agent seldom repeats them."""
+
+import hashlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from nodesmith.api.reasons import Fault
+from nodesmith.trust.endpoint import check_endpoint
+
+PASS_LASTS = 300.0
+FAILURE_LASTS = 15.0
+_FAILURES_TO_STALL = 3
+_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Handshake:
+    url: str
+    pem: str = field(repr=False)  # all that the consumer trusts
+    environment: Mapping[str, str] = field(repr=False)  # its proxy settings
+    fix: str
+
+    def key(self) -> bytes:
+        proxies = sorted(
+            (k, v) for k, v in self.environment.items() if k.lower().endswith("_proxy")
+        )
+        return hashlib.sha256(f"{self.url} {self.fix} {proxies} {self.pem}".encode()).digest()
+
+
+@dataclass(frozen=True)
+class _Result:
+    fault: Fault | None
+    expires: float
+    failures: int
+
+
+class Handshakes:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._results: dict[bytes, _Result] = {}
+
+    def faults(self, handshakes: Sequence[Handshake]) -> list[Fault | None]:
+        """One for each. It blocks, and forgets those that it is no longer asked about."""
+        keys = [handshake.key() for handshake in handshakes]
+        now = self._clock()
+        self._results = {key: self._results[key] for key in keys if key in self._results}
+        due = {
+            key: handshake
+            for key, handshake in zip(keys, handshakes, strict=True)
+            if key not in self._results or self._results[key].expires <= now
+        }
+        if due:
+            with ThreadPoolExecutor(_AT_ONCE) as threads:
+                results = list(threads.map(self._shake, due, due.values()))
+            self._results.update(zip(due, results, strict=True))
+        return [self._results[key].fault for key in keys]
+
+    def _shake(self, key: bytes, handshake: Handshake) -> _Result:
+        fault = check_endpoint(
+            handshake.url,
+            handshake.pem,
+            system_roots=False,
+            fix=handshake.fix,
+            environ=handshake.environment,
+        ).fault
+        if fault is None:
+            return _Result(None, self._clock() + PASS_LASTS, 0)
+        failures = self._results[key].failures + 1 if key in self._results else 1
+        if fault.waiting and failures < _FAILURES_TO_STALL:
+            return _Result(fault, self._clock(), failures)
+        return _Result(Fault(fault.reason, fault.message), self._clock() + FAILURE_LASTS, failures)

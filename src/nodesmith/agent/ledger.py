@@ -1,0 +1,191 @@
+"""What the agent remembers, kept under the root that it describes."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, TypeVar
+
+from pydantic import Field
+
+from nodesmith.agent.root import Root
+from nodesmith.api.base import Observed
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.config.linux.plan import Action, Entry, File, Link
+from nodesmith.config.linux.render import STATE_DIRECTORY
+from nodesmith.config.linux.syntax import Syntax
+
+VERSION = 1
+LEDGER = f"{STATE_DIRECTORY}/ledger.json"
+JOURNAL = f"{STATE_DIRECTORY}/journal.json"
+_LOCK = f"{STATE_DIRECTORY}/lock"
+_CONTENTS = f"{STATE_DIRECTORY}/contents"
+
+
+class Snapshot(Observed):
+    """A file by its hash, or a link."""
+
+    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    mode: int = 0
+    owner: tuple[int, int] | None = None
+    target: str | None = None
+
+    @classmethod
+    def of(cls, entry: Entry | None) -> "Snapshot | None":
+        if isinstance(entry, File):
+            digest = hashlib.sha256(entry.content).hexdigest()
+            return cls(sha256=digest, mode=entry.mode, owner=entry.owner)
+        return cls(target=entry.target) if entry else None
+
+
+class ManagedFile(Observed):
+    written: Snapshot | None = None
+    original: Snapshot | None = None  # None: there was nothing at this path
+    syntax: Syntax | None = None
+    actions: tuple[Action, ...] = ()
+
+
+class ManagedSetting(Observed):
+    wanted: str
+    observed: str  # as the host spelt it back
+    original: str
+
+
+class Failure(Observed):
+    attempt: str  # identifies what was tried
+    times: int
+    retry_at: float
+    reason: Reason
+    message: str
+
+
+class Ledger(Observed):
+    version: int = VERSION
+    serial: int = 0  # counts commits
+    revision: str | None = None
+    files: dict[str, ManagedFile] = {}
+    directories: list[str] = []  # those that we made
+    sysctls: dict[str, ManagedSetting] = {}
+    units: dict[str, ManagedSetting] = {}
+    reboot_from: str | None = None  # the boot id that must pass before the revision counts
+    failure: Failure | None = None
+    command_lines: dict[str, list[str]] = {}
+    loaded: list[str] = []  # marks of the processes known to have read what we delivered
+
+
+class Journal(Observed):
+    """How to undo the transaction under way. It counts until the ledger's serial moves on."""
+
+    version: int = VERSION
+    serial: int
+    attempt: str
+    files: dict[str, Snapshot | None]
+    directories: list[str]
+    sysctls: dict[str, str] = {}
+    units: dict[str, str] = {}
+    actions: tuple[Action, ...] = ()
+    acting: bool = False  # every file is in place, so programs may have read them
+
+    @property
+    def disturbs(self) -> bool:
+        return bool(self.units or (self.acting and self.actions))
+
+
+Record = TypeVar("Record", Ledger, Journal)
+
+
+class Records:
+    """The ledger, the journal, and the file contents that they refer to."""
+
+    def __init__(self, root: Root) -> None:
+        self._root = root
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        path = ""
+        for name in self._root.resolve(_CONTENTS).split("/")[1:]:
+            path += f"/{name}"
+            # Originals and rolled-back files may hold secrets.
+            self._root.make_directory(path, 0o700 if "/nodesmith" in path else 0o755)
+        with self._root.locked(_LOCK):
+            yield
+
+    def ledger(self) -> Ledger | None:
+        return self._read(LEDGER, Ledger)
+
+    def journal(self) -> Journal | None:
+        return self._read(JOURNAL, Journal)
+
+    def save(self, record: Ledger | Journal) -> None:
+        text = json.dumps(record.to_json(), indent=1, sort_keys=True) + "\n"
+        path = LEDGER if isinstance(record, Ledger) else JOURNAL
+        self._root.write(path, File(text.encode(), 0o600))
+
+    def update(self, ledger: Ledger, **fields: object) -> Ledger:
+        """Save these fields, if that changes anything."""
+        updated = ledger.model_copy(update=fields)
+        if updated != ledger:
+            self.save(updated)
+        return updated
+
+    def drop_journal(self) -> None:
+        self._root.remove(JOURNAL)
+
+    def keep(self, entry: Entry | None) -> Snapshot | None:
+        snapshot = Snapshot.of(entry)
+        if snapshot and isinstance(entry, File):
+            path = f"{_CONTENTS}/{snapshot.sha256}"
+            if self._root.content(path) != entry.content:
+                self._root.write(path, File(entry.content, 0o600))
+        return snapshot
+
+    def entry(self, snapshot: Snapshot | None) -> Entry | None:
+        if snapshot is None:
+            return None
+        if snapshot.target is not None:
+            return Link(snapshot.target)
+        path = f"{_CONTENTS}/{snapshot.sha256}"
+        content = self._root.content(path)
+        if content is None or hashlib.sha256(content).hexdigest() != snapshot.sha256:
+            raise damaged(path)
+        return File(content, snapshot.mode, snapshot.owner)
+
+    def sweep(self, ledger: Ledger) -> None:
+        """Remove contents that `ledger` does not need. Call it only with no journal."""
+        files = ledger.files.values()
+        needed = [file.original for file in files] + [f.written for f in files if f.syntax]
+        hashes = {snapshot.sha256 for snapshot in needed if snapshot}
+        for name in self._root.names(_CONTENTS) or ():
+            if name not in hashes:
+                self._root.remove(f"{_CONTENTS}/{name}")
+
+    def erase(self) -> None:
+        self._root.remove(LEDGER)
+        self.sweep(Ledger())
+        self._root.remove(_LOCK)
+        self._root.remove_directory(_CONTENTS)
+        self._root.remove_directory(STATE_DIRECTORY)
+
+    def _read(self, path: str, model: type[Record]) -> Record | None:
+        content = self._root.content(path)
+        if content is None:
+            return None
+        try:
+            stored = json.loads(content)
+            if stored["version"] > VERSION:
+                raise Fault(
+                    Reason.APPLY_FAILED,
+                    f"{path} has format {stored['version']}, from a newer nodesmith; this one "
+                    f"reads up to {VERSION} and changed nothing. Upgrade nodesmith on this host",
+                )
+            return model.model_validate(stored)
+        except (ValueError, KeyError, TypeError):
+            raise damaged(path) from None
+
+
+def damaged(path: str) -> Fault:
+    return Fault(
+        Reason.APPLY_FAILED,
+        f"{path} is missing or damaged; restore it from a backup, or remove {STATE_DIRECTORY} "
+        "to start again with the present files as the originals",
+    )

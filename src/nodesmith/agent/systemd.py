@@ -1,0 +1,101 @@
+"""Units, through systemctl."""
+
+import time
+from dataclasses import dataclass
+
+from nodesmith.agent.commands import NOT_FOUND, Commands, require
+from nodesmith.api.reasons import Fault, Reason
+
+STATIC = "static"  # it has no [Install] section, so others start and stop it
+_NOT_INSTALLABLE = ("static", "indirect", "generated", "transient")
+_ENABLEMENT = {
+    (True, True): "enabled",
+    (True, False): "enabled but stopped",
+    (False, True): "disabled but running",
+    (False, False): "disabled",
+}
+
+
+@dataclass(frozen=True)
+class UnitState:
+    exists: bool = False
+    active: str = "inactive"
+    file: str = ""
+
+    @property
+    def running(self) -> bool:
+        return self.active in ("active", "activating", "reloading")
+
+    @property
+    def enablement(self) -> str:
+        if self.file in _NOT_INSTALLABLE:
+            return STATIC
+        return _ENABLEMENT[self.file in ("enabled", "alias"), self.running]
+
+
+class Systemd:
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+
+    def state(self, unit: str) -> UnitState:
+        argv = "systemctl", "show", "--property=LoadState,ActiveState,UnitFileState", "--", unit
+        done = self._commands.run(*argv)
+        if done.code == NOT_FOUND:
+            return UnitState()  # a host without systemd has no units
+        lines = require(done, argv, "check that systemd is running").splitlines()
+        values = dict(line.partition("=")[::2] for line in lines)
+        return UnitState(
+            exists=values.get("LoadState", "not-found") != "not-found",
+            active=values.get("ActiveState", "inactive"),
+            file=values.get("UnitFileState", ""),
+        )
+
+    def daemon_reload(self) -> None:
+        argv = "systemctl", "daemon-reload"
+        require(self._commands.run(*argv), argv, "check that systemd is running")
+
+    def reload(self, unit: str) -> None:
+        state = self.state(unit)
+        if state.running or not state.exists:  # a stopped unit reads its files when it starts
+            self._do("reload", unit)
+
+    def restart(self, unit: str) -> None:
+        # A unit that crashed on the change being undone may have reached its start limit.
+        self._commands.run("systemctl", "reset-failed", "--", unit)
+        self._do("restart", unit)
+
+    def set_enablement(self, unit: str, wanted: str) -> bool:
+        """Returns whether it started the unit."""
+        state = self.state(unit)
+        if wanted == STATIC or (not state.exists and wanted == "disabled"):
+            return False
+        enabled, running = next(key for key, name in _ENABLEMENT.items() if name == wanted)
+        if state.enablement != STATIC and enabled != state.enablement.startswith("enabled"):
+            self._do("enable" if enabled else "disable", unit)
+        if running != state.running:
+            self._do("start" if running else "stop", unit)
+        return running and not state.running
+
+    def require_steady(self, units: list[str], seconds: float) -> None:
+        """Most services count as started once they are forked, and fail a moment later."""
+        deadline = time.monotonic() + seconds
+        while units:
+            finished = time.monotonic() >= deadline
+            for unit in units:
+                self.require_not_crashed(unit)
+            if finished:
+                return
+            time.sleep(min(0.5, seconds))
+
+    def require_not_crashed(self, unit: str) -> None:
+        # The start job is over, so "activating" means that systemd is restarting it.
+        if self.state(unit).active in ("failed", "activating"):
+            raise Fault(Reason.APPLY_FAILED, f"{unit} exited after it started; {_see_log(unit)}")
+
+    def _do(self, verb: str, unit: str) -> None:
+        argv = "systemctl", verb, "--", unit
+        require(self._commands.run(*argv), argv, _see_log(unit))
+
+
+def _see_log(unit: str) -> str:
+    return f"read `journalctl -u {unit}` on the host, and correct the layer"

@@ -1,0 +1,203 @@
+"""Changes a host all or nothing.
+
+The journal is durable before the first write, and saving the ledger is the commit. Whoever finds
+a journal that the ledger has not passed undoes it, so a crash and a failure end the same way.
+"""
+
+import errno
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from nodesmith.agent.changes import Changes, Step, parents
+from nodesmith.agent.ledger import Journal, Ledger, ManagedSetting, Records
+from nodesmith.agent.machine import Machine
+from nodesmith.agent.root import Root
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.config.linux.plan import Action, Entry, Verb, least
+
+log = logging.getLogger(__name__)
+
+_FIXES = {
+    errno.ENOSPC: "free some space on that filesystem",
+    errno.EDQUOT: "free some space on that filesystem",
+    errno.EROFS: "mount it read-write, or choose another path",
+    errno.EACCES: "give nodesmith write access there, or run it as root",
+    errno.EPERM: "run nodesmith as root, and check for the immutable attribute with lsattr",
+    errno.EBUSY: "it is a mount point, so unmount it or choose another path",
+}
+
+
+def file_fault(error: OSError) -> Fault:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    fix = _FIXES.get(error.errno or 0, "correct that on the host, or choose another path")
+    message = f"{error.filename}: {error.strerror}; {fix}"
+    return Fault(Reason.NO_SPACE if full else Reason.APPLY_FAILED, message)
+
+
+class RolledBack(Fault):
+    def __init__(self, cause: Fault, outcome: str, *, disturbed: bool) -> None:
+        super().__init__(cause.reason, f"{cause.message}. {outcome}")
+        self.disturbed = disturbed  # units were restarted, so a retry is not free
+
+
+class Transaction:
+    """Use it under the lock of `Records`."""
+
+    def __init__(self, root: Root, machine: Machine | None) -> None:
+        self._root = root
+        self._machine = machine
+        self._records = Records(root)
+
+    def run(self, changes: Changes, ledger: Ledger, revision: str | None, attempt: str) -> Ledger:
+        """Returns the committed ledger, or raises RolledBack with the host as it was."""
+        try:
+            journal = self._begin(changes, ledger, attempt)
+        except OSError as error:
+            self._records.sweep(ledger)
+            raise RolledBack(file_fault(error), "Nothing was changed", disturbed=False) from None
+        try:
+            if self._machine:
+                self._machine.stand_down(_wanted(changes.units))
+            self._put(changes.files, ledger.directories, journal.directories)
+            if self._machine:
+                journal = journal.model_copy(update={"acting": True})
+                self._records.save(journal)
+                removed = [path for path, entry in changes.files.items() if entry is None]
+                self._machine.converge(
+                    journal.actions, _wanted(changes.sysctls), _wanted(changes.units), removed
+                )
+            self._read_back(changes.files)
+            committed = self._committed(changes, ledger, journal, revision)
+            self._records.save(committed)
+        except (OSError, Fault) as error:
+            fault = file_fault(error) if isinstance(error, OSError) else error
+            outcome = self._roll_back_after_failure(journal, ledger)
+            raise RolledBack(fault, outcome, disturbed=journal.disturbs) from None
+        self._finish(committed)
+        return committed
+
+    def recover(self, ledger: Ledger) -> Journal | None:
+        """Undo a transaction that was cut short, and return its journal."""
+        journal = self._records.journal()
+        if journal is None:
+            return None
+        if journal.serial != ledger.serial:
+            self._finish(ledger)
+            return None
+        log.warning("undoing an interrupted change to %s", self._root.directory)
+        self._roll_back(journal, ledger)
+        return journal
+
+    def _begin(self, changes: Changes, ledger: Ledger, attempt: str) -> Journal:
+        for entry in changes.keep:
+            self._records.keep(entry)
+        written = [path for path, entry in changes.files.items() if entry]
+        needed = {directory for path in written for directory in parents(path)}
+        journal = Journal(
+            serial=ledger.serial,
+            attempt=attempt,
+            files={path: self._records.keep(entry) for path, entry in changes.found.items()},
+            directories=sorted(path for path in needed if self._root.names(path) is None),
+            sysctls={name: step.found for name, step in changes.sysctls.items()},
+            units={name: step.found for name, step in changes.units.items()},
+            actions=tuple(self._machine.needed(least(changes.actions)) if self._machine else ()),
+        )
+        self._records.save(journal)
+        return journal
+
+    def _put(self, files: Mapping[str, Entry | None], spare: list[str], make: list[str]) -> None:
+        """`spare` directories go if they are left empty, and `make` are those to create."""
+        writes = {path: entry for path, entry in files.items() if entry}
+        for path in files.keys() - writes.keys():
+            self._root.remove(path)
+        # An empty registry directory would still hide containerd's _default.
+        needed = {directory for path in writes for directory in parents(path)}
+        for directory in sorted(set(spare) - needed, reverse=True):
+            self._root.remove_directory(directory)
+        for directory in sorted(make):
+            self._root.make_directory(directory)
+        # Whatever can run out of space happens before any file is replaced.
+        for path, entry in writes.items():
+            self._root.stage(path, entry)
+        # hosts.toml comes after the CA file that it names, since a pull may read it at once.
+        for path in sorted(writes, key=lambda path: path.endswith(".toml")):
+            self._root.publish(path)
+
+    def _read_back(self, files: Mapping[str, Entry | None]) -> None:
+        for path, entry in files.items():
+            if not self._holds(path, entry):
+                raise Fault(
+                    Reason.APPLY_FAILED,
+                    f"{path} did not read back as written; stop whatever else writes it",
+                )
+
+    def _holds(self, path: str, entry: Entry | None) -> bool:
+        try:
+            return self._root.read(path) == entry
+        except IsADirectoryError:
+            return entry is None
+
+    def _committed(
+        self, changes: Changes, ledger: Ledger, journal: Journal, revision: str | None
+    ) -> Ledger:
+        made = {*ledger.directories, *journal.directories}
+        update: dict[str, object] = {
+            "serial": ledger.serial + 1,
+            "revision": revision,
+            "files": changes.managed_files,
+            "directories": sorted(path for path in made if self._root.names(path) is not None),
+            "failure": None,
+        }
+        if machine := self._machine:
+            update["sysctls"] = _observed(changes.managed_sysctls, changes.sysctls, machine.sysctl)
+            update["units"] = _observed(changes.managed_units, changes.units, machine.enablement)
+            if Action(Verb.REBOOT) in journal.actions:
+                update["reboot_from"] = machine.boot_id()
+        return ledger.model_copy(update=update)
+
+    def _finish(self, ledger: Ledger) -> None:
+        self._records.drop_journal()
+        self._records.sweep(ledger)
+
+    def _roll_back_after_failure(self, journal: Journal, ledger: Ledger) -> str:
+        try:
+            problems = self._roll_back(journal, ledger)
+        except OSError as error:
+            return f"The rollback failed too, and will be tried again ({file_fault(error)})"
+        if problems:
+            return f"The files were rolled back, but {problems[0]}"
+        return "The host was rolled back"
+
+    def _roll_back(self, journal: Journal, ledger: Ledger) -> list[Fault]:
+        if self._machine:
+            with suppress(Fault):  # `undo` tries again, and reports it
+                self._machine.stand_down(journal.units)
+        files = {}
+        for path, snapshot in journal.files.items():
+            with suppress(OSError):
+                self._root.unstage(path)
+            if not self._holds(path, entry := self._records.entry(snapshot)):
+                files[path] = entry
+        needed = {directory for path in files if files[path] for directory in parents(path)}
+        missing = [path for path in needed if self._root.names(path) is None]
+        self._put(files, journal.directories, missing)
+        problems = []
+        if self._machine:
+            actions = journal.actions if journal.acting else ()
+            problems = self._machine.undo(actions, journal.sysctls, journal.units)
+        self._finish(ledger)
+        return problems
+
+
+def _wanted(steps: Mapping[str, Step]) -> dict[str, str]:
+    return {name: step.wanted for name, step in steps.items()}
+
+
+def _observed(
+    settings: Mapping[str, ManagedSetting], steps: Mapping[str, Step], read: Callable[[str], str]
+) -> dict[str, ManagedSetting]:
+    return {
+        name: setting.model_copy(update={"observed": read(name)}) if name in steps else setting
+        for name, setting in settings.items()
+    }

@@ -1,0 +1,66 @@
+"""A root as the renderer sees it: as it is, or as it would be without nodesmith."""
+
+import errno
+import os
+import posixpath
+from dataclasses import replace
+
+from nodesmith.agent.ledger import Ledger, Records, Snapshot
+from nodesmith.agent.root import MAX_LINKS, Root
+from nodesmith.config.linux.plan import Entry, File, Link
+from nodesmith.config.linux.syntax import without_our_edits
+
+
+class RootTree:
+    """The files in a root, leaving out whatever `ledger` says that we did."""
+
+    def __init__(self, root: Root, ledger: Ledger | None = None) -> None:
+        self._root = root
+        self._records = Records(root)
+        self._ledger = ledger or Ledger()
+
+    def original(self, path: str) -> Entry | None:
+        """What a canonical path would hold. Others' edits to a shared file are part of that."""
+        managed = self._ledger.files.get(path)
+        if managed is None:
+            return None if path in self._ledger.directories else self._root.read(path)
+        original, found = self._records.entry(managed.original), self._root.read(path)
+        if not managed.syntax or not isinstance(found, File) or isinstance(original, Link):
+            return original
+        written = self._records.entry(managed.written)
+        if Snapshot.of(found) == managed.written or not isinstance(written, File):
+            return original
+        base = original.content if original else b""
+        content = without_our_edits(managed.syntax, base, written.content, found.content)
+        return original if content == base else replace(original or found, content=content)
+
+    def content(self, path: str) -> bytes | None:
+        for _ in range(MAX_LINKS):
+            path = self._root.canonical(path)
+            entry = self.original(path)
+            if not isinstance(entry, Link):
+                return entry.content if entry else None
+            path = posixpath.join(posixpath.dirname(path), entry.target)
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+
+    def link_target(self, path: str) -> str | None:
+        entry = self.original(self._root.canonical(path))
+        return entry.target if isinstance(entry, Link) else None
+
+    def names(self, path: str) -> list[str] | None:
+        directory, names = self._root.resolve(path), self._root.names(path)
+        if names is None:
+            return None
+        theirs = [name for name in names if not self._is_ours(posixpath.join(directory, name))]
+        return theirs if theirs or directory not in self._ledger.directories else None
+
+    def exists(self, path: str) -> bool:
+        canonical = self._root.canonical(path)
+        if canonical in self._ledger.files:
+            return self.original(canonical) is not None
+        return self._root.stat(path) is not None and not self._is_ours(canonical)
+
+    def _is_ours(self, path: str) -> bool:
+        if path in self._ledger.directories:
+            return self.names(path) is None
+        return path in self._ledger.files and self.original(path) is None

@@ -1,0 +1,1 @@
+"""A merged config and facts about a Linux host, to files and actions. No I/O."""

@@ -1,0 +1,151 @@
+"""First-boot config: what a node needs before it can pull the agent's own image.
+
+The machine's image is unknown here, so the two files that must be edited in place are edited by
+a script on the machine. Everything replaced is kept where the agent will find it.
+"""
+
+import base64
+import json
+import posixpath
+import shlex
+from dataclasses import asdict
+
+from nodesmith.api.kinds import Json
+from nodesmith.api.revision import NodeConfig
+from nodesmith.config.linux.containerd_config import CERTS_D
+from nodesmith.config.linux.draft import Draft
+from nodesmith.config.linux.facts import HostFacts, Overlay
+from nodesmith.config.linux.network import RESOLV_CONF, render_resolved
+from nodesmith.config.linux.plan import Action, File, HostPlan, Verb, Wanted, least
+from nodesmith.config.linux.render import STATE_DIRECTORY, SYSCTL_FILE, render
+from nodesmith.config.linux.runtimes import CONTAINERD
+from nodesmith.config.linux.syntax import Syntax
+from nodesmith.config.linux.system_trust import FAMILIES
+from nodesmith.formats import yaml
+
+FIRST_BOOT = f"{STATE_DIRECTORY}/first-boot"
+MANIFEST = f"{FIRST_BOOT}/manifest.json"
+ORIGINALS = f"{FIRST_BOOT}/originals"
+
+# Sets config_path in the CRI registry table where it is absent, empty or a list that starts with
+# our directory. Inline mirrors and TLS settings exclude config_path, so such a file is left alone.
+_SET_CONFIG_PATH = r"""
+{ lines[NR] = $0 }
+/^[ \t]*version[ \t]*=/ && !table { version = $0; gsub(/[^0-9]/, "", version) }
+/^[ \t]*\[/ { table = $0 }
+/^[ \t]*\[.*\.registry\.(mirrors\.|configs\..*\.tls)/ { keep = 1 }
+/^[ \t]*\[plugins\..*cri.*\.registry\]/ { header = NR }
+/^[ \t]*config_path[ \t]*=/ && table ~ /cri.*\.registry\]/ {
+  if ($0 ~ /=[ \t]*(""|'')/ || index($0, dir ":")) old = NR; else keep = 1
+}
+END {
+  if (!NR) { print "version = 2"; version = 2 }
+  for (i = 1; i <= NR; i++) {
+    if (keep || i != old) print lines[i]
+    if (!keep && i == header) print "config_path = \"" dir "\""
+  }
+  plugin = version + 0 > 2 ? "io.containerd.cri.v1.images" : "io.containerd.grpc.v1.cri"
+  if (version + 0 < 2) plugin = "cri"
+  if (!keep && !header) print "[plugins.\"" plugin "\".registry]\nconfig_path = \"" dir "\""
+}
+"""
+
+
+def cloud_init(config: NodeConfig, family: str = "debian") -> str:
+    """A #cloud-config document for a containerd host. It holds the config's secrets.
+
+    Kubelet settings are left to the agent, since joining a cluster rewrites that file.
+    """
+    facts = HostFacts(Overlay({"/etc/os-release": f"ID={family}".encode()}), live=True)
+    later = dict.fromkeys(["kubelet", "nameservers", "search_domains"])
+    if family == "rhel":
+        later["time_servers"] = None  # chrony's file is the agent's to edit
+    plan = render(config.model_copy(update=later), facts, may_edit_runtime=False)
+    draft = Draft(facts, dict(plan.files))
+    edits = _edits(config, plan, draft)
+    manifest = {
+        path: {"syntax": wanted.syntax, "actions": [asdict(action) for action in wanted.actions]}
+        for path, wanted in (
+            draft.files | {path: edit for path, (edit, _) in edits.items()}
+        ).items()
+    }
+    files = {path: w.entry for path, w in draft.files.items() if isinstance(w.entry, File)}
+    files[MANIFEST] = File(json.dumps({"files": manifest}, indent=1).encode(), 0o600)
+    wanted = [*draft.files.values(), *(edit for edit, _ in edits.values())]
+    document = {
+        "bootcmd": [["sh", "-ec", _keep_originals(list(manifest), list(files))]],
+        "write_files": [_write_file(path, file) for path, file in files.items()],
+        "runcmd": [
+            *(["sh", "-ec", script] for _, script in edits.values()),
+            *_commands(plan, {action for one in wanted for action in one.actions}),
+        ],
+    }
+    return "#cloud-config\n" + yaml.dump({key: value for key, value in document.items() if value})
+
+
+def _edits(config: NodeConfig, plan: HostPlan, draft: Draft) -> dict[str, tuple[Wanted, str]]:
+    edits = {}
+    if CONTAINERD.name in plan.unread:
+        path, restart = CONTAINERD.config, Action(Verb.TRY_RESTART, CONTAINERD.unit)
+        awk = f"awk -v dir={CERTS_D} {shlex.quote(_SET_CONFIG_PATH)} {path}"
+        script = f"touch {path}\n{awk} >{path}.new\ncat {path}.new >{path}\nrm {path}.new"
+        edits[path] = Wanted(File(b""), (restart,), Syntax.TOML), script
+    if config.nameservers is not None or config.search_domains is not None:
+        render_resolved(draft, config)
+        edits[RESOLV_CONF] = Wanted(File(b""), (), Syntax.LINES), _edit_resolv_conf(config)
+    return edits
+
+
+def _edit_resolv_conf(config: NodeConfig) -> str:
+    lines = [f"nameserver {address}" for address in config.nameservers or ()]
+    lines += [f"search {' '.join(config.search_domains)}"] if config.search_domains else []
+    keywords = ["nameserver"] if config.nameservers is not None else []
+    keywords += ["search", "domain"] if config.search_domains is not None else []
+    return (
+        f'case "$(readlink {RESOLV_CONF})" in */systemd/resolv*) exit 0;; esac\n'
+        f"grep -Ev '^({'|'.join(keywords)})[[:space:]]' {RESOLV_CONF} >{RESOLV_CONF}.new || true\n"
+        f"printf '%s\\n' {shlex.join(lines)} >>{RESOLV_CONF}.new\n"
+        f"mv {RESOLV_CONF}.new {RESOLV_CONF}"
+    )
+
+
+def _keep_originals(paths: list[str], replaced: list[str]) -> str:
+    """bootcmd runs before write_files, but at every boot."""
+    lines = [
+        f"test -e {STATE_DIRECTORY} && exit 0",
+        f"mkdir -p {ORIGINALS}",
+        f"chmod 700 {posixpath.dirname(STATE_DIRECTORY)} {STATE_DIRECTORY}",
+        f"for path in {shlex.join(paths)}; do",
+        '  directory="$(dirname "$path")"',
+        '  while ! test -d "$directory"; do directory="$(dirname "$directory")"; done',
+        f'  mkdir -p "{ORIGINALS}$directory"',
+        f'  if test -e "$path" || test -L "$path"; then cp -a "$path" "{ORIGINALS}$path"; fi',
+        "done",
+        # write_files would write through a link, into a file that was not kept.
+        f'for path in {shlex.join(replaced)}; do if test -L "$path"; then rm "$path"; fi; done',
+    ]
+    return "\n".join(lines)
+
+
+def _write_file(path: str, file: File) -> Json:
+    entry = {"path": path, "permissions": f"{file.mode:04o}"}
+    if file.content.isascii() and file.content.decode().replace("\n", "").isprintable():
+        return entry | {"content": file.content.decode()}
+    return entry | {"encoding": "b64", "content": base64.b64encode(file.content).decode()}
+
+
+def _commands(plan: HostPlan, actions: set[Action]) -> list[list[str]]:
+    commands = [["sysctl", "-p", SYSCTL_FILE]] if plan.sysctls else []
+    for action in least(actions):
+        if action.verb is Verb.UPDATE_TRUST:
+            commands.append([*FAMILIES[action.target].command])
+        elif action.verb is Verb.DAEMON_RELOAD:
+            commands.append(["systemctl", "daemon-reload"])
+        elif action.verb in (Verb.RELOAD, Verb.TRY_RESTART, Verb.RESTART):
+            verb = "try-reload-or-restart" if action.verb is Verb.RELOAD else "try-restart"
+            commands.append(["systemctl", verb, action.target])
+    for unit, enabled in plan.units.items():
+        # --no-block: a unit that is ordered after cloud-init would wait for it forever.
+        verb = "enable" if enabled else "disable"
+        commands.append(["systemctl", verb, "--now", "--no-block", unit])
+    return commands

@@ -1,0 +1,122 @@
+"""Where containerd looks for registry directories, and how to make it look."""
+
+import posixpath
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from nodesmith.config.linux.draft import Draft
+from nodesmith.config.linux.facts import HostFacts, table
+from nodesmith.config.linux.plan import Action, Verb
+from nodesmith.config.linux.runtimes import CONTAINERD, containerd_config, cri_disabled
+from nodesmith.config.linux.syntax import Document, Syntax, merged
+
+CERTS_D = "/etc/containerd/certs.d"
+_DEFAULT_SINCE_2_2 = f"{CERTS_D}:/etc/docker/certs.d"
+_PLUGINS = {1: "cri", 2: "io.containerd.grpc.v1.cri", 3: "io.containerd.cri.v1.images"}
+
+
+@dataclass(frozen=True)
+class RegistrySettings:
+    """The `registry` table as containerd would load it."""
+
+    file: str  # the last file with the plugin's table: before 2.0 it hides all earlier ones
+    plugin: str
+    directories: tuple[str, ...]  # in search order
+    reading: bool  # whether pulls search them now
+    obstacle: str = ""  # why config_path cannot be set, with the fix
+
+    @property
+    def fix(self) -> str:
+        return self.obstacle or (
+            f'set config_path = "{self.directories[0]}" under [plugins."{self.plugin}".registry] '
+            f"in {self.file}, and restart containerd"
+        )
+
+
+def registry_settings(facts: HostFacts) -> RegistrySettings:
+    documents = _with_imports(facts)
+    file, main = next(iter(documents.items()))
+    plugin = _plugin(main, default=2 if not main else 1)
+    settings: Document = {}
+    inherited = plugin
+    for path, document in documents.items():
+        name = _plugin(document) if "version" in document else inherited
+        if name in table(document, "plugins"):
+            section = table(document, "plugins", name)
+            merges = (facts.containerd_version or (1,)) >= (2, 1)
+            file, plugin, settings = path, name, merged(settings if merges else {}, section)
+
+    registry = table(settings, "registry")
+    configured = str(registry.get("config_path", ""))
+    version = facts.containerd_version or ((2, 1) if plugin == _PLUGINS[3] else (1, 7))
+    if not configured and version >= (2, 2) and not registry.get("mirrors"):
+        configured = _DEFAULT_SINCE_2_2
+    directories = tuple(posixpath.normpath(f"/{d.lstrip('/')}") for d in configured.split(":") if d)
+    # From 2.1 the transfer service pulls, and it takes a whole list for one directory's name.
+    splits = version < (2, 1) or _pulls_locally(settings)
+    obstacle = _obstacle(facts, registry, file, version)
+    reading = bool(directories) and (":" not in configured or splits) and not obstacle
+    searched = directories if reading else directories[:1] or (CERTS_D,)
+    return RegistrySettings(file, plugin, searched, reading, obstacle)
+
+
+def render_config_path(draft: Draft, settings: RegistrySettings, *, may_edit: bool) -> None:
+    if settings.reading:
+        return
+    if settings.obstacle or not may_edit:
+        draft.unread[CONTAINERD.name] = (
+            f"containerd does not read {settings.directories[0]}; {settings.fix}"
+        )
+        return
+    document = draft.facts.document(settings.file, Syntax.TOML) or {"version": 2}
+    change = {"plugins": {settings.plugin: {"registry": {"config_path": settings.directories[0]}}}}
+    restart = Action(Verb.TRY_RESTART, CONTAINERD.unit)
+    draft.edit(settings.file, Syntax.TOML, merged(document, change), restart)
+
+
+def _plugin(document: Document, default: int = 1) -> str:
+    version = document.get("version", default)
+    return _PLUGINS[max(1, min(version, 3)) if isinstance(version, int) else default]
+
+
+def _with_imports(facts: HostFacts) -> dict[str, Document]:
+    documents: dict[str, Document] = {}
+    pending = [containerd_config(facts)]
+    while pending:
+        path = pending.pop(0)
+        if path in documents:
+            continue
+        documents[path] = facts.document(path, Syntax.TOML)
+        for pattern in documents[path].get("imports", ()):
+            absolute = posixpath.normpath(posixpath.join(posixpath.dirname(path), str(pattern)))
+            directory, glob = posixpath.split(absolute)
+            names = facts.tree.names(directory) or ()
+            pending += [f"{directory}/{name}" for name in names if fnmatchcase(name, glob)]
+    return documents
+
+
+def _pulls_locally(settings: Document) -> bool:
+    options = {**table(settings, "containerd"), **settings}
+    switches = ("use_local_image_pull", "discard_unpacked_layers", "image_pull_with_sync_fs")
+    return (
+        any(options.get(name) for name in switches)
+        or any(table(settings, "registry", name) for name in ("mirrors", "configs", "auths"))
+        or options.get("disable_snapshot_annotations") is False
+        or options.get("max_concurrent_downloads", 3) != 3
+    )
+
+
+def _obstacle(facts: HostFacts, registry: Document, file: str, version: tuple[int, ...]) -> str:
+    if cri_disabled(facts):
+        return f"take cri out of disabled_plugins in {containerd_config(facts)}, and restart it"
+    configs = table(registry, "configs")
+    if registry.get("mirrors"):
+        inline = "registry.mirrors"
+    elif version < (2,) and any("tls" in table(configs, host) for host in configs):
+        inline = "registry.configs.*.tls"
+    else:
+        return ""
+    return (
+        f"it refuses config_path beside {inline}, so move those entries from {file} "
+        "into the MachineConfig's mirrors and trust.registries"
+    )

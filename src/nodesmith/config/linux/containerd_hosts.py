@@ -1,0 +1,121 @@
+"""containerd's registry directories.
+
+It uses the first directory that exists, without merging, and reads loose certificates only where
+there is no hosts.toml. So each file that we write starts from what containerd used before.
+"""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from nodesmith.api.revision import NodeConfig
+from nodesmith.api.settings import ANY_REGISTRY
+from nodesmith.config.linux.draft import Draft
+from nodesmith.config.linux.facts import HostFacts, table
+from nodesmith.config.linux.plan import File
+from nodesmith.config.linux.runtimes import CA_FILE
+from nodesmith.config.linux.syntax import Document, Syntax
+
+_DEFAULT = "_default"
+
+
+def origin(registry: str) -> str:
+    return "https://registry-1.docker.io" if registry == "docker.io" else f"https://{registry}"
+
+
+def endpoint_host(url: str) -> str:
+    return urlsplit(url if "://" in url else f"https://{url}").netloc.lower().removesuffix(":443")
+
+
+def render_hosts(draft: Draft, config: NodeConfig, roots: Sequence[str]) -> None:
+    facts = draft.facts
+    directories = {
+        registry: _own_directory(facts, roots[0], registry)
+        for registry in (*config.trust.registries, *config.mirrors)
+    }
+    authorities = {}
+    for registry, pem in config.trust.registries.items():
+        path = authorities[endpoint_host(origin(registry))] = f"{directories[registry]}/{CA_FILE}"
+        draft.add(path, File(pem.encode()))
+    for registry, directory in directories.items():
+        document = hosts_document(facts, roots, registry)
+        if registry in config.trust.registries:
+            # Without a server, containerd skips TLS or its checks for a loopback registry.
+            document = {"server": origin(registry)} | document
+        mirrors = config.mirrors.get(registry, config.mirrors.get(ANY_REGISTRY, []))
+        theirs = table(document, "host")
+        hosts = {url: _mirror(url) | table(theirs, url) for url in mirrors}
+        hosts |= {url: table(theirs, url) for url in theirs if url not in hosts}
+        server = document.get("server") or origin(registry)
+        top = {key: value for key, value in document.items() if key != "host"}
+        # Before 2.0 a file with no [host] table is passed over, so keep even an empty one.
+        wanted = _trusting(top, server, authorities) | {
+            "host": {url: _trusting(entry, url, authorities) for url, entry in hosts.items()}
+        }
+        draft.edit(f"{directory}/hosts.toml", Syntax.HOSTS, wanted)
+
+
+def hosts_document(facts: HostFacts, roots: Sequence[str], registry: str) -> Document:
+    """What containerd would use for `registry`, with every path made absolute."""
+    candidates = (f"{root}/{name}" for root in roots for name in (*_names(registry), _DEFAULT))
+    directory = next(filter(facts.tree.exists, candidates), None)
+    if directory is None:
+        return {}
+    document = facts.document(f"{directory}/hosts.toml", Syntax.HOSTS)
+    passed_over = "host" not in document and (facts.containerd_version or (2,)) < (2,)
+    if not document or passed_over:
+        return _loose_certificates(facts, directory)
+    hosts = table(document, "host")
+    return _absolute(document, directory) | {
+        "host": {url: _absolute(table(hosts, url), directory) for url in hosts}
+    }
+
+
+def ca_files(entry: Document) -> list[str]:
+    given = entry.get("ca", [])
+    return [str(path) for path in given] if isinstance(given, list) else [str(given)]
+
+
+def _names(registry: str) -> list[str]:
+    if registry == ANY_REGISTRY:
+        return [_DEFAULT]
+    host, colon, port = registry.rpartition(":")
+    return [f"{host}_{port}_", registry] if colon else [registry]
+
+
+def _own_directory(facts: HostFacts, root: str, registry: str) -> str:
+    paths = [f"{root}/{name}" for name in _names(registry)]
+    return next(filter(facts.tree.exists, paths), paths[-1])
+
+
+def _loose_certificates(facts: HostFacts, directory: str) -> Document:
+    paths = [f"{directory}/{name}" for name in facts.tree.names(directory) or ()]
+    keys = {path: path.removesuffix(".cert") + ".key" for path in paths if path.endswith(".cert")}
+    found = {
+        "ca": [path for path in paths if path.endswith(".crt")],
+        "client": [[path, key if key in paths else path] for path, key in keys.items()],
+    }
+    return {key: value for key, value in found.items() if value}
+
+
+def _absolute(entry: Document, directory: str) -> Document:
+    def anchored(value: Any) -> Any:
+        if isinstance(value, list):
+            return [anchored(item) for item in value]
+        return posixpath.join(directory, value) if isinstance(value, str) and value else value
+
+    return entry | {key: anchored(entry[key]) for key in ("ca", "client") if key in entry}
+
+
+def _mirror(url: str) -> Document:
+    entry: Document = {"capabilities": ["pull", "resolve"]}
+    # containerd appends /v2 to a path, which is wrong for one like Harbor's /v2/PROJECT.
+    return entry | {"override_path": True} if "/v2/" in urlsplit(url).path else entry
+
+
+def _trusting(entry: Document, url: str, authorities: Mapping[str, str]) -> Document:
+    ours = authorities.get(endpoint_host(str(url)))
+    if ours is None or ours in ca_files(entry) or str(url).startswith("http://"):
+        return entry
+    return entry | {"ca": [*ca_files(entry), ours] if "ca" in entry else ours}

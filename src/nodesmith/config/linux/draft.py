@@ -1,0 +1,46 @@
+"""A host plan while the renderers add to it."""
+
+from dataclasses import dataclass, field
+
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.config.linux.facts import HostFacts
+from nodesmith.config.linux.plan import Action, Entry, File, Wanted
+from nodesmith.config.linux.syntax import Document, Syntax, edit
+
+HEADER = "# Written by nodesmith. Change the MachineConfig, not this file.\n"
+
+
+@dataclass
+class Draft:
+    facts: HostFacts
+    files: dict[str, Wanted] = field(default_factory=dict)
+    unread: dict[str, str] = field(default_factory=dict)
+
+    def add(self, path: str, entry: Entry, *actions: Action) -> None:
+        """Own the whole of `path`."""
+        if path in self.files:
+            raise Fault(
+                Reason.INVALID_CONFIG,
+                f"{path} is set both under files and by another field; remove it from files",
+            )
+        self.files[path] = Wanted(entry, actions)
+
+    def write(self, path: str, lines: list[str], *actions: Action, mode: int = 0o644) -> None:
+        text = HEADER + "".join(f"{line}\n" for line in lines)
+        self.add(path, File(text.encode(), mode), *actions)
+
+    def edit(
+        self, path: str, syntax: Syntax, wanted: Document, *actions: Action, mode: int = 0o644
+    ) -> None:
+        """Make a file of the host's, or one from `files`, say `wanted`, if it does not yet."""
+        base = self.facts.tree.content(path)
+        content = edit(syntax, base or b"", wanted)
+        if content == (base or b""):
+            return
+        if (given := self.files.get(path)) and isinstance(given.entry, File):
+            entry = File(content, given.entry.mode & (mode | 0o111))
+            self.files[path] = Wanted(entry, given.actions + actions)
+            return
+        # kubeadm or an installer may come after us to a daemon's config, but to nothing else.
+        ours_alone = base is None and syntax in (Syntax.LINES, Syntax.HOSTS)
+        self.files[path] = Wanted(File(content, mode), actions, None if ours_alone else syntax)

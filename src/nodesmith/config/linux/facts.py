@@ -1,0 +1,96 @@
+"""What the renderer may know about a host."""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.config.linux.syntax import Document, Syntax, load
+
+_PROGRAM_DIRECTORIES = ("/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin", "/opt/bin")
+_UNIT_DIRECTORIES = ("/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system")
+
+
+class Tree(Protocol):
+    """A read-only view of a host's files."""
+
+    def content(self, path: str) -> bytes | None: ...
+
+    def names(self, path: str) -> list[str] | None:
+        """Sorted; None where there is no such directory."""
+
+    def link_target(self, path: str) -> str | None: ...
+
+    def exists(self, path: str) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """Files held in memory, over another tree or over nothing."""
+
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    below: Tree | None = None
+
+    def content(self, path: str) -> bytes | None:
+        if path in self.files or self.below is None:
+            return self.files.get(path)
+        return self.below.content(path)
+
+    def names(self, path: str) -> list[str] | None:
+        prefix = path.rstrip("/") + "/"
+        ours = {p.removeprefix(prefix).split("/")[0] for p in self.files if p.startswith(prefix)}
+        theirs = self.below.names(path) if self.below else None
+        return sorted(ours.union(theirs or ())) if ours else theirs
+
+    def link_target(self, path: str) -> str | None:
+        return self.below.link_target(path) if self.below and path not in self.files else None
+
+    def exists(self, path: str) -> bool:
+        held = path in self.files or Overlay(self.files).names(path) is not None
+        return held or bool(self.below and self.below.exists(path))
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    tree: Tree = field(default_factory=Overlay)  # as it would be without nodesmith
+    live: bool = False  # False for a directory root
+    # The command line that each daemon was last seen with, by program name.
+    command_lines: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    containerd_version: tuple[int, ...] | None = None
+
+    def has_program(self, name: str) -> bool:
+        paths = (posixpath.join(directory, name) for directory in _PROGRAM_DIRECTORIES)
+        return name in self.command_lines or any(map(self.tree.exists, paths))
+
+    def has_unit(self, name: str) -> bool:
+        return any(self.tree.exists(f"{directory}/{name}") for directory in _UNIT_DIRECTORIES)
+
+    def flag(self, program: str, *spellings: str) -> str | None:
+        """The last value given for a flag; "" for one that is given without a value."""
+        words = [*self.command_lines.get(program, ()), ""]
+        value = None
+        for index, word in enumerate(words[:-1]):
+            name, equals, attached = word.partition("=")
+            if name in spellings:
+                following = "" if words[index + 1].startswith("-") else words[index + 1]
+                value = attached if equals else following
+        return value
+
+    def document(self, path: str, syntax: Syntax) -> Document:
+        """A config file of the host's; empty if there is none."""
+        try:
+            return load(syntax, self.tree.content(path) or b"")
+        except ValueError as error:
+            raise Fault(
+                Reason.INVALID_CONFIG,
+                f"{path} on the host cannot be read ({error}), so it was left alone; correct it",
+            ) from None
+
+
+def table(document: Document, *keys: str) -> Document:
+    """The table at `keys`, or an empty one."""
+    for key in keys:
+        below = document.get(key)
+        document = below if isinstance(below, dict) else {}
+    return document

@@ -1,0 +1,69 @@
+"""Kubelet settings, put where the host's kubelet reads them."""
+
+import re
+
+from nodesmith.config.linux.draft import Draft
+from nodesmith.config.linux.facts import HostFacts
+from nodesmith.config.linux.plan import Action, Verb
+from nodesmith.config.linux.syntax import Document, Syntax, merged
+from nodesmith.formats import yaml
+
+KUBELET = "kubelet"
+KUBELET_UNIT = "kubelet.service"
+_DEFAULT_CONFIG = "/var/lib/kubelet/config.yaml"
+_DROP_IN = "zz-nodesmith.conf"  # drop-ins apply in name order, and the last wins
+_TYPE = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+_IRREGULAR_FLAGS = {
+    "staticPodURL": "--manifest-url",
+    "staticPodURLHeader": "--manifest-url-header",
+    "staticPodPath": "--pod-manifest-path",
+    "reservedSystemCPUs": "--reserved-cpus",
+    "failSwapOn": "--fail-swap-on",
+}
+
+
+def render_kubelet(draft: Draft, settings: Document) -> None:
+    if not settings:
+        return
+    facts, path = draft.facts, kubelet_config_path(draft.facts)
+    restart = Action(Verb.RESTART, KUBELET_UNIT)
+    # Mode 0600, since staticPodURLHeader may hold a token.
+    if facts.flag(KUBELET, "--config-dir"):
+        draft.write(path, yaml.dump(_TYPE | settings).splitlines(), restart, mode=0o600)
+    else:
+        wanted = merged(_TYPE | facts.document(path, Syntax.YAML), settings)
+        draft.edit(path, Syntax.YAML, wanted, restart, mode=0o600)
+    if problem := _why_unread(facts, settings):
+        draft.unread[KUBELET] = problem
+
+
+def kubelet_config_path(facts: HostFacts) -> str:
+    """The file that holds our settings."""
+    if directory := facts.flag(KUBELET, "--config-dir"):
+        return f"{directory.rstrip('/')}/{_DROP_IN}"
+    return facts.flag(KUBELET, "--config") or _DEFAULT_CONFIG
+
+
+def health_address(facts: HostFacts) -> tuple[str, int] | None:
+    """Where the kubelet serves /healthz, unless that is turned off."""
+    settings = facts.document(facts.flag(KUBELET, "--config") or _DEFAULT_CONFIG, Syntax.YAML)
+    settings |= facts.document(kubelet_config_path(facts), Syntax.YAML)
+    port = str(facts.flag(KUBELET, "--healthz-port") or settings.get("healthzPort", 10248))
+    address = facts.flag(KUBELET, "--healthz-bind-address") or settings.get("healthzBindAddress")
+    host = "127.0.0.1" if address in (None, "", "0.0.0.0", "::") else str(address)
+    return (host, int(port)) if port.isdigit() and int(port) else None
+
+
+def _why_unread(facts: HostFacts, settings: Document) -> str:
+    if KUBELET in facts.command_lines and not facts.flag(KUBELET, "--config", "--config-dir"):
+        return f"the kubelet reads no config file; start it with --config={_DEFAULT_CONFIG}"
+    for name, value in settings.items():
+        words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "-", name)
+        flag = _IRREGULAR_FLAGS.get(name, f"--{words.lower()}")
+        given = facts.flag(KUBELET, flag)
+        # Feature gates are the one flag that is merged with the file.
+        if given is None or name == "featureGates":
+            continue
+        if (given or "true").lower() != str(value).lower():
+            return f"the kubelet's flag {flag} overrides kubelet.config.{name}; remove the flag"
+    return ""

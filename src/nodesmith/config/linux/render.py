@@ -1,0 +1,82 @@
+"""A merged config and facts about a host, to the plan for that host."""
+
+import re
+from dataclasses import replace
+
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.revision import NodeConfig, NodeFile
+from nodesmith.api.settings import OnChange, Unit
+from nodesmith.config.linux.draft import Draft
+from nodesmith.config.linux.facts import HostFacts, Overlay
+from nodesmith.config.linux.kubelet import render_kubelet
+from nodesmith.config.linux.network import render_dns, render_proxy, render_time
+from nodesmith.config.linux.plan import Action, File, HostPlan, Link, Verb
+from nodesmith.config.linux.registries import render_registries
+from nodesmith.config.linux.system_trust import render_system_trust
+
+STATE_DIRECTORY = "/var/lib/nodesmith/host"
+SYSCTL_FILE = "/etc/sysctl.d/99-nodesmith.conf"
+_UNITS = "/etc/systemd/system"
+_NOT_FOR_FILES = {
+    "/proc": "use sysctls for kernel settings",
+    "/sys": "write it from a unit",
+    "/dev": "choose another path",
+    STATE_DIRECTORY: "choose another path",
+}
+
+
+def render(config: NodeConfig, facts: HostFacts, *, may_edit_runtime: bool = True) -> HostPlan:
+    """Raises Fault for a config that this host cannot honour."""
+    # Where `files` replaces a file that another field edits, the edit starts from the user's.
+    given = {file.path: file.data for file in config.files}
+    draft = Draft(replace(facts, tree=Overlay(given, facts.tree)))
+    for file in config.files:
+        refuse_reserved(file.path)
+        draft.add(file.path, File(file.data, int(file.mode, 8)), *_actions(file))
+    for unit in config.units:
+        _render_unit(draft, unit)
+    if config.sysctls:
+        lines = [f"{name} = {value}" for name, value in sorted(config.sysctls.items())]
+        draft.write(SYSCTL_FILE, lines)
+    anchors = render_system_trust(draft, config.trust.system)
+    render_registries(draft, config, may_edit_runtime=may_edit_runtime)
+    render_dns(draft, config)
+    render_time(draft, config.time_servers)
+    render_proxy(draft, config.proxy)
+    render_kubelet(draft, config.kubelet.config if config.kubelet else {})
+    return HostPlan(
+        files=dict(sorted(draft.files.items())),
+        sysctls=config.sysctls,
+        units={unit.name: unit.enabled for unit in config.units},
+        anchors=anchors,
+        unread=draft.unread,
+    )
+
+
+def refuse_reserved(path: str) -> None:
+    for directory, instead in _NOT_FOR_FILES.items():
+        if f"{path}/".startswith(f"{directory}/"):
+            message = f"files[{path}]: nothing may be written under {directory}; {instead}"
+            raise Fault(Reason.INVALID_CONFIG, message)
+
+
+def _actions(file: NodeFile) -> list[Action]:
+    asked = file.on_change or OnChange()
+    return [
+        *([Action(Verb.DAEMON_RELOAD)] if file.path.startswith(f"{_UNITS}/") else []),
+        *(Action(Verb.RELOAD, unit) for unit in asked.reload),
+        *(Action(Verb.RESTART, unit) for unit in asked.restart),
+        *([Action(Verb.DRAIN)] if asked.drain else []),
+        *([Action(Verb.REBOOT)] if asked.reboot else []),
+    ]
+
+
+def _render_unit(draft: Draft, unit: Unit) -> None:
+    if unit.content is None:
+        return
+    actions = Action(Verb.DAEMON_RELOAD), Action(Verb.TRY_RESTART, unit.name)
+    draft.add(f"{_UNITS}/{unit.name}", File(unit.content.encode()), *actions)
+    if unit.enabled and not draft.facts.live:  # no systemctl will run, so make its links
+        wanted_by = re.findall(r"^\s*WantedBy\s*=(.*)", unit.content, re.M)
+        for target in sorted(set(re.findall(r"\w[-\w.:@]*", " ".join(wanted_by)))):
+            draft.add(f"{_UNITS}/{target}.wants/{unit.name}", Link(f"../{unit.name}"))

@@ -1,0 +1,45 @@
+"""Which container runtimes a host has."""
+
+from dataclasses import dataclass
+
+from nodesmith.config.linux.facts import HostFacts
+from nodesmith.config.linux.syntax import Syntax
+
+CA_FILE = "nodesmith-ca.crt"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str
+    program: str
+    unit: str
+    config: str
+
+
+CONTAINERD = Runtime(
+    "containerd", "containerd", "containerd.service", "/etc/containerd/config.toml"
+)
+CRIO = Runtime("crio", "crio", "crio.service", "/etc/crio")
+DOCKER = Runtime("docker", "dockerd", "docker.service", "/etc/docker/daemon.json")
+RUNTIMES = (CONTAINERD, CRIO, DOCKER)
+
+
+def runtimes(facts: HostFacts) -> list[Runtime]:
+    """Those installed. A host with none is laid out for containerd."""
+    found = [
+        runtime
+        for runtime in RUNTIMES
+        if facts.has_program(runtime.program) or facts.tree.exists(runtime.config)
+    ]
+    if CONTAINERD in found and DOCKER in found and cri_disabled(facts):
+        found.remove(CONTAINERD)  # it only runs Docker's containers, and pulls nothing
+    return found or [CONTAINERD]
+
+
+def containerd_config(facts: HostFacts) -> str:
+    return facts.flag("containerd", "--config", "-config", "-c") or CONTAINERD.config
+
+
+def cri_disabled(facts: HostFacts) -> bool:
+    disabled = facts.document(containerd_config(facts), Syntax.TOML).get("disabled_plugins", ())
+    return any(name in disabled for name in ("cri", "io.containerd.grpc.v1.cri"))

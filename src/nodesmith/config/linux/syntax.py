@@ -1,0 +1,173 @@
+"""Files that we share with other writers, read and edited key by key.
+
+kubeadm rewrites the kubelet's config, GPU installers edit containerd's, and DHCP clients write
+resolv.conf. Their edits to keys that we do not set are theirs to keep.
+"""
+
+import json
+import tomllib
+from collections.abc import MutableMapping
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any
+
+import tomlkit
+
+from nodesmith.formats import yaml
+from nodesmith.formats.text import decode_text
+
+Document = dict[str, Any]
+
+_HEADER = ("apiVersion", "kind", "version")  # whoever wrote these, the rest needs them
+
+
+class Syntax(StrEnum):
+    TOML = "toml"
+    HOSTS = "hosts"  # containerd's hosts.toml, where the order of tables counts
+    YAML = "yaml"
+    JSON = "json"
+    LINES = "lines"  # "keyword arguments", as in resolv.conf and chrony.conf
+
+
+def load(syntax: Syntax, content: bytes) -> Document:
+    """Raises ValueError when `content` is not a mapping in this syntax."""
+    document: Document = json.loads(_as_json(syntax, content))
+    return document
+
+
+@lru_cache(maxsize=32)  # an idle agent reads the same few files at every check
+def _as_json(syntax: Syntax, content: bytes) -> str:
+    text = decode_text(content)
+    value: Any
+    match syntax:
+        case Syntax.TOML | Syntax.HOSTS:
+            value = tomllib.loads(text)
+        case Syntax.YAML:
+            value = next(iter(yaml.load_all(text, "the file")), {})
+        case Syntax.JSON:
+            value = json.loads(text) if text.strip() else {}
+        case Syntax.LINES:
+            value = {}
+            for line in text.splitlines():
+                if keyword := _keyword(line):
+                    value.setdefault(keyword, []).append(" ".join(line.split()[1:]))
+    if not isinstance(value, dict):
+        raise ValueError("its top level is not a mapping")
+    return json.dumps(value, default=str)
+
+
+def edit(syntax: Syntax, content: bytes, wanted: Document) -> bytes:
+    """Make `content` say `wanted`. TOML and line files keep their comments and layout."""
+    return _edit(syntax, content, json.dumps(wanted))
+
+
+@lru_cache(maxsize=32)
+def _edit(syntax: Syntax, content: bytes, wanted_json: str) -> bytes:
+    present, wanted = load(syntax, content), json.loads(wanted_json)
+    if _equal(syntax, present, wanted):
+        return content
+    match syntax:
+        case Syntax.TOML:
+            document = tomlkit.parse(decode_text(content))
+            _edit_table(document, present, wanted)
+            text = tomlkit.dumps(document)
+            if not _says(text, wanted):  # tomlkit misplaces keys among scattered tables
+                text = tomlkit.dumps(wanted)
+        case Syntax.HOSTS:
+            text = tomlkit.dumps(wanted)
+        case Syntax.YAML:
+            text = yaml.dump(wanted)
+        case Syntax.JSON:
+            text = json.dumps(wanted, indent=2) + "\n"
+        case Syntax.LINES:
+            text = _edit_lines(decode_text(content), present, wanted)
+    return text.encode()
+
+
+def same(syntax: Syntax, one: bytes, other: bytes) -> bool:
+    try:
+        return _equal(syntax, load(syntax, one), load(syntax, other))
+    except ValueError:
+        return False
+
+
+def without_our_edits(syntax: Syntax, original: bytes, written: bytes, found: bytes) -> bytes:
+    """What `found` would be had we never turned `original` into `written`."""
+    try:
+        before, ours, now = (load(syntax, content) for content in (original, written, found))
+    except ValueError:
+        return original
+    theirs = _revert(before, ours, now)
+    if theirs == before:
+        return original
+    if not before and merged(now, ours) != now:
+        return found  # we were first, and its real owner has now written it afresh
+    return edit(syntax, found, {key: now[key] for key in _HEADER if key in now} | theirs)
+
+
+def merged(base: Document, changes: Document) -> Document:
+    """A JSON merge patch: maps merge by key, null removes, and all else is replaced."""
+    result = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, dict):
+            below = base.get(key)
+            result[key] = merged(below if isinstance(below, dict) else {}, value)
+        else:
+            result[key] = value
+    return result
+
+
+def _revert(before: Document, ours: Document, now: Document) -> Document:
+    theirs = dict(now)
+    for key in {**before, **ours}:
+        if before.get(key) == ours.get(key):
+            continue
+        tables = before.get(key, {}), ours.get(key), now.get(key)
+        if all(isinstance(table, dict) for table in tables):
+            theirs[key] = _revert(before.get(key, {}), ours[key], now[key])
+            if not theirs[key] and key not in before:
+                del theirs[key]
+        elif key in before:
+            theirs[key] = before[key]
+        else:
+            theirs.pop(key, None)
+    return theirs
+
+
+def _equal(syntax: Syntax, one: Document, other: Document) -> bool:
+    if syntax is Syntax.HOSTS and list(one.get("host", ())) != list(other.get("host", ())):
+        return False
+    return one == other
+
+
+def _says(text: str, wanted: Document) -> bool:
+    try:
+        return load(Syntax.TOML, text.encode()) == wanted
+    except ValueError:
+        return False
+
+
+def _edit_table(table: MutableMapping[str, Any], present: Document, wanted: Document) -> None:
+    for key in present.keys() - wanted.keys():
+        del table[key]
+    for key, value in wanted.items():
+        if present.get(key) == value:
+            continue
+        if isinstance(value, dict) and isinstance(present.get(key), dict):
+            _edit_table(table[key], present[key], value)
+        else:
+            table[key] = value
+
+
+def _edit_lines(text: str, present: Document, wanted: Document) -> str:
+    changed = [key for key in {**wanted, **present} if present.get(key) != wanted.get(key)]
+    kept = [line for line in text.splitlines() if _keyword(line) not in changed]
+    added = [f"{key} {value}".strip() for key in changed for value in wanted.get(key, ())]
+    return "".join(f"{line}\n" for line in kept + added)
+
+
+def _keyword(line: str) -> str:
+    words = line.split()
+    return words[0] if words and words[0][0] not in "#;!%" else ""
