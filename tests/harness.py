@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from nodesmith.api.conditions import State, condition, health
 from nodesmith.api.kinds import API_VERSION, Key
 from nodesmith.api.reasons import Reason
-from nodesmith.runtime.runtime import Runtime
+from nodesmith.runtime.runtime import Runtime, in_background
 
 DEADLINE = 60
 NODESMITH = [sys.executable, "-m", "nodesmith"]
@@ -129,7 +129,7 @@ class Running:
 async def running(store, controllers, **options):
     """Runs controllers, and checks each status that they wrote."""
     world = Running(store, controllers, options)
-    async with world.runtime.running():
+    async with in_background(world.runtime.run()):
         yield world
     for report in world.reports:
         if report.after is not report.before:

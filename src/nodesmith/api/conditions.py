@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from nodesmith.api.kinds import Json, Key
+from nodesmith.api.kinds import USER_KINDS, Json, Key
 from nodesmith.api.reasons import Reason
 from nodesmith.formats.digest import short_digest
 
@@ -48,6 +48,13 @@ def content(obj: Json) -> Json:
 def input_name(key: Key) -> str:
     """How `status.inputs` names an object."""
     return f"{key.kind.name}/{key.namespace}/{key.name}"
+
+
+def input_key(name: str) -> Key | None:
+    """The object that `status.inputs` names, if it is of a kind that users write."""
+    kind_name, namespace, object_name = name.split("/")
+    kinds = (kind for kind in USER_KINDS if kind.name == kind_name)
+    return next((Key(kind, namespace, object_name) for kind in kinds), None)
 
 
 def input_hash(obj: Json | None) -> str:

@@ -14,6 +14,8 @@ INSTALL_NAMESPACE = "nodesmith-system"
 MANAGED = {"app.kubernetes.io/managed-by": "nodesmith"}
 POOL_LABEL = f"{GROUP}/pool"
 CATALOG_LABEL = f"{GROUP}/catalog"
+# Marks what `apply` stored from one path, for `apply --prune`.
+SOURCE_LABEL = f"{GROUP}/source"
 FINALIZER = f"{GROUP}/cleanup"
 
 

@@ -1,8 +1,9 @@
 """RenderedConfig: one immutable revision of a pool's settings."""
 
 import base64
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from nodesmith.api.base import Model, Resource
 from nodesmith.api.fields import Name
@@ -32,6 +33,12 @@ class NodeConfig(Settings):
 
     trust: NodeTrust = Field(default_factory=NodeTrust, description="The CAs to trust.")
     files: list[NodeFile] = Field(default=[], description="The files to write, by path.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.control_plane:
+            self.control_plane.require_complete()
+        return self
 
 
 class RenderedConfigSpec(Model):

@@ -7,7 +7,6 @@ from typing import Annotated, TypeVar
 from pydantic import AfterValidator, Field
 
 from nodesmith.api.base import Model
-from nodesmith.api.controlplane import ControlPlane
 from nodesmith.api.fields import (
     Hostname,
     HostOrAddress,
@@ -38,6 +37,12 @@ def _mode(text: str) -> str:
     match = re.fullmatch(r"(?:0o?)?([0-7]{3,4})", text)
     if not match:
         raise ValueError(f'{text!r} is not a file mode; write it in octal, such as "0644"')
+    owner, group, others = (int(digit) for digit in match[1][-3:])
+    # Ignition and Kubernetes write modes in decimal, and 420 means 0644 there.
+    if len(text) == 3 and ((group | others) & ~owner or text == "511") and int(text) <= 0o777:
+        raise ValueError(
+            f'{text} looks like decimal for "{int(text):04o}"; write it in octal, with a leading 0'
+        )
     return match[1].zfill(4)
 
 
@@ -134,9 +139,6 @@ class Settings(StaticPodSettings):
     kubelet: Kubelet | None = Field(default=None, description="Kubelet settings.")
     node_labels: Labels = Field(default={}, description="Labels for the Node.")
     units: list[Unit] = Field(default=[], description="Host pools only: systemd units.")
-    control_plane: ControlPlane | None = Field(
-        default=None, description="Host pools only: run the Kubernetes control plane."
-    )
     cert_sans: list[_CertSan] | None = Field(
         default=None, alias="certSANs", description="Talos pools only: names for the Talos API."
     )

@@ -13,6 +13,7 @@ from nodesmith.api.core import Secret
 from nodesmith.api.kinds import Json
 from nodesmith.api.machineconfig import File, LayerReach, MachineConfig, Remove
 from nodesmith.api.nodepool import NodePool
+from nodesmith.api.podspec import pod_id
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig, NodeFile
 from nodesmith.store.reader import Reader
@@ -23,7 +24,10 @@ Path = tuple[str, ...]
 
 _ANY_POOL = "*"
 _NOT_SETTINGS = {"pools", "pool_selector", "namespaces", "remove", "files", "talos_patches"}
-_ONLY_FOR = {"hosts": ("units", "controlPlane"), "talos": ("certSANs", "talosPatches")}
+_ONLY_FOR = {
+    "hosts": ("units", "controlPlane", "nodename", "staticPodDelivery"),
+    "talos": ("certSANs", "talosPatches"),
+}
 _REMOVABLE: dict[str, Path] = {
     "sysctls": ("sysctls",),
     "files": ("files",),
@@ -131,11 +135,6 @@ class _Tree:
                     self.origins[*path, qualified] = origin
 
 
-def _pod_name(pod: Json) -> str:
-    metadata = pod.get("metadata", {})
-    return f"{metadata.get('namespace') or 'default'}/{metadata.get('name')}"
-
-
 def _settings(layer: MachineConfig) -> Json:
     """What the layer sets, with lists that merge by name as maps of whole items."""
     spec = layer.spec
@@ -144,7 +143,9 @@ def _settings(layer: MachineConfig) -> Json:
     )
     settings["files"] = {file.path: _Reference(layer, file) for file in spec.files}
     settings["units"] = {unit.name: _Reference(layer, unit) for unit in spec.units}
-    settings["staticPods"] = {_pod_name(pod): _Reference(layer, pod) for pod in spec.static_pods}
+    settings["staticPods"] = {
+        "/".join(pod_id(pod)): _Reference(layer, pod) for pod in spec.static_pods
+    }
     if spec.trust:
         settings["trust"]["system"] = {name: _Reference(layer, name) for name in spec.trust.system}
         settings["trust"]["registries"] = {

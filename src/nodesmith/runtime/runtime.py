@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, Self
+from typing import Any
 
 from nodesmith.api.kinds import INSTALL_NAMESPACE
 from nodesmith.runtime.cache import Cache
@@ -52,13 +52,17 @@ class Runtime:
             for loop in self.loops:
                 tasks.create_task(loop.run())
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[Self]:
-        task = asyncio.create_task(self.run())
-        try:
-            yield self
-        finally:
+
+@asynccontextmanager
+async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Runs `work` beside the block and stops it afterwards. Its failure ends the block."""
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            task = tasks.create_task(work)
+            yield
             task.cancel()
-            await asyncio.wait([task])
-            if not task.cancelled():
-                task.result()
+    except BaseExceptionGroup as failures:
+        first: BaseException = failures
+        while isinstance(first, BaseExceptionGroup):
+            first = first.exceptions[0]
+        raise first from first.__cause__

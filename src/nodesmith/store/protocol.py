@@ -11,6 +11,10 @@ class StoreError(Exception):
     """The message says what was asked, what answered and what to do."""
 
 
+class BadTarget(StoreError):
+    """The flags or the kubeconfig do not name a usable store."""
+
+
 class NotFound(StoreError):
     """The object, or the namespace for a new one, does not exist."""
 
@@ -73,6 +77,7 @@ class Removed:
 
 
 Event = Listed | Changed | Removed
+Live = Mapping[Key, Json | None]
 
 
 class Store(Protocol):
@@ -103,8 +108,13 @@ class Store(Protocol):
         Status is ignored. A `metadata.resourceVersion` in `obj` is a precondition.
         """
 
-    async def apply_all(self, objects: Sequence[Json], *, manager: str) -> Sequence[Json]:
-        """As nearly all or nothing as the store allows. Runs of one kind are stored in order."""
+    async def apply_all(
+        self, objects: Sequence[Json], *, manager: str, live: Live | None = None
+    ) -> Sequence[Json]:
+        """As nearly all or nothing as the store allows. Runs of one kind are stored in order.
+
+        `live` is what the caller has just read of them, to save reading it twice.
+        """
 
     async def patch(self, key: Key, patch: Json, *, manager: str) -> Json:
         """JSON merge patch. A `metadata.resourceVersion` in it is a precondition."""

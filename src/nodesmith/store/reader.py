@@ -93,6 +93,7 @@ class LiveReader(Reader):
         self.store = store
         self.install_namespace = install_namespace
         self._listed: dict[tuple[Kind, str | None], Table] = {}
+        self._unlistable: set[tuple[Kind, str | None]] = set()
         self._fetched: dict[Key, Entry | None] = {}
 
     async def served_version(self, kind: Kind) -> str | None:
@@ -112,7 +113,12 @@ class LiveReader(Reader):
         namespace = bucket[1]
         table = self._covering(kind, namespace)
         if table is None:
+            if (kind, namespace) in self._unlistable:
+                return []
             objects = await self._list(Selection(kind, namespace))
+            if objects is None:  # a narrower read may still succeed
+                self._unlistable.add((kind, namespace))
+                return []
             table = self._listed[kind, namespace] = Table(objects)
         return table.find(bucket)
 
@@ -122,7 +128,7 @@ class LiveReader(Reader):
     async def _get(self, key: Key) -> Json | None:
         return await self.store.get(key)
 
-    async def _list(self, selection: Selection) -> Iterable[Json]:
+    async def _list(self, selection: Selection) -> Iterable[Json] | None:
         return await self.store.list(selection)
 
 

@@ -19,6 +19,7 @@ from nodesmith.store.protocol import (
     Conflict,
     Event,
     Listed,
+    Live,
     NotFound,
     NotServed,
     Removed,
@@ -88,7 +89,9 @@ class SqliteStore:
     async def apply(self, obj: Json, *, manager: str) -> Json:
         return (await self.apply_all([obj], manager=manager))[0]
 
-    async def apply_all(self, objects: Sequence[Json], *, manager: str) -> builtins.list[Json]:
+    async def apply_all(
+        self, objects: Sequence[Json], *, manager: str, live: Live | None = None
+    ) -> builtins.list[Json]:
         for kind in {Kind.of(obj) for obj in objects}:
             if not await self.served_version(kind):
                 raise NotServed(f"{kind.name} exists only on a cluster; add --cluster")

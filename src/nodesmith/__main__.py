@@ -1,0 +1,3 @@
+from nodesmith.cli.main import main
+
+main()

@@ -1,0 +1,68 @@
+import click
+
+from nodesmith.cli.options import (
+    files_option,
+    namespace_option,
+    output_option,
+    recursive_option,
+    target_options,
+    timeout_option,
+)
+from nodesmith.cli.target import Target
+
+
+@click.command("apply")
+@files_option
+@recursive_option
+@timeout_option
+@click.option("--no-wait", is_flag=True, help="Store the objects and return.")
+@click.option(
+    "--prune",
+    is_flag=True,
+    help="Delete what an earlier apply of the same path stored and the files no longer hold; "
+    "never a Disk.",
+)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask before replacing machines or draining.")
+@namespace_option
+@output_option
+@target_options
+def command(
+    files: tuple[str, ...],
+    recursive: bool,
+    timeout: float,
+    no_wait: bool,
+    prune: bool,
+    yes: bool,
+    namespace: str | None,
+    output: str | None,
+    target: Target,
+) -> int:
+    """Validate manifests, store them, and wait until each object is Ready or Stalled.
+
+    Exits 0 when all are Ready, 1 when one is not, and 2 for bad input, with nothing stored.
+
+    \b
+    Example:
+      nodesmith apply -f examples/quickstart
+      nodesmith apply -f fleet/ --prune --context prod
+    """
+    import asyncio
+
+    from nodesmith.cli.applying import load_change, store_change
+    from nodesmith.cli.output import show_data
+
+    change = load_change(files, recursive, prune, target.namespace(namespace))
+
+    async def apply() -> int:
+        async with target.open(create=True) as store:
+            stored = await store_change(store, target, change, ask=not yes)
+            if no_wait:
+                if output:
+                    show_data({"items": stored}, output)
+                return 0
+            from nodesmith.cli.waiting import wait_and_report
+
+            keys = list(change.manifests.sources)
+            return await wait_and_report(store, target, keys, timeout, output)
+
+    return asyncio.run(apply())

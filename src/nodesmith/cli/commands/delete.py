@@ -1,0 +1,57 @@
+import asyncio
+
+import click
+
+from nodesmith.api.kinds import Key
+from nodesmith.cli.main import NOT_READY
+from nodesmith.cli.options import namespace_option, parse_keys, target_options, timeout_option
+from nodesmith.cli.output import complain, note, show
+from nodesmith.cli.target import Target
+from nodesmith.formats.terminal import printable
+from nodesmith.store.protocol import NotFound
+
+
+@click.command("delete")
+@click.argument("objects", nargs=-1, required=True, metavar="KIND/NAME...")
+@click.option("--ignore-not-found", is_flag=True, help="An object that is gone is no error.")
+@click.option("--no-wait", is_flag=True, help="Do not wait for what follows from the deletion.")
+@timeout_option
+@namespace_option
+@target_options
+def command(
+    objects: tuple[str, ...],
+    ignore_not_found: bool,
+    no_wait: bool,
+    timeout: float,
+    namespace: str | None,
+    target: Target,
+) -> int:
+    """Delete objects.
+
+    Volumes and machines stay, unless their object says `deletionPolicy: Delete`.
+
+    \b
+    Example:
+      nodesmith delete machineconfig/20-proxy
+    """
+    keys = parse_keys(objects, target.namespace(namespace))
+    return asyncio.run(_delete(target, keys, ignore_not_found, None if no_wait else timeout))
+
+
+async def _delete(target: Target, keys: list[Key], missing_ok: bool, timeout: float | None) -> int:
+    from nodesmith.cli.waiting import wait_until_gone
+
+    async with target.open() as store:
+        note(f"Deleting from {printable(store.description)}")
+        present = [key for key in keys if await store.get(key)]
+        if not missing_ok and (absent := [key for key in keys if key not in present]):
+            raise NotFound(f"{absent[0]} does not exist in namespace {absent[0].namespace}")
+        for key in present:
+            await store.delete(key)
+        held = {} if timeout is None else await wait_until_gone(store, target, present, timeout)
+    for key in present:
+        if key in held:
+            complain(f"{key} is still there: {held[key]}")
+        else:
+            show(f"{key} deleted")
+    return NOT_READY if held else 0

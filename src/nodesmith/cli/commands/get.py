@@ -1,0 +1,114 @@
+import asyncio
+import time
+
+import click
+
+from nodesmith.api.conditions import State, health
+from nodesmith.api.kinds import READY_KINDS, SECRET, Json, Key, Kind
+from nodesmith.cli.options import (
+    all_namespaces_option,
+    archive_option,
+    namespace_option,
+    output_option,
+    parse_keys,
+    parse_kind,
+    target_options,
+)
+from nodesmith.cli.output import note, show_data, show_table
+from nodesmith.cli.target import Target
+from nodesmith.formats.duration import format_age, parse_time
+from nodesmith.formats.redact import MASK
+from nodesmith.store.protocol import NotFound, NotServed, Selection, Store
+
+
+@click.command("get")
+@click.argument("words", nargs=-1, required=True, metavar="KIND [NAME]...")
+@click.option("--show-secrets", is_flag=True, help="Print Secrets' values instead of masking them.")
+@namespace_option
+@all_namespaces_option
+@output_option
+@archive_option
+@target_options
+def command(
+    words: tuple[str, ...],
+    show_secrets: bool,
+    namespace: str | None,
+    all_namespaces: bool,
+    output: str | None,
+    target: Target,
+) -> None:
+    """List objects of a kind, or print some by name.
+
+    \b
+    Example:
+      nodesmith get goldenimages
+      nodesmith get disk db -o yaml
+    """
+    scope = target.namespace(namespace)
+    keys = parse_keys(words, scope) if len(words) > 1 or "/" in words[0] else []
+    if keys and all_namespaces:
+        raise click.UsageError("A name needs one namespace; use -n instead of -A.")
+    kinds = list(dict.fromkeys(key.kind for key in keys)) or [parse_kind(words[0])]
+
+    async def read() -> list[Json]:
+        async with target.open() as store:
+            return await _read(store, Selection(kinds[0], None if all_namespaces else scope), keys)
+
+    objects = [_shown(obj, show_secrets) for obj in asyncio.run(read())]
+    if output:
+        listing = {"apiVersion": "v1", "kind": "List", "items": objects}
+        show_data(objects[0] if len(keys) == 1 else listing, output)
+    elif not objects:
+        note(f"No {kinds[0].plural} in {'any namespace' if all_namespaces else scope}.")
+    else:
+        for kind in kinds:
+            _table(kind, [obj for obj in objects if Kind.of(obj) == kind], all_namespaces)
+
+
+async def _read(store: Store, selection: Selection, keys: list[Key]) -> list[Json]:
+    if not await store.served_version(selection.kind):
+        raise NotServed(
+            f"{store.description} has no {selection.kind.plural}; see `nodesmith manifests --help`"
+        )
+    if not keys:
+        return list(await store.list(selection))
+    found = {key: await store.get(key) for key in keys}
+    for key, obj in found.items():
+        if obj is None:
+            raise NotFound(f"{key} does not exist in namespace {key.namespace}")
+    return [obj for obj in found.values() if obj]
+
+
+def _shown(obj: Json, show_secrets: bool) -> Json:
+    metadata = {name: value for name, value in obj["metadata"].items() if name != "managedFields"}
+    if Kind.of(obj) != SECRET or show_secrets:
+        return {**obj, "metadata": metadata}
+    metadata.pop("annotations", None)  # kubectl keeps a copy of the values there
+    return {**obj, "metadata": metadata, "data": dict.fromkeys(obj.get("data", {}), MASK)}
+
+
+def _table(kind: Kind, objects: list[Json], with_namespace: bool) -> None:
+    from nodesmith.api.models import MODELS, NODE_MODELS
+
+    model = (MODELS | NODE_MODELS).get(kind)
+    columns = model.COLUMNS if model else {}
+    rows = [_row(kind, obj, columns, with_namespace) for obj in objects]
+    show_table([name.upper() for name in rows[0]], [list(row.values()) for row in rows])
+
+
+def _row(kind: Kind, obj: Json, columns: dict[str, str], with_namespace: bool) -> dict[str, str]:
+    metadata = obj["metadata"]
+    row = {"Namespace": metadata["namespace"]} if with_namespace else {}
+    row["Name"] = metadata["name"]
+    if kind in READY_KINDS:
+        state, reason, _ = health(obj)
+        row |= {"Ready": str(state is State.READY), "Reason": reason}
+    row |= {heading: _at(obj, path) for heading, path in columns.items()}
+    return row | {"Age": format_age(time.time() - parse_time(metadata["creationTimestamp"]))}
+
+
+def _at(obj: Json, path: str) -> str:
+    value: object = obj
+    for field in path.removeprefix(".").split("."):
+        value = value.get(field) if isinstance(value, dict) else None
+    return "" if value is None else str(value)

@@ -1,0 +1,120 @@
+"""The command table, and how errors become messages and exit codes."""
+
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from nodesmith import __version__
+
+# Listed here, and not taken from each command, so that `--help` imports none of them.
+_SECTIONS = {
+    "Change": {
+        "apply": "Store manifests and wait until each object is Ready or Stalled",
+        "delete": "Delete objects",
+        "prune": "Remove goldens and revisions that nothing uses",
+        "wait": "Wait until objects are Ready or Stalled",
+    },
+    "Look, and change nothing": {
+        "status": "Show everything, as a tree",
+        "why": "Follow an object to its root cause and the fix",
+        "plan": "Show what a change would do, and what it disrupts",
+        "get": "List objects",
+        "check": "Say whether a Go client would trust an endpoint",
+        "trace": "Show which trust path covers an endpoint",
+        "health": "Check the control plane on this node",
+        "gather": "Write a redacted archive for a support case",
+    },
+    "Work with files": {
+        "render": "Print what a cluster would get, or one pool's config",
+        "pin": "Write each catalog image's checksum into its manifest",
+        "import": "Make manifests from Cozystack's values or objects",
+        "manifests": "Print the install manifests",
+        "schema": "Print the JSON Schema for editors",
+        "completion": "Print the completion script for a shell",
+    },
+    "Run": {
+        "operator": "Run the controllers on a cluster",
+        "agent": "Deliver revisions to this node",
+    },
+}
+_SUMMARIES = {name: text for section in _SECTIONS.values() for name, text in section.items()}
+
+NOT_READY, BAD_INPUT, CHANGES_FOUND, INTERRUPTED = 1, 2, 3, 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _SUMMARIES:
+            return None
+        module = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = import_module(f"nodesmith.cli.commands.{module}").command
+        command.short_help = _SUMMARIES[cmd_name]
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _SUMMARIES and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            hint = "".join(f" Did you mean {m}?" for m in get_close_matches(args[0], _SUMMARIES, 1))
+            ctx.fail(f"No such command {args[0]!r}.{hint}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(10), text) for name, text in commands.items()])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="nodesmith %(version)s")
+def cli() -> None:
+    """Make disk images, machine config and CA trust really reach Kubernetes nodes.
+
+    \b
+    Example:
+      nodesmith apply -f examples/quickstart
+    """
+
+
+def main() -> None:
+    as_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")  # noqa: PTH119
+    try:
+        code = cli.main(
+            prog_name="kubectl nodesmith" if as_plugin else "nodesmith",
+            standalone_mode=False,
+            obj={"as_plugin": as_plugin},
+        )
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(INTERRUPTED)
+    except Exception as error:
+        _fail(error)
+    sys.exit(code if isinstance(code, int) else 0)
+
+
+def _fail(error: Exception) -> NoReturn:
+    from nodesmith.api.reasons import Fault
+    from nodesmith.cli.output import complain
+    from nodesmith.manifests.problems import ManifestError
+    from nodesmith.store.protocol import BadTarget, StoreError
+
+    if isinstance(error, OSError):
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    elif isinstance(error, ManifestError):
+        for problem in error.problems:
+            complain(str(problem))
+    elif isinstance(error, Fault | StoreError):
+        complain(str(error))
+    else:
+        raise error
+    sys.exit(BAD_INPUT if isinstance(error, ManifestError | BadTarget) else NOT_READY)

@@ -1,0 +1,99 @@
+"""Results go to standard output and progress to standard error. Foreign text stays text."""
+
+import json
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+from typing import TextIO
+
+import click
+
+from nodesmith.api.conditions import State
+from nodesmith.formats.redact import redact
+from nodesmith.formats.terminal import one_line, printable
+
+_MARKS = {State.READY: ("✓", "green"), State.WAITING: ("…", "yellow"), State.STALLED: ("✗", "red")}
+
+
+def is_fancy(stream: TextIO) -> bool:
+    """Whether to use colour and to redraw."""
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _write(text: str, stream: TextIO) -> None:
+    encoding = stream.encoding or "utf-8"
+    click.echo(text.encode(encoding, "replace").decode(encoding), stream, color=is_fancy(stream))
+
+
+def show(text: str = "") -> None:
+    """Prints a result. Pass foreign text through `paint` or `printable` first."""
+    _write(text, sys.stdout)
+
+
+def note(text: str) -> None:
+    """Prints progress. Pass foreign text through `paint` or `printable` first."""
+    _write(text, sys.stderr)
+
+
+def warn(text: str) -> None:
+    note(f"{paint('warning:', 'yellow')} {printable(redact(text))}")
+
+
+def complain(text: str) -> None:
+    note(f"{paint('error:', 'red')} {printable(redact(text))}")
+
+
+def warn_unseen(unseen: Sequence[str]) -> None:
+    if unseen:
+        warn(f"not allowed to see {'; '.join(unseen)}; the answer may be incomplete")
+
+
+def paint(text: str, colour: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
+    return click.style(printable(text), fg=colour, bold=bold or None, dim=dim or None)
+
+
+def mark(state: State) -> str:
+    return paint(*_MARKS[state])
+
+
+def state_colour(state: State) -> str:
+    return _MARKS[state][1]
+
+
+def width() -> int:
+    return shutil.get_terminal_size((80, 24)).columns
+
+
+def wrapped(text: str, indent: str, first: str | None = None) -> list[str]:
+    """Folded to the terminal. Piped, it stays one line, for grep."""
+    first = indent if first is None else first
+    if not sys.stdout.isatty():
+        return [first + one_line(text)]
+    room = max(min(width(), 120) - len(click.unstyle(indent)), 20)
+    lines = textwrap.wrap(one_line(text), room, break_long_words=False, break_on_hyphens=False)
+    return [(indent if place else first) + line for place, line in enumerate(lines)]
+
+
+def bar(percent: float, length: int = 20) -> str:
+    filled = round(length * min(max(percent, 0), 100) / 100)
+    return (
+        paint("━" * filled, "cyan") + paint("╌" * (length - filled), dim=True) + f" {percent:.0f}%"
+    )
+
+
+def show_data(data: object, output: str) -> None:
+    if output == "json":
+        show(json.dumps(data, indent=2))
+    else:
+        from nodesmith.formats.yaml import dump
+
+        show(dump(data).rstrip("\n"))
+
+
+def show_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    cells = [[one_line(cell) for cell in row] for row in (heading, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        show("   ".join(cell.ljust(size) for cell, size in zip(row, widths, strict=True)).rstrip())

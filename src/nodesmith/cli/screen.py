@@ -1,0 +1,25 @@
+"""A region of the terminal that is redrawn in place."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+
+@contextmanager
+def live_region(stream: TextIO) -> Iterator[Callable[[list[str]], None]]:
+    """Gives a function that shows painted lines, cut to the screen. They go at the end."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    console = Console(file=stream)
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+
+        def draw(lines: list[str]) -> None:
+            room = max(console.height - 2, 1)
+            if len(lines) > room:
+                lines = [*lines[:room], f"and {len(lines) - room} more lines"]
+            text = Text.from_ansi("\n".join(lines), no_wrap=True, overflow="ellipsis")
+            live.update(text, refresh=True)
+
+        yield draw

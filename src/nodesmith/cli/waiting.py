@@ -1,0 +1,156 @@
+"""Waits for objects while it shows progress, running the controllers if nobody else does."""
+
+import asyncio
+import logging
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+
+from nodesmith.api.conditions import State, health
+from nodesmith.api.kinds import Key
+from nodesmith.api.reasons import Reason
+from nodesmith.cli.main import NOT_READY
+from nodesmith.cli.output import complain, is_fancy, note, show, show_data, warn
+from nodesmith.cli.screen import live_region
+from nodesmith.cli.target import Target
+from nodesmith.cli.tree import headline, summary, tree_lines
+from nodesmith.explain.overview import Branch, as_tree
+from nodesmith.explain.settling import Settling, Standing
+from nodesmith.formats.duration import format_age
+from nodesmith.runtime.runtime import in_background
+from nodesmith.store.bulk import read_all
+from nodesmith.store.protocol import Store, Unavailable
+from nodesmith.store.sqlite.store import SqliteStore
+
+# Under another process's controllers, a verdict must hold this long: a parent lags its children.
+_CONFIRM_READY, _CONFIRM_STALLED = 0.2, 1.5
+_UNHEARD = 10.0
+
+# Whether our own controllers have nothing left to do; None while they are not ours.
+Idle = Callable[[], bool | None]
+
+
+@asynccontextmanager
+async def controllers_running(store: Store, target: Target) -> AsyncIterator[Idle]:
+    if not isinstance(store, SqliteStore):
+        yield lambda: None
+        return
+    from nodesmith.processes.local import LocalRunner
+    from nodesmith.runtime.loop import Report
+
+    def stop_if_unwritable(report: Report) -> None:
+        if isinstance(report.error, Unavailable):  # no status could tell of it
+            raise report.error
+
+    logging.basicConfig(level=logging.ERROR, format="%(message)s")
+    runner = LocalRunner(
+        store, install_namespace=target.install_namespace, observers=[stop_if_unwritable]
+    )
+    async with in_background(runner.run()):
+        await asyncio.sleep(0)  # its first try at the lock
+        yield lambda: runner.runtime.idle if runner.runtime else None
+
+
+async def wait_and_report(
+    store: Store, target: Target, keys: Sequence[Key], timeout: float, output: str | None
+) -> int:
+    """Returns the exit code."""
+    settling = Settling(store, keys, target.install_namespace)
+    async with controllers_running(store, target) as idle:
+        with _progress() as draw:
+            standings, settled = await _settle(settling, idle, timeout, draw)
+    tree = _tree(standings)
+    ready = settled and all(one.health.state is State.READY for one in standings if one.asked_for)
+    if output:
+        show_data({"ready": ready, "items": [root.to_json() for root in tree]}, output)
+    elif tree:
+        show("\n".join([*tree_lines(tree), "", summary(tree)]))
+    if not settled:
+        complain(
+            f"not settled after {format_age(timeout)}; raise --timeout, or go on with "
+            "`nodesmith wait`"
+        )
+    return 0 if ready else NOT_READY
+
+
+async def wait_until_gone(
+    store: Store, target: Target, keys: Sequence[Key], timeout: float
+) -> dict[Key, str]:
+    """Returns what is still there when time is up or its deletion stalls, with the cause."""
+    deadline = time.monotonic() + timeout
+    async with controllers_running(store, target) as idle:
+        while True:
+            done = idle() is not False
+            live = await read_all(store, keys)
+            held = {
+                key: health(obj)
+                for key, obj in live.items()
+                if obj and "deletionTimestamp" in obj["metadata"]
+            }
+            done &= all(verdict.state is State.STALLED for verdict in held.values())
+            if done or time.monotonic() > deadline:
+                return {key: verdict.message for key, verdict in held.items()}
+            await asyncio.sleep(0.1)
+
+
+async def _settle(
+    settling: Settling, idle: Idle, timeout: float, draw: Callable[[list[Branch]], None]
+) -> tuple[list[Standing], bool]:
+    started = time.monotonic()
+    settled_since: float | None = None
+    standings: list[Standing] | None = None
+    hinted = False
+    while True:
+        now, ours = time.monotonic(), idle()
+        try:
+            standings = await settling.look()
+            settled = all(one.settled for one in standings) and False not in (ours, idle())
+        except Unavailable:
+            if standings is None or now - started >= timeout:
+                raise
+            settled = False
+        cost, late = time.monotonic() - now, now - started >= timeout
+        settled_since = (settled_since or now) if settled else None
+        if late or (settled_since and (ours or now - settled_since >= _confirmation(standings))):
+            return standings, settled
+        if ours is None and not hinted and now - started > _UNHEARD:
+            hinted = _hint_if_unheard(standings)
+        if ours is not False or now - started > 0.5:  # until then, it is the last run's status
+            draw(_tree(standings))
+        await asyncio.sleep(max(0.02 if ours is not None else 0.2, 4 * cost))
+
+
+def _confirmation(standings: list[Standing]) -> float:
+    ready = all(one.health.state is State.READY for one in standings)
+    return _CONFIRM_READY if ready else _CONFIRM_STALLED
+
+
+def _hint_if_unheard(standings: list[Standing]) -> bool:
+    unheard = [one.key for one in standings if one.health.reason == Reason.NOT_RECONCILED]
+    if unheard:
+        warn(f"no controller has taken up {unheard[0]} yet; is the operator or agent running?")
+    return bool(unheard)
+
+
+def _tree(standings: list[Standing]) -> list[Branch]:
+    return as_tree((one.key, one.obj, one.health) for one in standings)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[list[Branch]], None]]:
+    if is_fancy(sys.stderr):
+        with live_region(sys.stderr) as draw:
+            yield lambda tree: draw([summary(tree), *tree_lines(tree)])
+        return
+    told: dict[Key, object] = {}
+
+    def tell_changes(tree: list[Branch]) -> None:
+        for one in (one for root in tree for one in root.walk()):
+            step = one.health.reason, one.counts, (one.percent or 0) // 25
+            working = one.health.state is State.WAITING and step[0] != Reason.NOT_RECONCILED
+            if working and told.get(one.key) != step:
+                told[one.key] = step
+                note(headline(one))
+
+    yield tell_changes

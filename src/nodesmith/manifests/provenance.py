@@ -1,0 +1,49 @@
+"""Remembers which path each object was applied from, for `apply --prune`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from nodesmith.api.kinds import DISK, SOURCE_LABEL, USER_KINDS, Json, Key
+from nodesmith.formats.digest import short_digest
+from nodesmith.formats.mergepatch import merge_patch
+from nodesmith.manifests.read import Manifests
+from nodesmith.store.protocol import Forbidden, Selection, Store
+
+
+def _marks(paths: Sequence[str]) -> dict[Path, str]:
+    return {Path(path): short_digest(str(Path(path).resolve())) for path in paths if path != "-"}
+
+
+def marked(manifests: Manifests, paths: Sequence[str]) -> list[Json]:
+    """The objects, each labelled with the `-f` path that it came through."""
+    marks = _marks(paths)
+    by_file = {
+        file: next((mark for path, mark in marks.items() if Path(file).is_relative_to(path)), None)
+        for file in set(manifests.sources.values())
+    }
+    return [
+        merge_patch(obj, {"metadata": {"labels": {SOURCE_LABEL: mark}}})
+        if (mark := by_file[manifests.sources[Key.of(obj)]])
+        else obj
+        for obj in manifests.objects
+    ]
+
+
+async def dropped(store: Store, manifests: Manifests, paths: Sequence[str]) -> list[Key]:
+    """What an earlier apply of these paths stored and they no longer hold; pools come first.
+
+    Never a Disk, which holds data that no manifest can bring back.
+    """
+    namespaces = sorted({key.namespace for key in manifests.sources})
+    found: list[Json] = []
+    for kind in (kind for kind in reversed(USER_KINDS) if kind != DISK):
+        for mark in set(_marks(paths).values()):
+            labels = {SOURCE_LABEL: mark}
+            try:
+                found += await store.list(Selection(kind, None, labels, metadata_only=True))
+            except Forbidden:
+                for namespace in namespaces:
+                    found += await store.list(
+                        Selection(kind, namespace, labels, metadata_only=True)
+                    )
+    return [key for key in map(Key.of, found) if key not in manifests.sources]
