@@ -48,6 +48,7 @@ class Cluster(KubeApi):
         directory: Path,
         *,
         address: str = "127.0.0.1",
+        crds: Sequence[dict | Path] = (),
         controllers: Sequence[str] = (),
         extra_flags: Sequence[str] = (),
         prefix: Sequence[str] = (),
@@ -55,6 +56,7 @@ class Cluster(KubeApi):
         directory.mkdir(parents=True, exist_ok=True)
         self.directory, self.address = directory, address
         self._controllers, self._extra_flags, self._prefix = controllers, extra_flags, prefix
+        self._crds = crds
         self._children: dict[str, Child] = {}
         self.port, self._etcd_port, self._peer_port = _free_ports(3)
         host = address if prefix else "127.0.0.1"
@@ -92,6 +94,7 @@ class Cluster(KubeApi):
         )
         self.start_apiserver()
         self.create_namespace("default")
+        self.install_crds(*self._crds)  # The garbage collector finds later ones only every 30 s.
         if self._controllers:
             self._spawn(
                 "kube-controller-manager",

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from nodesmith.api.crds import crds
 from tests.lab.cluster import Cluster
 
 _namespace_numbers = itertools.count(1)
@@ -13,14 +14,14 @@ _namespace_numbers = itertools.count(1)
 
 @pytest.fixture(scope="session")
 def session_cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+    with Cluster(tmp_path_factory.mktemp("cluster"), crds=crds()) as cluster:
         yield cluster
     shutil.rmtree(cluster.directory / "etcd")
 
 
 @pytest.fixture
 def cluster(session_cluster):
-    """The shared API server, wiped after each test. It runs no garbage collector."""
+    """The shared API server with our CRDs, wiped after each test. It runs no garbage collector."""
     yield session_cluster
     session_cluster.wipe()
 
@@ -32,12 +33,12 @@ def namespace(cluster):
 
 @pytest.fixture
 def make_cluster(tmp_path_factory):
-    """Starts a private cluster, for tests that kill it or depend on what it lacks."""
+    """Starts a private cluster, with our CRDs unless `crds` says otherwise."""
     with ExitStack() as stack:
 
         def make(**options):
             directory = tmp_path_factory.mktemp("cluster")
             stack.callback(shutil.rmtree, directory / "etcd", ignore_errors=True)
-            return stack.enter_context(Cluster(directory, **options))
+            return stack.enter_context(Cluster(directory, **{"crds": crds(), **options}))
 
         yield make

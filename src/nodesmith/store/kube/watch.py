@@ -1,0 +1,123 @@
+"""List, then watch, for ever."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from nodesmith.api.kinds import Json
+from nodesmith.store.kube.client import JSON, KubeClient
+from nodesmith.store.kube.discovery import Endpoint
+from nodesmith.store.kube.errors import ApiError
+from nodesmith.store.protocol import (
+    Changed,
+    Event,
+    Listed,
+    NotServed,
+    Removed,
+    Selection,
+    StoreError,
+)
+
+log = logging.getLogger(__name__)
+
+ABSENT_KIND_POLL_SECONDS = 5.0
+_FIRST_RETRY_SECONDS = 0.1
+_LONGEST_RETRY_SECONDS = 5.0
+
+
+async def list_selected(
+    client: KubeClient, endpoint: Endpoint, selection: Selection
+) -> tuple[list[Json], str]:
+    """The objects, and the resourceVersion from which to watch them."""
+    objects: list[Json] = []
+    position = ""
+    accept = _accept(selection, "PartialObjectMetadataList")
+    async for page in client.pages(endpoint.path(selection.namespace), _query(selection), accept):
+        objects += (_received(item, endpoint, selection) for item in page["items"])
+        position = page["metadata"]["resourceVersion"]
+    objects.sort(key=lambda obj: (obj["metadata"].get("namespace", ""), obj["metadata"]["name"]))
+    return objects, position
+
+
+class Watch:
+    """A dropped stream resumes where it was. After any refusal it starts from a new list."""
+
+    def __init__(self, client: KubeClient, selection: Selection) -> None:
+        self._client = client
+        self._selection = selection
+        self._position: str | None = None
+        self._absent = False
+        self._complaint = ""
+
+    async def events(self) -> AsyncGenerator[Event]:
+        delay = _FIRST_RETRY_SECONDS
+        while True:
+            started = time.monotonic()
+            try:
+                async with aclosing(self._follow()) as events:
+                    async for event in events:
+                        yield event
+            except StoreError as error:
+                self._recover(error)
+            if time.monotonic() - started > _LONGEST_RETRY_SECONDS:
+                delay = _FIRST_RETRY_SECONDS
+            await asyncio.sleep(delay * random.uniform(0.5, 1))
+            delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
+
+    async def _follow(self) -> AsyncGenerator[Event]:
+        selection, discovery = self._selection, self._client.discovery
+        endpoint = await discovery.find(selection.kind)
+        while endpoint is None:
+            if not self._absent:
+                self._absent = True
+                yield Listed([], None)
+            await asyncio.sleep(ABSENT_KIND_POLL_SECONDS)
+            endpoint = await discovery.find(selection.kind, patience=ABSENT_KIND_POLL_SECONDS / 2)
+        if self._position is None:
+            objects, self._position = await list_selected(self._client, endpoint, selection)
+            self._absent = False
+            yield Listed(objects, endpoint.version)
+            del objects  # This frame lives for minutes, and the list may be large.
+        path = endpoint.path(selection.namespace)
+        query = {**_query(selection), "resourceVersion": self._position}
+        accept = _accept(selection, "PartialObjectMetadata")
+        async with aclosing(self._client.events(path, query, accept)) as events:
+            async for event in events:
+                self._complaint = ""
+                self._position = event["object"]["metadata"]["resourceVersion"]
+                if event["type"] != "BOOKMARK":
+                    obj = _received(event["object"], endpoint, selection)
+                    yield Removed(obj) if event["type"] == "DELETED" else Changed(obj)
+
+    def _recover(self, error: StoreError) -> None:
+        if isinstance(error, ApiError):
+            self._position = None
+        if isinstance(error, NotServed):
+            self._client.discovery.forget(self._selection.kind)
+        elif getattr(error, "code", None) != 410 and str(error) != self._complaint:
+            self._complaint = str(error)
+            log.warning("cannot watch %s, and will retry: %s", self._selection.kind.name, error)
+
+
+def _query(selection: Selection) -> dict[str, str]:
+    query = {}
+    if selection.labels:
+        query["labelSelector"] = ",".join(f"{k}={v}" for k, v in selection.labels.items())
+    if selection.name is not None:
+        query["fieldSelector"] = f"metadata.name={selection.name}"
+    return query
+
+
+def _accept(selection: Selection, view: str) -> str:
+    return f"{JSON};as={view};g=meta.k8s.io;v=v1" if selection.metadata_only else JSON
+
+
+def _received(obj: Json, endpoint: Endpoint, selection: Selection) -> Json:
+    if selection.metadata_only:
+        # `kubectl apply` keeps a copy of the whole object here, a Secret's data included.
+        annotations = obj["metadata"].get("annotations", {})
+        annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    return endpoint.typed(obj)
