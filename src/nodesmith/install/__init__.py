@@ -1,0 +1,1 @@
+"""What a cluster needs to run nodesmith: one source for the manifests and the Helm chart."""

@@ -1,0 +1,98 @@
+"""Makes the Helm chart, by building the manifests from placeholders for the settings."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from nodesmith import __version__
+from nodesmith.api.base import Model
+from nodesmith.api.kinds import Json
+from nodesmith.formats.yaml import dump, dump_all
+from nodesmith.install.parts import ALWAYS_ON, Wiring, parts
+from nodesmith.install.settings import Settings, Values
+
+_NOTICE = "Made by `nodesmith manifests --chart`. Change src/nodesmith/install, not this file."
+_PLACEHOLDER = re.compile(r"<<(\.[\w.]+)>>")
+_SLOT = re.compile(r"[\"']?helm-slot-(\d+)-[\"']?")
+
+
+def chart_files(wiring: Wiring) -> dict[str, str]:
+    """The text of each file, by its path in the chart."""
+    description = {
+        "apiVersion": "v2",
+        "name": "nodesmith",
+        "description": "Make disk images, machine config and CA trust really reach nodes.",
+        "version": __version__,
+        "appVersion": __version__,
+        "kubeVersion": ">=1.30.0-0",
+    }
+    files = {
+        "Chart.yaml": f"# {_NOTICE}\n{dump(description)}",
+        "values.yaml": "".join(_commented(Values())).lstrip(),
+        "values.schema.json": json.dumps(_values_schema(), indent=2) + "\n",
+    }
+    placeholders = _placeholders(Values(), ".Values")
+    placeholders["namespace"] = "<<.Release.Namespace>>"
+    for name, objects in parts(Settings.model_construct(**placeholders), wiring).items():
+        text = _template(objects)
+        if name != ALWAYS_ON:
+            text = f"{{{{- if .Values.{name}.enabled }}}}\n{text}{{{{- end }}}}\n"
+        files[f"templates/{name}.yaml"] = f"{{{{- /* {_NOTICE} */}}}}\n{text}"
+    return files
+
+
+def _placeholders(values: Model, path: str) -> Json:
+    return {
+        name: type(value).model_construct(**_placeholders(value, f"{path}.{to_camel(name)}"))
+        if isinstance(value, Model)
+        else f"<<{path}.{to_camel(name)}>>"
+        for name, value in values
+    }
+
+
+def _template(objects: list[Json]) -> str:
+    """Every value goes in as JSON, so that none can change the YAML around it."""
+    expressions: list[str] = []
+
+    def slotted(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: slotted(child) for name, child in value.items()}
+        if isinstance(value, list):
+            return [slotted(child) for child in value]
+        if isinstance(value, str) and (_PLACEHOLDER.search(value) or "{{" in value):
+            expressions.append(_expression(value))
+            return f"helm-slot-{len(expressions) - 1}-"
+        return value
+
+    text = dump_all(slotted(objects))
+    return _SLOT.sub(lambda slot: f"{{{{ {expressions[int(slot[1])]} | toJson }}}}", text)
+
+
+def _expression(text: str) -> str:
+    if whole := _PLACEHOLDER.fullmatch(text):
+        return whole[1]
+    pattern = json.dumps(_PLACEHOLDER.sub("%v", text.replace("%", "%%")), ensure_ascii=False)
+    return " ".join(["printf", pattern, *_PLACEHOLDER.findall(text)])
+
+
+def _commented(values: Model, indent: str = "") -> Iterator[str]:
+    for name, value in values:
+        yield "" if indent else "\n"
+        if isinstance(value, Model):
+            yield f"{indent}{to_camel(name)}:\n"
+            yield from _commented(value, f"{indent}  ")
+        else:
+            text = (
+                f"# {type(values).model_fields[name].description}\n{dump({to_camel(name): value})}"
+            )
+            yield from (indent + line for line in text.splitlines(keepends=True))
+
+
+def _values_schema() -> Json:
+    schema = Values.model_json_schema()
+    schema["required"] = list(schema["properties"])
+    schema["properties"]["global"] = {"type": "object"}  # Helm adds it to a subchart's values.
+    return schema

@@ -1,0 +1,50 @@
+"""The pieces that install manifests are made of."""
+
+from collections.abc import Iterable
+
+from nodesmith.api.kinds import Json
+from nodesmith.install.settings import Settings
+
+RBAC = "rbac.authorization.k8s.io"
+
+
+def labels(component: str) -> dict[str, str]:
+    return {"app.kubernetes.io/name": "nodesmith", "app.kubernetes.io/component": component}
+
+
+def metadata(name: str, settings: Settings | None, *, component: str = "operator") -> Json:
+    """Without settings, for a cluster-scoped object."""
+    scope = {"namespace": settings.namespace} if settings else {}
+    return {"name": name, **scope, "labels": labels(component)}
+
+
+def rule(
+    group: str, resources: Iterable[str], verbs: Iterable[str], names: Iterable[str] = ()
+) -> Json:
+    named = {"resourceNames": [*names]} if names else {}
+    return {"apiGroups": [group], "resources": [*resources], **named, "verbs": [*verbs]}
+
+
+def service_account(name: str, settings: Settings, *, component: str = "operator") -> Json:
+    head = metadata(name, settings, component=component)
+    return {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": head}
+
+
+def role(head: Json, rules: list[Json]) -> Json:
+    """A Role if `head`, its metadata, has a namespace, and else a ClusterRole."""
+    kind = "Role" if "namespace" in head else "ClusterRole"
+    return {"apiVersion": f"{RBAC}/v1", "kind": kind, "metadata": head, "rules": rules}
+
+
+def binding(granted: Json, *subjects: Json) -> Json:
+    return {
+        "apiVersion": f"{RBAC}/v1",
+        "kind": f"{granted['kind']}Binding",
+        "metadata": granted["metadata"],
+        "roleRef": {"apiGroup": RBAC, "kind": granted["kind"], "name": granted["metadata"]["name"]},
+        "subjects": [*subjects],
+    }
+
+
+def account_subject(name: str, settings: Settings) -> Json:
+    return {"kind": "ServiceAccount", "name": name, "namespace": settings.namespace}

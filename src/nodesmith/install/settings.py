@@ -1,0 +1,57 @@
+"""What may be chosen at installation. These are the chart's values."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from nodesmith import __version__
+from nodesmith.api.base import Model
+from nodesmith.api.kinds import INSTALL_NAMESPACE, Json
+
+
+class Crds(Model):
+    enabled: bool = Field(default=True, description="Install and upgrade the CRDs.")
+
+
+class Agent(Model):
+    enabled: bool = Field(
+        default=False, description="Run the privileged agent on each node, for host pools."
+    )
+
+
+class Monitoring(Model):
+    enabled: bool = Field(
+        default=False, description="Add a PodMonitor and alert rules, for Prometheus Operator."
+    )
+
+
+class Values(Model):
+    image: str = Field(
+        default=f"nodesmith:{__version__}",
+        min_length=1,
+        description="The image that you built from deploy/Containerfile.",
+    )
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = Field(
+        default="IfNotPresent", description="When nodes pull it."
+    )
+    image_pull_secrets: list[Json] = Field(default=[], description="Such as [{name: registry}].")
+    replicas: int = Field(default=1, ge=0, description="One operator leads; the others stand by.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        default="info", description="The least that is logged."
+    )
+    env: list[Json] = Field(default=[], description="More environment for the operator.")
+    resources: Json = Field(
+        default={"requests": {"cpu": "50m", "memory": "192Mi"}, "limits": {"memory": "768Mi"}},
+        description="The operator's requests and limits.",
+    )
+    node_selector: dict[str, str] = Field(default={}, description="Where the operator may run.")
+    tolerations: list[Json] = Field(default=[], description="The operator's tolerations.")
+    crds: Crds = Field(default_factory=Crds)
+    agent: Agent = Field(default_factory=Agent)
+    monitoring: Monitoring = Field(default_factory=Monitoring)
+
+
+class Settings(Values):
+    """While the chart is made, each value is a placeholder: place it, but never inspect it."""
+
+    namespace: str = INSTALL_NAMESPACE

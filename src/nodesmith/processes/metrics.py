@@ -1,0 +1,109 @@
+"""Prometheus metrics. Those about objects are read from the cache at each scrape."""
+
+from collections import Counter as Tally
+from collections.abc import Callable, Iterator
+from datetime import datetime
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from nodesmith.api.conditions import State, health
+from nodesmith.api.kinds import HOST, NODE_POOL, READY_KINDS, TRUST_BUNDLE, Json, Kind
+from nodesmith.runtime.loop import Report
+from nodesmith.runtime.runtime import Runtime
+from nodesmith.store.protocol import Conflict
+
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
+
+
+class Metrics(Collector):
+    def __init__(self, running: Callable[[], Runtime | None]) -> None:
+        """`running` gives the runtime while this process leads."""
+        self._running = running
+        self.registry = CollectorRegistry()
+        self._seconds = Histogram(
+            "nodesmith_reconcile_duration_seconds",
+            "How long passes over one object took.",
+            ["controller"],
+            buckets=_BUCKETS,
+            registry=self.registry,
+        )
+        self._errors = Counter(
+            "nodesmith_reconcile_errors",
+            "Passes that the API server refused or that failed inside nodesmith.",
+            ["controller"],
+            registry=self.registry,
+        )
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
+
+    def observe(self, report: Report) -> None:
+        self._seconds.labels(report.controller).observe(report.seconds)
+        failed = report.error is not None and not isinstance(report.error, Conflict)
+        self._errors.labels(report.controller).inc(failed)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        runtime = self._running()
+        yield GaugeMetricFamily("nodesmith_leader", "1 while this process leads.", bool(runtime))
+        if runtime:
+            yield from _workings(runtime)
+            yield from _states(runtime)
+            yield _machines(runtime)
+            yield _expiry(runtime)
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"nodesmith_{name}", meaning, labels=labels)
+
+
+def _objects(runtime: Runtime, kind: Kind) -> Iterator[tuple[tuple[str, str], Json]]:
+    mirror = runtime.cache.mirrors.get(kind)
+    return ((name, entry.obj) for name, entry in (mirror.table.entries if mirror else {}).items())
+
+
+def _workings(runtime: Runtime) -> Iterator[GaugeMetricFamily]:
+    depth = _gauge("queue_depth", "Objects that are due for a pass, or in one.", "controller")
+    for loop in runtime.loops:
+        depth.add_metric([loop.controller.name], len(loop.queue))
+    served = _gauge("kind_served", "0 for a watched kind that is not installed.", "group", "kind")
+    for kind, mirror in runtime.cache.mirrors.items():
+        served.add_metric([kind.group, kind.name], mirror.version is not None)
+    yield from (depth, served)
+
+
+def _states(runtime: Runtime) -> Iterator[GaugeMetricFamily]:
+    totals = _gauge("objects", "Objects in each state.", "kind", "state")
+    labels = ("kind", "namespace", "name", "state", "reason")
+    unready = _gauge("not_ready", "1 for each object that is not Ready, except Hosts.", *labels)
+    for kind in READY_KINDS:
+        tally: Tally[State] = Tally()
+        for name, obj in _objects(runtime, kind):
+            state, reason, _ = health(obj)
+            tally[state] += 1
+            if state is not State.READY and kind != HOST:  # There may be thousands.
+                unready.add_metric([kind.name, *name, state, reason], 1)
+        for state in State:
+            totals.add_metric([kind.name, state], tally[state])
+    yield from (totals, unready)
+
+
+def _machines(runtime: Runtime) -> GaugeMetricFamily:
+    meaning = "A pool's machines that are wanted, updated and ready."
+    gauge = _gauge("pool_machines", meaning, "namespace", "name", "state")
+    for name, pool in _objects(runtime, NODE_POOL):
+        for state in ("wanted", "updated", "ready"):
+            if (number := pool.get("status", {}).get(state)) is not None:
+                gauge.add_metric([*name, state], number)
+    return gauge
+
+
+def _expiry(runtime: Runtime) -> GaugeMetricFamily:
+    labels = ("namespace", "name", "subject", "sha256")
+    meaning = "When each certificate of a TrustBundle expires."
+    gauge = _gauge("certificate_expiry_timestamp_seconds", meaning, *labels)
+    for name, bundle in _objects(runtime, TRUST_BUNDLE):
+        for certificate in bundle.get("status", {}).get("certificates", ()):
+            expires = datetime.fromisoformat(certificate["notAfter"]).timestamp()
+            gauge.add_metric([*name, certificate["subject"], certificate["sha256"]], expires)
+    return gauge

@@ -1,0 +1,100 @@
+"""The operator: every controller, over a cluster, for as long as it holds the Lease."""
+
+import asyncio
+import logging
+import secrets
+import socket
+from typing import Any
+
+from nodesmith import __version__
+from nodesmith.api.kinds import GROUP, Kind
+from nodesmith.config import wiring as config
+from nodesmith.install.permissions import OPERATOR
+from nodesmith.processes.events import EventRecorder
+from nodesmith.processes.metrics import Metrics
+from nodesmith.processes.probes import serving
+from nodesmith.runtime.controller import Controller
+from nodesmith.runtime.leadership import Leadership
+from nodesmith.runtime.runtime import Runtime
+from nodesmith.store.kube.client import KubeClient
+from nodesmith.store.kube.kubeconfig import Connection
+from nodesmith.store.kube.store import KubeStore
+from nodesmith.trust import wiring as trust
+
+log = logging.getLogger(__name__)
+
+
+def cluster_controllers(client: KubeClient, namespace: str) -> list[Controller[Any]]:
+    return [
+        *trust.controllers(),
+        *config.controllers(),
+    ]
+
+
+def declared_controllers(namespace: str) -> list[Controller[Any]]:
+    """For reading their inputs and outputs. Their client is never opened."""
+    return cluster_controllers(KubeClient(Connection("none", "")), namespace)
+
+
+class Operator:
+    def __init__(self, store: KubeStore, namespace: str, lease_seconds: int) -> None:
+        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._store = store
+        self._namespace = namespace
+        self._leadership = Leadership(store, namespace, OPERATOR, identity, lease_seconds)
+        self._runtime: Runtime | None = None
+        self._metrics = Metrics(lambda: self._runtime)
+
+    async def run(self, host: str, port: int) -> None:
+        """Runs until it is cancelled."""
+        async with serving(host, port, self._obstacle, self._metrics.registry):
+            log.info("nodesmith %s is starting on %s", __version__, self._store.description)
+            await self._leadership.run(self._lead)
+
+    async def _lead(self) -> None:
+        events = EventRecorder(self._store.client)
+        self._runtime = runtime = Runtime(
+            self._store,
+            cluster_controllers(self._store.client, self._namespace),
+            install_namespace=self._namespace,
+            observers=[events.observe, self._metrics.observe],
+        )
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(runtime.run())
+                tasks.create_task(events.run())
+                tasks.create_task(_tell_of_absent_kinds(runtime))
+        finally:
+            self._runtime = None
+
+    def _obstacle(self) -> str:
+        """One that stands by is ready, or a rolling update would wait for ever."""
+        if self._leadership.trouble or not self._runtime:
+            return self._leadership.trouble
+        mirrors = self._runtime.cache.mirrors
+        if unread := [kind.name for kind, mirror in mirrors.items() if not mirror.synced.is_set()]:
+            return f"still listing {', '.join(unread)}; the log says why"
+        if ours := [kind.name for kind in _absent(self._runtime) if kind.group == GROUP]:
+            return f"no CRD for {', '.join(ours)}; apply `nodesmith manifests --crds`"
+        return ""
+
+
+def _absent(runtime: Runtime) -> set[Kind]:
+    mirrors = runtime.cache.mirrors.values()
+    return {mirror.kind for mirror in mirrors if mirror.synced.is_set() and not mirror.version}
+
+
+async def _tell_of_absent_kinds(runtime: Runtime) -> None:
+    told: set[Kind] = set()
+    while True:
+        await asyncio.sleep(1)
+        absent = _absent(runtime)
+        if gone := absent - told:
+            log.info("not installed, so what needs them will wait: %s", _names(gone))
+        if arrived := told - absent:
+            log.info("now installed: %s", _names(arrived))
+        told = absent
+
+
+def _names(kinds: set[Kind]) -> str:
+    return ", ".join(f"{kind.plural}.{kind.group}" for kind in sorted(kinds))

@@ -1,0 +1,118 @@
+"""The real `nodesmith operator` process, under the ServiceAccount and RBAC that we ship."""
+
+import http.client
+import json
+import signal
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from nodesmith.api.kinds import INSTALL_NAMESPACE
+from nodesmith.install.parts import install_objects, removable
+from nodesmith.install.permissions import OPERATOR
+from nodesmith.install.settings import Agent, Settings
+from nodesmith.processes.operator import declared_controllers
+from tests.harness import NODESMITH
+from tests.lab.children import Child
+from tests.lab.cluster import Cluster, free_port
+
+
+def install(cluster: Cluster, namespace=INSTALL_NAMESPACE, *, agent=False):
+    """All that `nodesmith manifests` prints, but for the CRDs and what would start pods."""
+    settings = Settings(namespace=namespace, agent=Agent(enabled=agent))
+    objects = removable(install_objects(settings, declared_controllers))
+    cluster.create_namespace(namespace)
+    cluster.apply(*(obj for obj in objects if obj["kind"] not in ("Deployment", "DaemonSet")))
+
+
+class Operator:
+    """As a context manager it installs and starts, and in the end checks that RBAC sufficed."""
+
+    def __init__(self, cluster: Cluster, namespace=INSTALL_NAMESPACE, *, agent=False, flags=()):
+        self.cluster, self.namespace, self._agent, self._flags = cluster, namespace, agent, flags
+        self.user = f"system:serviceaccount:{namespace}:{OPERATOR}"
+        self.port = free_port()
+        self.child = None
+
+    def __enter__(self):
+        install(self.cluster, self.namespace, agent=self._agent)
+        self._earlier = len(self.cluster.requests(self.user))
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, failure, *_):
+        self.kill()
+        print(self.child.output()[-20000:])  # pytest shows it if the test fails
+        assert failure or not self.refusals(), self.refusals()
+        assert failure or "Traceback" not in self.child.output()
+
+    def start(self, *, leading=True):
+        kubeconfig = self.cluster.kubeconfig_for_service_account(self.namespace, OPERATOR)
+        options = [f"--kubeconfig={kubeconfig}", f"--namespace={self.namespace}"]
+        command = [*NODESMITH, "operator", *options, f"--listen=127.0.0.1:{self.port}"]
+        log = self.cluster.directory / f"operator-{self.port}.log"
+        self.child = Child([*command, *self._flags], log)
+
+        def ready():
+            self.child.check_running()
+            code, text = self.get("/readyz")
+            if code != 200:
+                raise OSError(text)
+            return not leading or self.metric("nodesmith_leader")
+
+        self.cluster.wait_for(ready, "the operator")
+
+    def kill(self, *, free_lease=True):
+        """kill -9. The Lease is then deleted, to spare the next start the wait for its expiry."""
+        if self.child:
+            self.child.kill()
+        if free_lease:
+            self.cluster.delete("Lease", OPERATOR, self.namespace)
+
+    def terminate(self) -> int:
+        self.child.process.send_signal(signal.SIGTERM)
+        return self.child.process.wait(60)
+
+    def get(self, path) -> tuple[int, str]:
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        try:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        finally:
+            connection.close()
+
+    def metrics(self):
+        families = text_string_to_metric_families(self.get("/metrics")[1])
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, metric, /, **labels) -> float:
+        """The sum over the samples that have those labels."""
+        named = (sample for sample in self.metrics() if sample.name == metric)
+        return sum(sample.value for sample in named if labels.items() <= sample.labels.items())
+
+    def log(self) -> list[dict]:
+        return [json.loads(line) for line in self.child.output().split("\n")[:-1]]
+
+    def writes(self):
+        """Every write that the account has attempted on this cluster, but for its Lease."""
+        return [write for write in self.cluster.writes(self.user) if write[1] != "leases"]
+
+    def refusals(self) -> set[str]:
+        """What RBAC refuses it. A server that is still starting refuses more, so ask again."""
+        refused = {
+            (event["verb"], json.dumps(event["objectRef"]))
+            for event in self.cluster.requests(self.user)[self._earlier :]
+            if event.get("responseStatus", {}).get("code") == 403 and "objectRef" in event
+        }
+        return {f"{verb} {what}" for verb, what in refused if not self.may(verb, **json.loads(what))}
+
+    def may(self, verb, resource, apiGroup="", **target) -> bool:
+        asked = {name: target.get(name, "") for name in ("namespace", "name", "subresource")}
+        attributes = {"verb": verb, "group": apiGroup, "resource": resource, **asked}
+        review = {"spec": {"user": self.user, "resourceAttributes": attributes}}
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        return self.cluster.request("POST", path, review)["status"]["allowed"]
