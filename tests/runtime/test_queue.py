@@ -1,0 +1,57 @@
+import asyncio
+
+from nodesmith.api.kinds import HOST, Key
+from nodesmith.runtime.queue import Lane, WorkQueue
+
+A, B, C = (Key(HOST, "default", name) for name in "abc")
+
+
+async def is_blocked(queue):
+    taking = asyncio.create_task(queue.take())
+    await asyncio.sleep(0)
+    return taking.cancel()
+
+
+async def test_an_edit_overtakes_bulk_work_and_repeats_coalesce():
+    queue = WorkQueue()
+    for key in (A, B, C, A):
+        queue.add(key, Lane.BULK)
+    queue.add(C, Lane.EDIT)
+    assert [await queue.take() for _ in range(3)] == [C, A, B]
+    assert await is_blocked(queue)
+
+
+async def test_a_name_is_never_worked_on_twice_at_once_and_no_wake_is_lost():
+    queue = WorkQueue()
+    queue.add(A, Lane.EDIT)
+    await queue.take()
+    queue.add(A, Lane.EDIT)
+    assert await is_blocked(queue)
+    queue.done(A)
+    assert await queue.take() == A
+
+
+async def test_a_stream_of_edits_does_not_starve_bulk_work():
+    queue = WorkQueue()
+    queue.add(B, Lane.BULK)
+    taken = []
+    for _ in range(10):
+        queue.add(A, Lane.EDIT)
+        taken.append(await queue.take())
+        queue.done(taken[-1])
+    assert B in taken
+
+
+async def test_a_held_name_lets_others_by_and_then_runs():
+    queue = WorkQueue()
+    queue.add(A, Lane.EDIT)
+    queue.hold(A, 0.05)
+    queue.add(B, Lane.BULK)
+    assert [await queue.take(), await queue.take()] == [B, A]
+
+
+async def test_a_timer_is_not_pending_work_until_it_fires():
+    queue = WorkQueue()
+    queue.add_later(A, 0.01)
+    assert len(queue) == 0
+    assert await queue.take() == A

@@ -1,0 +1,120 @@
+import asyncio
+import sqlite3
+import stat
+import subprocess
+import sys
+from contextlib import aclosing, closing
+
+import pytest
+
+from nodesmith.api.kinds import HOST, Key
+from nodesmith.store.protocol import NotServed, Rejected, Selection, Unavailable
+from nodesmith.store.sqlite.database import FILE_NAME, SCHEMA_VERSION
+from nodesmith.store.sqlite.runner import has_runner, runner_lock
+from nodesmith.store.sqlite.store import SqliteStore
+from tests.harness import DEADLINE, resource
+
+COUNT_TO_FIFTY = """
+import asyncio, pathlib, sys
+from nodesmith.api.kinds import CONFIG_MAP, Key
+from nodesmith.store.protocol import Conflict
+from nodesmith.store.sqlite.store import SqliteStore
+
+async def main():
+    key = Key(CONFIG_MAP, "default", "counter")
+    head = {"apiVersion": "v1", "kind": "ConfigMap",
+            "metadata": {"name": "counter", "namespace": "default"}}
+    with SqliteStore(pathlib.Path(sys.argv[1])) as store:
+        await store.apply(head, manager="any")
+        done = 0
+        while done < 50:
+            live = await store.get(key)
+            version = {"resourceVersion": live["metadata"]["resourceVersion"]}
+            data = {"n": str(int(live.get("data", {}).get("n", 0)) + 1)}
+            try:
+                await store.patch(key, {"metadata": version, "data": data}, manager="any")
+                done += 1
+            except Conflict:
+                pass
+asyncio.run(main())
+"""
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+async def test_processes_that_create_and_write_one_store_lose_no_update(tmp_path):
+    state = tmp_path / "state"
+    writers = [subprocess.Popen([sys.executable, "-c", COUNT_TO_FIFTY, state]) for _ in range(3)]
+    assert [writer.wait(DEADLINE) for writer in writers] == [0, 0, 0]
+    with SqliteStore(state) as store:
+        assert (await store.get(Key.of(resource("ConfigMap", "counter"))))["data"] == {"n": "150"}
+
+
+async def test_a_watch_sees_what_another_connection_writes(local_store):
+    async with aclosing(local_store.watch(Selection(HOST))) as events:
+        await anext(events)
+        with SqliteStore(local_store.directory) as other:
+            await other.apply(resource("Host", "a", {}), manager="user")
+        event = await asyncio.wait_for(anext(events), DEADLINE)
+        assert event.obj["metadata"]["name"] == "a"
+
+
+async def test_the_directory_and_its_files_are_private(tmp_path):
+    state = tmp_path / "state"
+    state.mkdir(mode=0o755)
+    with SqliteStore(state) as store:
+        await store.apply(resource("Secret", "s", data={"a": "Yg=="}), manager="user")
+        assert mode(state) == 0o700
+        assert {mode(file) for file in state.iterdir()} == {0o600}
+
+
+def test_a_shared_directory_is_refused_and_not_locked_up(tmp_path):
+    tmp_path.chmod(0o755)
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(Rejected, match="a directory of its own"):
+        SqliteStore(tmp_path)
+    assert mode(tmp_path) == 0o755
+
+
+async def test_reading_creates_nothing(tmp_path):
+    with SqliteStore(tmp_path / "state", create=False) as store:
+        assert await store.list(Selection(HOST)) == []
+    assert not (tmp_path / "state").exists()
+
+
+async def test_a_batch_is_stored_whole_or_not_at_all(local_store):
+    first = await local_store.apply(resource("Host", "a", {}), manager="user")
+    stale = resource("Host", "a", {"root": "/x"})
+    stale["metadata"]["resourceVersion"] = "999"
+    with pytest.raises(Exception, match="has changed"):
+        await local_store.apply_all([resource("Host", "b", {}), stale], manager="user")
+    assert await local_store.list(Selection(HOST)) == [first]
+
+
+async def test_another_projects_kind_is_refused(local_store):
+    volume = resource("DataVolume", "a") | {"apiVersion": "cdi.kubevirt.io/v1beta1"}
+    with pytest.raises(NotServed, match="--cluster"):
+        await local_store.apply(volume, manager="user")
+
+
+def test_a_store_from_a_newer_version_is_refused(tmp_path):
+    SqliteStore(tmp_path / "state").close()
+    with closing(sqlite3.connect(tmp_path / "state" / FILE_NAME)) as database:
+        database.execute(f"PRAGMA user_version = {SCHEMA_VERSION + 1}")
+    with pytest.raises(Rejected, match="upgrade nodesmith"):
+        SqliteStore(tmp_path / "state")
+
+
+def test_a_damaged_file_is_explained_and_kept(tmp_path):
+    (tmp_path / FILE_NAME).write_bytes(b"not a database" * 100)
+    with pytest.raises(Unavailable, match="from a backup"):
+        SqliteStore(tmp_path)
+    assert (tmp_path / FILE_NAME).read_bytes() == b"not a database" * 100
+
+
+def test_only_one_holds_the_runner_lock(tmp_path):
+    with runner_lock(tmp_path) as first, runner_lock(tmp_path) as second:
+        assert (first, second, has_runner(tmp_path)) == (True, False, True)
+    assert not has_runner(tmp_path)
