@@ -8,6 +8,7 @@ from collections.abc import Iterator
 _PAGE = 4096
 _ZERO_PAGE = bytes(_PAGE)
 _ZERO_RUN = bytes(32 << 10)  # small enough to stay in the processor's cache
+_CLAIM = 1 << 20
 _CHECKPOINT = 8 << 20
 _MAX_HEADROOM = 64 << 20
 
@@ -40,18 +41,26 @@ class SparseWriter:
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._lock = threading.Lock()
+        self._claimed = 0
         self._unflushed = 0
         self._flushed_to = 0
 
     def write(self, offset: int, data: bytes) -> None:
         if is_zero(data):
             return
-        require_space(self._fd, len(data))
+        self._claim(len(data))
         view = memoryview(data)
         for start, end in _data_runs(data, -offset % _PAGE):
             while start < end:
                 start += os.pwrite(self._fd, view[start:end], offset + start)
         self._checkpoint(offset, len(data))
+
+    def _claim(self, size: int) -> None:
+        with self._lock:
+            self._claimed -= size
+            if self._claimed < 0:
+                require_space(self._fd, size + _CLAIM)
+                self._claimed = _CLAIM
 
     def _checkpoint(self, offset: int, size: int) -> None:
         with self._lock:
