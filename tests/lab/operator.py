@@ -51,7 +51,7 @@ class Operator:
 
     def start(self, *, leading=True):
         kubeconfig = self.cluster.kubeconfig_for_service_account(self.namespace, OPERATOR)
-        options = [f"--kubeconfig={kubeconfig}", f"--namespace={self.namespace}"]
+        options = [f"--kubeconfig={kubeconfig}", f"--install-namespace={self.namespace}"]
         command = [*NODESMITH, "operator", *options, f"--listen=127.0.0.1:{self.port}"]
         log = self.cluster.directory / f"operator-{self.port}.log"
         self.child = Child([*command, *self._flags], log)
@@ -108,7 +108,9 @@ class Operator:
             for event in self.cluster.requests(self.user)[self._earlier :]
             if event.get("responseStatus", {}).get("code") == 403 and "objectRef" in event
         }
-        return {f"{verb} {what}" for verb, what in refused if not self.may(verb, **json.loads(what))}
+        return {
+            f"{verb} {what}" for verb, what in refused if not self.may(verb, **json.loads(what))
+        }
 
     def may(self, verb, resource, apiGroup="", **target) -> bool:
         asked = {name: target.get(name, "") for name in ("namespace", "name", "subresource")}

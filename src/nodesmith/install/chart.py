@@ -14,7 +14,7 @@ from nodesmith.formats.yaml import dump, dump_all
 from nodesmith.install.parts import ALWAYS_ON, Wiring, parts
 from nodesmith.install.settings import Settings, Values
 
-_NOTICE = "Made by `nodesmith manifests --chart`. Change src/nodesmith/install, not this file."
+NOTICE = "Made by `nodesmith manifests --chart`. Change src/nodesmith/install, not this file."
 _PLACEHOLDER = re.compile(r"<<(\.[\w.]+)>>")
 _SLOT = re.compile(r"[\"']?helm-slot-(\d+)-[\"']?")
 
@@ -30,7 +30,7 @@ def chart_files(wiring: Wiring) -> dict[str, str]:
         "kubeVersion": ">=1.30.0-0",
     }
     files = {
-        "Chart.yaml": f"# {_NOTICE}\n{dump(description)}",
+        "Chart.yaml": f"# {NOTICE}\n{dump(description)}",
         "values.yaml": "".join(_commented(Values())).lstrip(),
         "values.schema.json": json.dumps(_values_schema(), indent=2) + "\n",
     }
@@ -40,7 +40,7 @@ def chart_files(wiring: Wiring) -> dict[str, str]:
         text = _template(objects)
         if name != ALWAYS_ON:
             text = f"{{{{- if .Values.{name}.enabled }}}}\n{text}{{{{- end }}}}\n"
-        files[f"templates/{name}.yaml"] = f"{{{{- /* {_NOTICE} */}}}}\n{text}"
+        files[f"templates/{name}.yaml"] = f"{{{{- /* {NOTICE} */}}}}\n{text}"
     return files
 
 

@@ -94,7 +94,7 @@ def _container(settings: Settings) -> Json:
         "args": [
             "operator",
             "--cluster",
-            f"--namespace={settings.namespace}",
+            f"--install-namespace={settings.namespace}",
             f"--listen=:{PORT}",
             f"--log-level={settings.log_level}",
         ],

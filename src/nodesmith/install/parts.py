@@ -5,6 +5,7 @@ from typing import Any
 
 from nodesmith.api.crds import crds
 from nodesmith.api.kinds import Json
+from nodesmith.install.agent import agent_objects
 from nodesmith.install.monitoring import monitoring_objects
 from nodesmith.install.operator import operator_objects
 from nodesmith.install.settings import Settings
@@ -27,7 +28,7 @@ def parts(settings: Settings, wiring: Wiring) -> dict[str, list[Json]]:
     return {
         "crds": kept_crds(),
         ALWAYS_ON: operator_objects(settings, wiring(settings.namespace)),
-        "agent": [],
+        "agent": agent_objects(settings),
         "monitoring": monitoring_objects(settings),
     }
 

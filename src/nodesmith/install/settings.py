@@ -6,6 +6,7 @@ from pydantic import Field
 
 from nodesmith import __version__
 from nodesmith.api.base import Model
+from nodesmith.api.fields import ShortName
 from nodesmith.api.kinds import INSTALL_NAMESPACE, Json
 
 
@@ -54,4 +55,4 @@ class Values(Model):
 class Settings(Values):
     """While the chart is made, each value is a placeholder: place it, but never inspect it."""
 
-    namespace: str = INSTALL_NAMESPACE
+    namespace: ShortName = INSTALL_NAMESPACE

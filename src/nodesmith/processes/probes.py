@@ -8,10 +8,6 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 
-class CannotListen(Exception):
-    pass
-
-
 @asynccontextmanager
 async def serving(
     host: str, port: int, obstacle: Callable[[], str], registry: CollectorRegistry
@@ -36,7 +32,7 @@ async def serving(
         try:
             await web.TCPSite(runner, host or None, port).start()
         except OSError as error:
-            raise CannotListen(f"cannot listen on {host}:{port}: {error.strerror}") from None
+            raise OSError(f"cannot listen: {error.strerror}; pass another --listen") from None
         yield
     finally:
         await runner.cleanup()

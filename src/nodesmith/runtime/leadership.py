@@ -13,17 +13,16 @@ from datetime import UTC, datetime
 from typing import NoReturn
 
 from nodesmith.api.kinds import LEASE, Json, Key, envelope
-from nodesmith.store.protocol import Conflict, Store, StoreError
+from nodesmith.store.protocol import Conflict, NotFound, Store, StoreError
 
 log = logging.getLogger(__name__)
 
-LEASE_SECONDS = 15
 _MANAGER = "nodesmith-leader"
 
 
 class Leadership:
     def __init__(
-        self, store: Store, namespace: str, name: str, identity: str, seconds: int = LEASE_SECONDS
+        self, store: Store, namespace: str, name: str, identity: str, seconds: int
     ) -> None:
         self.leading = False
         # Why it can neither lead nor stand by; empty while it can.
@@ -81,6 +80,8 @@ class Leadership:
                 held = await self._claim()
         except Conflict:
             pass
+        except NotFound:
+            trouble = f"there is no namespace {self._key.namespace}; install nodesmith there first"
         except (StoreError, TimeoutError) as error:
             trouble = f"cannot use {self._key}: {str(error) or 'no answer in time'}"
         if trouble and trouble != self.trouble:

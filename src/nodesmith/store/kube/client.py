@@ -232,7 +232,7 @@ class KubeClient:
             cause = "no answer in time"
         else:
             cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        route = " through the proxy" if self._proxy else ""
+        route = " through the proxy" if self._proxy or self.connection.proxy else ""
         return (
             f"cannot reach {server}{route}: {one_line(redact(str(cause)))}; "
             "check that it is up and reachable from here"

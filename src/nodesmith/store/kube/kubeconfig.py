@@ -5,13 +5,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 from urllib.parse import urlsplit
 
 from nodesmith.api.kinds import DEFAULT_NAMESPACE, Json
 from nodesmith.formats.text import TextError, decode_text
 from nodesmith.formats.yaml import MAX_SIZE, YamlError, load_all
-from nodesmith.store.protocol import StoreError
+from nodesmith.store.protocol import BadTarget
 
 SERVICE_ACCOUNT_DIRECTORY = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 EXEC_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
@@ -30,7 +30,7 @@ _TYPE_NAMES: dict[type, str] = {
 T = TypeVar("T")
 
 
-class KubeconfigError(StoreError):
+class KubeconfigError(BadTarget):
     """The way to a cluster is not given, or given wrongly. It never quotes a credential."""
 
 
@@ -131,17 +131,18 @@ class _Section:
             self.fail(f"{name} is not allowed here; embed a token or a client certificate")
         return value
 
-    def child(self, name: str, values: Any = None) -> "_Section":
-        values = self.get(name, dict) if values is None else values
-        if not isinstance(values, dict):
+    def child(self, name: str) -> "_Section":
+        return _Section(self.get(name, dict), self.place, self.directory)
+
+    def children(self, name: str) -> list["_Section"]:
+        if not all(isinstance(entry, dict) for entry in self.get(name, list)):
             self.fail(f"each of {name} must be a mapping")
-        return _Section(values, self.place, self.directory)
+        return [_Section(entry, self.place, self.directory) for entry in self.get(name, list)]
 
     def named(self, what: str) -> dict[str, "_Section"]:
-        entries = [self.child(f"{what}s", entry) for entry in self.get(f"{what}s", list)]
         return {
             name: _Section(entry.get(what, dict), f"{self.place}: {what} {name!r}", self.directory)
-            for entry in entries
+            for entry in self.children(f"{what}s")
             if (name := entry.get("name", str))
         }
 
@@ -276,11 +277,11 @@ def _plugin(section: _Section, cluster: _Section, authority: str) -> Plugin:
     command = section.get("command", str) or section.fail("exec has no command")
     if section.get("apiVersion", str) not in EXEC_VERSIONS:
         section.fail(f"exec.apiVersion must be {' or '.join(EXEC_VERSIONS)}")
-    variables = [section.child("env", entry) for entry in section.get("env", list)]
+    variables = section.children("env")
     shared = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")
     details = {name: cluster.values[name] for name in shared if name in cluster.values}
     details["certificate-authority-data"] = base64.b64encode(authority.encode()).decode()
-    for extension in (cluster.child("extensions", e) for e in cluster.get("extensions", list)):
+    for extension in cluster.children("extensions"):
         if extension.get("name", str) == "client.authentication.k8s.io/exec":
             details["config"] = extension.values.get("extension")
     return Plugin(

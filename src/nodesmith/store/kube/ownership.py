@@ -1,4 +1,4 @@
-"""Tells from an object's managedFields that applying it again would change nothing."""
+"""Tells from an object's managedFields what applying it again would do."""
 
 import json
 
@@ -12,20 +12,42 @@ def already_applied(wanted: Json, live: Json, manager: str) -> bool:
 
     In doubt it says no, which costs only a request.
     """
-    owned = next(
-        (
-            entry.get("fieldsV1", {})
-            for entry in live["metadata"].get("managedFields", ())
-            if (entry.get("manager"), entry.get("operation")) == (manager, "Apply")
-            and entry.get("apiVersion") == wanted["apiVersion"]
-            and not entry.get("subresource")
-        ),
-        None,
-    )
+    owned = _owned(live, wanted["apiVersion"], manager)
     fields = {k: v for k, v in wanted.items() if k not in ("apiVersion", "kind", "metadata")}
     if metadata := {k: v for k, v in wanted["metadata"].items() if k not in _UNOWNED_METADATA}:
         fields["metadata"] = metadata
     return owned is not None and _mapping_holds(fields, live, owned)
+
+
+def emptying_patch(wanted: Json, live: Json, manager: str) -> Json:
+    """A merge patch that empties each mapping which the manager filled and now wants as `{}`.
+
+    The server's own apply leaves null in such a place, and then refuses that.
+    """
+
+    def patch(mapping: Json, owned: Json) -> Json:
+        if not mapping:
+            return {name.removeprefix("f:"): None for name in owned if name.startswith("f:")}
+        return {
+            name: inner
+            for name, value in mapping.items()
+            if isinstance(value, dict) and (inner := patch(value, owned.get(f"f:{name}", {})))
+        }
+
+    return patch(wanted, _owned(live, wanted["apiVersion"], manager) or {})
+
+
+def _owned(live: Json, api_version: str, manager: str) -> Json | None:
+    return next(
+        (
+            entry.get("fieldsV1", {})
+            for entry in live["metadata"].get("managedFields", ())
+            if (entry.get("manager"), entry.get("operation")) == (manager, "Apply")
+            and entry.get("apiVersion") == api_version
+            and not entry.get("subresource")
+        ),
+        None,
+    )
 
 
 def _mapping_holds(wanted: Json, live: Json, owned: Json) -> bool:

@@ -1,31 +1,24 @@
 """The store protocol over the Kubernetes API."""
 
-import asyncio
-from collections import defaultdict
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Sequence
 from itertools import groupby
-from typing import TypeVar
 
 from nodesmith.api.kinds import NAMESPACE, Json, Key, Kind
+from nodesmith.formats.mergepatch import merge_patch
+from nodesmith.store.bulk import for_each, read_all
 from nodesmith.store.kube.client import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, KubeClient
-from nodesmith.store.kube.ownership import already_applied
+from nodesmith.store.kube.ownership import already_applied, emptying_patch
 from nodesmith.store.kube.watch import Watch, list_selected
 from nodesmith.store.protocol import (
     Conflict,
     Event,
     Forbidden,
+    Live,
     NotFound,
     NotServed,
     Rejected,
     Selection,
 )
-
-REQUESTS_IN_FLIGHT = 8
-# From this many objects of a kind in a namespace, one list is cheaper than a get for each.
-_LIST_FROM = 10
-
-T = TypeVar("T")
 
 
 class KubeStore:
@@ -63,9 +56,12 @@ class KubeStore:
         # Not left to the server, which counts storing the default status as a change.
         return (await self.apply_all([obj], manager=manager))[0]
 
-    async def apply_all(self, objects: Sequence[Json], *, manager: str) -> Sequence[Json]:
+    async def apply_all(
+        self, objects: Sequence[Json], *, manager: str, live: Live | None = None
+    ) -> Sequence[Json]:
         """Sends only what differs, and none of that until the server has passed all of it."""
-        stored = await self._live(map(Key.of, objects))
+        live = await read_all(self, map(Key.of, objects)) if live is None else live
+        stored = {key: obj for key, obj in live.items() if obj}
         changes = [
             obj
             for obj in objects
@@ -74,17 +70,26 @@ class KubeStore:
         ]
         new_namespaces = {key.name for key in map(Key.of, changes) if key.kind == NAMESPACE}
 
+        def preparation(obj: Json) -> Json:
+            found = stored.get(Key.of(obj))
+            return emptying_patch(_declared(obj), found, manager) if found else {}
+
         async def rehearse(obj: Json) -> None:
-            if Key.of(obj).namespace not in new_namespaces:
+            if Key.of(obj).namespace not in new_namespaces and not preparation(obj):
                 await self._apply(obj, manager, dryRun="All")
 
         async def store(obj: Json) -> None:
+            if patch := preparation(obj):
+                if version := obj["metadata"].get("resourceVersion"):
+                    patch["metadata"] = {"resourceVersion": version}
+                await self.patch(Key.of(obj), patch, manager=manager)
+                obj = merge_patch(obj, {"metadata": {"resourceVersion": None}})
             stored[Key.of(obj)] = await self._apply(obj, manager)
 
         if len(changes) > 1:
-            await _for_each(changes, rehearse)
+            await for_each(changes, rehearse)
         for _, run in groupby(changes, Kind.of):
-            await _for_each([*run], store)
+            await for_each(run, store)
         return [stored[Key.of(obj)] for obj in objects]
 
     async def patch(self, key: Key, patch: Json, *, manager: str) -> Json:
@@ -123,49 +128,8 @@ class KubeStore:
             "PATCH", path, _declared(obj), params=params, content_type=APPLY_PATCH
         )
 
-    async def _live(self, keys: Iterable[Key]) -> dict[Key, Json]:
-        groups: dict[tuple[Kind, str], set[Key]] = defaultdict(set)
-        for key in keys:
-            groups[key.kind, key.namespace].add(key)
-        live: dict[Key, Json] = {}
-        singly: set[Key] = set()
-
-        async def read_group(group: set[Key]) -> None:
-            kind, namespace, _ = next(iter(group))
-            if len(group) >= _LIST_FROM:
-                with suppress(Forbidden):
-                    found = await self.list(Selection(kind, namespace or None))
-                    live.update((key, obj) for obj in found if (key := Key.of(obj)) in group)
-                    return
-            singly.update(group)
-
-        async def read_one(key: Key) -> None:
-            with suppress(Forbidden):  # One may be allowed to write what one may not read.
-                if obj := await self.get(key):
-                    live[key] = obj
-
-        await _for_each(groups.values(), read_group)
-        await _for_each(singly, read_one)
-        return live
-
 
 def _declared(obj: Json) -> Json:
     metadata = {name: value for name, value in obj["metadata"].items() if value not in ({}, [])}
     metadata.pop("managedFields", None)
     return {name: value for name, value in obj.items() if name != "status"} | {"metadata": metadata}
-
-
-async def _for_each(items: Collection[T], action: Callable[[T], Awaitable[None]]) -> None:
-    """A few at a time. The first failure stops the rest."""
-    remaining = iter(items)
-
-    async def work() -> None:
-        for item in remaining:
-            await action(item)
-
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            for _ in range(min(len(items), REQUESTS_IN_FLIGHT)):
-                tasks.create_task(work())
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None

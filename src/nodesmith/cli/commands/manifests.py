@@ -1,0 +1,117 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nodesmith.api.kinds import INSTALL_NAMESPACE, Json
+from nodesmith.cli.options import output_option
+
+if TYPE_CHECKING:
+    from nodesmith.install.settings import Settings
+
+
+@click.command("manifests")
+@click.option("--crds", is_flag=True, help="Only the CRDs.")
+@click.option(
+    "-n",
+    "--namespace",
+    "--install-namespace",
+    default=INSTALL_NAMESPACE,
+    envvar="NODESMITH_INSTALL_NAMESPACE",
+    show_default=True,
+    metavar="NAME",
+    help="Where to install.",
+)
+@click.option("--image", help="The image that you built from deploy/Containerfile.")
+@click.option("--agent", is_flag=True, help="Add the node agent, for host pools.")
+@click.option("--monitoring", is_flag=True, help="Add a PodMonitor and alert rules.")
+@click.option("--values", metavar="FILE", help="The Helm chart's values; flags win over them.")
+@click.option(
+    "--for-uninstall",
+    is_flag=True,
+    help="Leave out the CRDs and the namespace, whose deletion would take what they hold.",
+)
+@click.option(
+    "--chart",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write the Helm chart to this directory instead.",
+)
+@output_option
+def command(
+    crds: bool,
+    namespace: str,
+    image: str | None,
+    agent: bool,
+    monitoring: bool,
+    values: str | None,
+    for_uninstall: bool,
+    chart: Path | None,
+    output: str | None,
+) -> None:
+    """Print what installs nodesmith on a cluster: the same objects as the Helm chart.
+
+    \b
+    Example:
+      nodesmith manifests --image registry.corp.example/nodesmith:1 |
+        kubectl apply --server-side -f -
+    """
+    from nodesmith.cli.output import show, show_data
+    from nodesmith.formats.yaml import dump_all
+    from nodesmith.install.parts import install_objects, kept_crds, removable
+    from nodesmith.processes.operator import declared_controllers
+
+    if crds + for_uninstall + bool(chart) > 1:
+        raise click.UsageError("Give one of --crds, --for-uninstall and --chart.")
+    if chart:
+        if image or agent or monitoring or values:
+            raise click.UsageError("A chart takes its values from Helm; give --chart alone.")
+        _write_chart(chart)
+        return
+    switches = {"agent": agent, "monitoring": monitoring}
+    flags: Json = {name: {"enabled": True} for name, on in switches.items() if on}
+    flags |= {"namespace": namespace} | ({} if image is None else {"image": image})
+    settings = _settings(values, flags)
+    objects = kept_crds() if crds else install_objects(settings, declared_controllers)
+    objects = removable(objects) if for_uninstall else objects
+    if output == "json":
+        show_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)
+    else:
+        show(dump_all(objects).removesuffix("\n"))
+
+
+def _settings(values_file: str | None, flags: Json) -> "Settings":
+    from pydantic import ValidationError
+
+    from nodesmith.api.base import describe
+    from nodesmith.formats.mergepatch import merge_patch
+    from nodesmith.install.settings import Settings, Values
+    from nodesmith.manifests.files import read_documents, read_files
+    from nodesmith.manifests.problems import ManifestError, Origin, Problem
+    from nodesmith.manifests.validation import validate
+
+    values = Values().to_json()
+    problems: list[Problem] = []
+    for file in read_files([values_file] if values_file else [], problems):
+        for document in read_documents(file, problems):
+            values = merge_patch(values, document.value)  # as Helm merges them
+            validate(Values, values, Origin(document), problems)
+    if problems:
+        raise ManifestError(problems)
+    try:
+        return Settings.model_validate(merge_patch(values, flags))
+    except ValidationError as error:
+        raise click.UsageError(f"--{describe(error)}") from None
+
+
+def _write_chart(directory: Path) -> None:
+    from nodesmith.durable import write_atomically
+    from nodesmith.install.chart import NOTICE, chart_files
+    from nodesmith.processes.operator import declared_controllers
+
+    description = directory / "Chart.yaml"
+    ours = description.is_file() and NOTICE.encode() in description.read_bytes()
+    if not ours and directory.exists() and any(directory.iterdir()):
+        raise click.UsageError(f"{directory} holds other files; name a new or empty directory.")
+    for name, text in chart_files(declared_controllers).items():
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(directory / name, text.encode(), 0o644)

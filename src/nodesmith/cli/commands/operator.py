@@ -1,0 +1,88 @@
+import re
+import sys
+from pathlib import Path
+
+import click
+
+from nodesmith.api.kinds import INSTALL_NAMESPACE
+
+
+def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([\w.-]*|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", text)
+    if not match or int(match[2]) > 65535:
+        raise click.BadParameter(f"{text!r} is not an address; write HOST:PORT or :PORT")
+    return match[1].strip("[]"), int(match[2])
+
+
+@click.command("operator")
+@click.option("--cluster", is_flag=True, help="Use the current context, or the pod's account.")
+@click.option("--context", metavar="NAME", help="Use this kubeconfig context.")
+@click.option("--kubeconfig", type=click.Path(path_type=Path), help="Use this kubeconfig.")
+@click.option(
+    "-n",
+    "--install-namespace",
+    "--namespace",
+    "namespace",
+    default=INSTALL_NAMESPACE,
+    envvar="NODESMITH_INSTALL_NAMESPACE",
+    show_default=True,
+    metavar="NAME",
+    help="Where the Lease, the Hosts and the host pools are.",
+)
+@click.option(
+    "--listen",
+    metavar="[HOST]:PORT",
+    callback=_address,
+    help="Serve /healthz, /readyz and /metrics there.",
+)
+@click.option(
+    "--lease-seconds",
+    type=click.IntRange(2, 3600),
+    default=15,
+    show_default=True,
+    help="How long a standby waits for a silent leader.",
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"]),
+    default="info",
+    show_default=True,
+)
+@click.option(
+    "--log-format", type=click.Choice(["json", "text"]), help="[default: text on a terminal]"
+)
+def command(
+    cluster: bool,
+    context: str | None,
+    kubeconfig: Path | None,
+    namespace: str,
+    listen: tuple[str, int] | None,
+    lease_seconds: int,
+    log_level: str,
+    log_format: str | None,
+) -> None:
+    """Run the controllers on a cluster, until stopped.
+
+    Several may run: one holds the Lease and works, and the others stand by.
+
+    \b
+    Example:
+      nodesmith operator --context staging --listen 127.0.0.1:8080
+    """
+    import asyncio
+
+    from nodesmith.processes.logs import log_to_stderr
+    from nodesmith.processes.operator import Operator
+    from nodesmith.store.kube.connect import open_cluster
+
+    log_to_stderr(
+        log_level, as_json=log_format == "json" if log_format else not sys.stderr.isatty()
+    )
+
+    async def operate() -> None:
+        async with open_cluster(kubeconfig, context) as store:
+            await Operator(store, namespace, lease_seconds).run(listen)
+
+    asyncio.run(operate())

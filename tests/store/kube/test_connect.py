@@ -1,0 +1,178 @@
+"""Each way of signing in and of getting there, against a real API server."""
+
+import asyncio
+import json
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+import yaml
+from aiohttp import web
+
+from nodesmith.store.kube.client import KubeClient
+from nodesmith.store.kube.connect import open_cluster, open_inline_client
+from nodesmith.store.kube.errors import ApiError
+from nodesmith.store.kube.kubeconfig import Connection, find_connection
+from nodesmith.store.protocol import Forbidden, Unavailable
+from tests.lab.cluster import free_port
+from tests.lab.pki import issue, make_ca
+from tests.store.kube.relay import relay_to
+
+ACCOUNT = "system:serviceaccount:default:default"
+
+
+async def who(client):
+    review = await client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    return review["status"]["userInfo"]["username"]
+
+
+async def who_with(kubeconfig):
+    async with open_cluster(kubeconfig, None) as store:
+        return await who(store.client)
+
+
+@pytest.fixture
+def altered(cluster, tmp_path):
+    """The admin's kubeconfig, with some fields of its cluster or user replaced."""
+
+    def alter(user=None, **fields):
+        config = yaml.safe_load(cluster.kubeconfig.read_text())
+        config["clusters"][0]["cluster"] |= {k.replace("_", "-"): v for k, v in fields.items()}
+        config["users"][0]["user"] |= user or {}
+        (tmp_path / "config").write_text(json.dumps(config))
+        return tmp_path / "config"
+
+    return alter
+
+
+async def test_certificates_tokens_and_impersonation_sign_in(cluster, altered, tmp_path):
+    certificate, key = issue("from-files", issuer=cluster.ca).write(tmp_path)
+    files = {"client-certificate": str(certificate), "client-key": str(key)}
+    oidc = {"auth-provider": {"config": {"id-token": cluster.token("default", "default")}}}
+    assert await who_with(cluster.kubeconfig) == "admin"
+    assert await who_with(cluster.kubeconfig_with(files)) == "from-files"
+    assert await who_with(cluster.kubeconfig_for_service_account("default", "default")) == ACCOUNT
+    assert await who_with(cluster.kubeconfig_with(oidc)) == ACCOUNT
+    assert await who_with(altered({"as": "someone", "as-groups": ["a", "b"]})) == "someone"
+    async with open_inline_client(cluster.kubeconfig.read_bytes(), "secret/a") as client:
+        assert await who(client) == "admin"
+
+
+async def test_a_pods_token_is_read_again_once_it_is_refused(cluster, tmp_path):
+    for name, text in {"token": "expired", "ca.crt": cluster.ca.pem, "namespace": "a"}.items():
+        (tmp_path / name).write_text(text)
+    pod = {
+        "HOME": str(tmp_path),
+        "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+        "KUBERNETES_SERVICE_PORT": str(cluster.port),
+    }
+    async with KubeClient(find_connection(None, None, pod, tmp_path)) as client:
+        with pytest.raises(Forbidden, match="credentials were refused"):
+            await who(client)
+        (tmp_path / "token").write_text(cluster.token("default", "default") + "\n")
+        assert await who(client) == ACCOUNT
+
+
+PLUGIN = """
+import json, os, sys
+asked = json.loads(os.environ["KUBERNETES_EXEC_INFO"])
+with open(os.environ["CALLS"], "a") as calls:
+    print(asked["spec"]["cluster"]["server"], file=calls)
+print(json.dumps({**asked, "status": json.load(open(sys.argv[1]))}))
+"""
+
+
+@pytest.mark.parametrize("version", ["v1", "v1beta1"])
+async def test_a_plugin_runs_once_and_again_when_its_answer_expires(cluster, tmp_path, version):
+    answer, calls = tmp_path / "answer", tmp_path / "calls"
+    plugin = {
+        "apiVersion": f"client.authentication.k8s.io/{version}",
+        "command": sys.executable,
+        "args": ["-Sc", PLUGIN, str(answer)],
+        "env": [{"name": "CALLS", "value": str(calls)}],
+        "provideClusterInfo": True,
+    }
+    token = cluster.token("default", "default")
+    answer.write_text(json.dumps({"token": token, "expirationTimestamp": "2001-01-01T00:00:00Z"}))
+    async with open_cluster(cluster.kubeconfig_with({"exec": plugin}), None) as store:
+        assert await who(store.client) == ACCOUNT
+        identity = issue("renewed", issuer=cluster.ca)
+        renewed = {"clientCertificateData": identity.pem, "clientKeyData": identity.key_pem}
+        answer.write_text(json.dumps(renewed))
+        while await who(store.client) != "renewed":
+            await asyncio.sleep(0.05)
+        calls_so_far = calls.read_text()
+        await asyncio.gather(*(who(store.client) for _ in range(5)))
+    assert calls.read_text() == calls_so_far
+    assert set(calls_so_far.split()) == {cluster.url}
+
+
+@pytest.mark.parametrize("protocol", ["http", "socks5"])
+async def test_a_proxy_url_is_used(cluster, altered, protocol):
+    async with relay_to(cluster.port, protocol) as relay:
+        assert await who_with(altered(proxy_url=f"{protocol}://127.0.0.1:{relay.port}")) == "admin"
+        assert relay.greetings
+    with pytest.raises(Unavailable, match=r"cannot reach the API server .* through the proxy"):
+        await who_with(altered(proxy_url=f"{protocol}://127.0.0.1:{relay.port}"))
+
+
+async def test_the_server_is_verified_unless_the_kubeconfig_says_not_to(altered, tmp_path):
+    stranger, _ = make_ca("Stranger").write(tmp_path)
+    assert await who_with(altered(tls_server_name="localhost")) == "admin"
+    with pytest.raises(Unavailable, match=r"cannot trust .* not valid for 'other'"):
+        await who_with(altered(tls_server_name="other"))
+    with pytest.raises(Unavailable, match=r"cannot trust .* check certificate-authority"):
+        await who_with(altered(certificate_authority_data="", certificate_authority=str(stranger)))
+    insecure = altered(certificate_authority_data="", insecure_skip_tls_verify=True)
+    assert await who_with(insecure) == "admin"
+
+
+@asynccontextmanager
+async def client_of(handler, **options):
+    """A server that is no API server, behind a path prefix and a CA without keyUsage."""
+    ca, port = make_ca(key_usage=False), free_port()
+    runner = web.ServerRunner(web.Server(handler))
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port, ssl_context=ca.leaf().server_context()).start()
+    connection = Connection("odd", f"https://127.0.0.1:{port}/k8s/clusters/a", authority=ca.pem)
+    try:
+        async with KubeClient(connection, **options) as client:
+            yield client
+    finally:
+        await runner.cleanup()
+
+
+async def test_throttling_is_waited_out_but_an_evictions_refusal_is_an_answer():
+    seen = []
+
+    async def handler(request):
+        seen.append(request.path)
+        if request.path.endswith("/eviction"):
+            return web.json_response({"kind": "Status", "reason": "TooManyRequests"}, status=429)
+        return web.json_response({}) if len(seen) > 1 else web.Response(status=429, text="later")
+
+    async with client_of(handler) as client:
+        assert await client.request("POST", "/a", {}) == {}
+        with pytest.raises(ApiError) as caught:
+            await client.request("POST", "/eviction", {})
+    assert (caught.value.code, caught.value.reason) == (429, "TooManyRequests")
+    assert seen == [f"/k8s/clusters/a/{name}" for name in ("a", "a", "eviction")]
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ({"text": "<html>private page"}, "does not answer like a Kubernetes API server"),
+        ({"text": "private page", "status": 502}, "502 Bad Gateway"),
+        ({"status": 302, "headers": {"Location": "/private"}}, "302 Found"),
+        ({"body": bytes(2**21)}, "over 1 MiB"),
+    ],
+)
+async def test_an_answer_that_is_not_the_apis_is_named_and_never_repeated(answer, cause):
+    async def handler(_):
+        return web.Response(**answer)
+
+    async with client_of(handler, max_response=2**20) as client:
+        with pytest.raises((Unavailable, ApiError), match=cause) as caught:
+            await client.request("GET", "/version")
+    assert "private" not in str(caught.value)

@@ -1,0 +1,185 @@
+"""What the Kubernetes store does beyond the contract."""
+
+import asyncio
+import json
+from contextlib import aclosing
+
+import pytest
+
+from nodesmith.api.kinds import CONFIG_MAP, HOST, SECRET, Key, Kind
+from nodesmith.store.kube import client, watch
+from nodesmith.store.kube.connect import open_cluster
+from nodesmith.store.kube.errors import refusal
+from nodesmith.store.protocol import Changed, Listed, NotServed, Rejected, Removed, Selection
+from tests.harness import DEADLINE, resource
+from tests.store.kube.relay import relay_to
+
+
+@pytest.fixture
+async def store(cluster):
+    async with open_cluster(cluster.kubeconfig, None) as store:
+        yield store
+
+
+async def told(events):
+    event = await asyncio.wait_for(anext(events), DEADLINE)
+    objects = event.objects if isinstance(event, Listed) else [event.obj]
+    return type(event), [obj["metadata"]["name"] for obj in objects]
+
+
+async def test_unchanged_objects_cost_one_list_and_no_write(cluster, namespace):
+    hosts = [resource("Host", f"h{n}", {"root": "/a"}, namespace=namespace) for n in range(30)]
+    async with open_cluster(
+        cluster.kubeconfig_for_user(namespace, "system:masters"), None
+    ) as store:
+        first = await store.apply_all(hosts, manager="user")
+        cluster.wait_for(lambda: len(cluster.writes(namespace)) == 60)  # each is rehearsed
+        before = len(cluster.requests(namespace))
+        assert await store.apply_all(hosts, manager="user") == first
+    since = cluster.wait_for(lambda: cluster.requests(namespace)[before:])
+    assert [event["verb"] for event in since] == ["list"]
+
+
+def layer(namespace, labels=None, **spec):
+    return resource(
+        "MachineConfig", "a", {"pools": ["a"], **spec}, namespace=namespace, labels=labels
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"sysctls": {"a.b": "1", "c.d": "2"}}, {"sysctls": {"a.b": "1"}}),
+        ({"sysctls": {"a.b": "1"}}, {"sysctls": {}}),
+        ({"trust": {"registries": {"a": "b"}}}, {"trust": {}}),
+        ({"labels": {"a": "b"}}, {}),
+        ({"pools": ["a", "b"]}, {"pools": ["b", "a"]}),
+        ({"kubelet": {"config": {"a": 1}}}, {"kubelet": {"config": {"a": True}}}),
+        (
+            {"kubelet": {"config": {"a": {"b": 1, "c": 2}}}},
+            {"kubelet": {"config": {"a": {"b": 1}}}},
+        ),
+        ({}, {"files": [{"path": "/a", "content": "\U0001f600 \x7f \x85 \u2028 \ufeff \0"}]}),
+    ],
+)
+async def test_every_change_is_sent_and_no_repeat(store, namespace, before, after):
+    await store.apply(layer(namespace, **before), manager="user")
+    live = await store.apply(layer(namespace, **after), manager="user")
+    wanted = layer(namespace, **after)["spec"]
+    assert json.dumps(live["spec"], sort_keys=True) == json.dumps(wanted, sort_keys=True)
+    assert "labels" not in live["metadata"]
+    assert await store.apply(layer(namespace, **after), manager="user") == live
+
+
+async def test_a_field_that_someone_else_changed_is_taken_back(store, cluster, namespace):
+    await store.apply(layer(namespace), manager="user")
+    cluster.patch("MachineConfig", "a", namespace, {"spec": {"pools": ["other"]}})
+    assert (await store.apply(layer(namespace), manager="user"))["spec"]["pools"] == ["a"]
+
+
+async def test_one_refused_object_keeps_the_whole_batch_out(store, namespace):
+    good = resource("ConfigMap", "good", namespace=namespace)
+    with pytest.raises(Rejected, match="field not declared in schema"):
+        await store.apply_all([good, layer(namespace, unheardOf=1)], manager="user")
+    assert await store.get(Key.of(good)) is None
+
+
+@pytest.mark.parametrize("name", ["", "..", "../secrets/a", "a%2Fb"])
+async def test_a_name_cannot_lead_to_another_path(store, name):
+    with pytest.raises(Rejected, match="is not a name"):
+        await store.delete(Key(CONFIG_MAP, "default", name))
+
+
+def test_a_refusal_does_not_echo_a_whole_config():
+    value = f'v1.Spec{{Data:"{"key: c2VjcmV0 " * 30}"}}'
+    said = f'Template "a" is invalid: spec: Invalid value: {value}: is immutable'
+    message = str(refusal(422, {"message": said}, "PATCH"))
+    assert message == 'Template "a" is invalid: spec: Invalid value: is immutable'
+
+
+async def test_a_list_is_read_in_pages(store, namespace, monkeypatch):
+    monkeypatch.setattr(client, "PAGE_SIZE", 2)
+    maps = [resource("ConfigMap", name, namespace=namespace) for name in "abcde"]
+    stored = await store.apply_all(maps, manager="user")
+    assert await store.list(Selection(CONFIG_MAP, namespace)) == stored
+
+
+async def test_a_watch_carries_the_largest_object(store, cluster, namespace):
+    async with aclosing(store.watch(Selection(CONFIG_MAP, namespace))) as events:
+        await told(events)
+        cluster.apply(resource("ConfigMap", "big", namespace=namespace, data={"a": "\n" * 10**6}))
+        assert await told(events) == (Changed, ["big"])
+
+
+async def test_a_watch_of_metadata_holds_no_secret_value(store, cluster, namespace):
+    def secret(name):
+        obj = resource("Secret", name, namespace=namespace, data={"a": "c2VjcmV0"})
+        copy = {"kubectl.kubernetes.io/last-applied-configuration": str(obj)}
+        return {**obj, "metadata": {**obj["metadata"], "annotations": copy}}
+
+    cluster.apply(secret("listed"))
+    async with aclosing(store.watch(Selection(SECRET, namespace, metadata_only=True))) as events:
+        [listed] = (await anext(events)).objects
+        cluster.apply(secret("watched"))
+        watched = (await anext(events)).obj
+    assert [Key.of(listed), Key.of(watched)] == [Key.of(secret(n)) for n in ("listed", "watched")]
+    assert "c2VjcmV0" not in str([listed, watched])
+
+
+async def test_a_dropped_watch_resumes_with_what_it_missed(cluster, namespace):
+    async with relay_to(cluster.port) as relay:
+        server = f"https://127.0.0.1:{relay.port}"
+        kubeconfig = cluster.kubeconfig_for_user("admin", "system:masters", server=server)
+        async with (
+            open_cluster(kubeconfig, None) as store,
+            aclosing(store.watch(Selection(CONFIG_MAP, namespace))) as events,
+        ):
+            await told(events)
+            cluster.apply(resource("ConfigMap", "a", namespace=namespace))
+            assert await told(events) == (Changed, ["a"])
+            relay.cut()
+            cluster.delete("ConfigMap", "a", namespace)
+            assert await told(events) == (Removed, ["a"])
+
+
+async def test_a_watch_lists_again_when_a_restarted_server_has_forgotten_its_place(make_cluster):
+    cluster = make_cluster()
+    cluster.apply(resource("Host", "a", {}))
+    async with (
+        open_cluster(cluster.kubeconfig, None) as store,
+        aclosing(store.watch(Selection(HOST))) as events,
+    ):
+        assert await told(events) == (Listed, ["a"])
+        cluster.delete("Host", "a")
+        cluster.apply(resource("Host", "b", {}))
+        cluster.restart_apiserver()
+        assert await told(events) == (Listed, ["b"])
+        cluster.apply(resource("Host", "c", {}))
+        assert await told(events) == (Changed, ["c"])
+
+
+async def test_a_watch_follows_its_kind_as_that_comes_and_goes(store, cluster, monkeypatch):
+    monkeypatch.setattr(watch, "ABSENT_KIND_POLL_SECONDS", 0.1)
+    kind = Kind("late.example", "Guest", "guests", ("v2", "v1"))
+    guest = {"apiVersion": "late.example/v1", "kind": "Guest", "metadata": {"name": "a"}}
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    crd = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "guests.late.example"},
+        "spec": {
+            "group": kind.group,
+            "scope": "Cluster",
+            "names": {"kind": kind.name, "plural": kind.plural},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+    async with aclosing(store.watch(Selection(kind))) as events:
+        assert await anext(events) == Listed([], None)
+        with pytest.raises(NotServed, match=r"does not serve Guest .* install its CRD"):
+            await store.apply(guest, manager="user")
+        cluster.install_crds(crd)
+        assert await anext(events) == Listed([], "v1")
+        cluster.delete("CustomResourceDefinition", "guests.late.example")
+        assert await anext(events) == Listed([], None)
+    assert await store.served_version(kind) is None
