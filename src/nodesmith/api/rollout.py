@@ -6,6 +6,15 @@ from pydantic import Field
 
 from nodesmith.api.base import Model, Observed, Selector
 from nodesmith.api.fields import Duration, matching
+from nodesmith.api.kinds import GROUP, Json
+
+# On a Host while it is in a rollout. Annotations, which its agent cannot write.
+NEXT_REVISION = f"{GROUP}/next-revision"
+CHANGING_SINCE = f"{GROUP}/changing-since"
+DRAIN_BLOCKED = f"{GROUP}/drain-blocked"
+# On a Node.
+CORDONED = f"{GROUP}/cordoned"
+ORIGINAL_LABELS = f"{GROUP}/original-labels"
 
 CountOrPercent = (
     Annotated[int, Field(ge=0)]
@@ -18,6 +27,14 @@ class HostPool(Model):
     on_drift: Literal["Repair", "Report"] = Field(
         default="Repair", description="What to do about a hand edit to a managed file."
     )
+    runtime_config: Literal["Manage", "Report"] = Field(
+        default="Manage", description="Whether to set containerd's config_path where it is needed."
+    )
+
+    @property
+    def host_policy(self) -> Json:
+        """The fields that are copied into the spec of each of the pool's Hosts."""
+        return self.model_dump(mode="json", by_alias=True, exclude={"selector"})
 
 
 class Rollout(Model):
@@ -35,3 +52,7 @@ class Rollout(Model):
 
 class HostPoolStatus(Observed):
     """Status fields that only a host pool has."""
+
+    unavailable: int | None = Field(
+        default=None, description="Host pools: how many are changing, failed, unready or silent."
+    )

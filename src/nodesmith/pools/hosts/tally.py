@@ -14,7 +14,7 @@ class Health(Enum):
     CHANGING = auto()
     """Let into a rollout, and not through it yet."""
     HELD = auto()
-    """Changing, but a drain is blocked or the agent has stopped answering."""
+    """Changing, but held up by a blocked drain, a silent agent or an unready Node."""
     FAILED = auto()
     """Its agent reports that a person is needed."""
     UNREADY = auto()
@@ -40,6 +40,11 @@ class Standing:
     """When it was let into the rollout, while it is in flight."""
     reason: str = ""
     message: str = ""
+    stalled: bool = False
+
+    @property
+    def revisions(self) -> set[str]:
+        return {self.reported, self.desired, self.target} - {""}
 
 
 def _order(standing: Standing) -> tuple[float, str]:
@@ -58,10 +63,7 @@ class Tally:
     def __len__(self) -> int:
         return len(self._hosts)
 
-    def put(self, standing: Standing) -> bool:
-        """Record a host's standing, and say whether that is news."""
-        if self._hosts.get(standing.name) == standing:
-            return False
+    def put(self, standing: Standing) -> None:
         self.discard(standing.name)
         self._hosts[standing.name] = standing
         group = self._groups.setdefault((standing.target, standing.health), [])
@@ -69,7 +71,6 @@ class Tally:
         self._reported[standing.reported] += 1
         if standing.target != standing.desired:
             self._undelivered.add(standing.name)
-        return True
 
     def discard(self, name: str) -> None:
         standing = self._hosts.pop(name, None)
@@ -95,6 +96,9 @@ class Tally:
     def undelivered(self) -> list[str]:
         """The hosts that were let into a rollout but have not been given its revision yet."""
         return sorted(self._undelivered)
+
+    def reporting(self, revision: str) -> int:
+        return self._reported[revision]
 
     def reported_revisions(self) -> set[str]:
         return self._reported.keys() - {""}

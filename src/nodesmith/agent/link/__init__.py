@@ -1,0 +1,1 @@
+"""Joins the node-local store to a cluster."""

@@ -1,0 +1,133 @@
+"""Copies the node's Host down from the cluster and its status up, and keeps the heartbeat.
+
+The controllers never see the cluster. While it is away this waits, and they work on.
+"""
+
+import asyncio
+import logging
+import random
+import time
+from contextlib import aclosing, suppress
+
+from nodesmith.agent.link.heartbeat import heartbeat
+from nodesmith.agent.link.replica import MANAGER, Replica
+from nodesmith.agent.link.report import upward_status
+from nodesmith.api.agents import HEARTBEAT_SECONDS
+from nodesmith.api.base import Foreign
+from nodesmith.api.conditions import condition
+from nodesmith.api.kinds import HOST, Json, Key
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.runtime.outcome import Outcome
+from nodesmith.runtime.status import next_status
+from nodesmith.store.protocol import Changed, Forbidden, Listed, Selection, Store, StoreError
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY = 0.1
+
+
+class _Host(Foreign):
+    KIND = HOST
+
+
+class Link:
+    def __init__(
+        self, cluster: Store, host: Key, replica: Replica, interval: float = HEARTBEAT_SECONDS
+    ) -> None:
+        self._cluster = cluster
+        self._key = host
+        self._replica = replica
+        self._interval = interval
+        self._remote: Json | None = None
+        self._changed = asyncio.Event()
+        self._reporting = False
+        self._next_beat = 0.0
+        self._written: tuple[Json, Json] | None = None  # the last status sent, and as it was kept
+        self._complaint = ""
+
+    def start_reporting(self) -> None:
+        """Call it once the controllers have looked: until then, status is from an earlier run."""
+        self._reporting = True
+        self._changed.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._watch_cluster())
+            tasks.create_task(self._watch_local())
+            tasks.create_task(self._keep_in_step())
+
+    async def _watch_cluster(self) -> None:
+        selection = Selection(HOST, self._key.namespace, name=self._key.name)
+        async with aclosing(self._cluster.watch(selection)) as events:
+            async for event in events:
+                match event:
+                    case Listed([host]) | Changed(host):
+                        self._remote = host
+                    case _:
+                        self._remote = None
+                        log.warning(
+                            "there is no %s in namespace %s yet; the operator makes one for each "
+                            "Node, so check that it runs and that --node is the Node's name",
+                            self._key,
+                            self._key.namespace,
+                        )
+                self._changed.set()
+
+    async def _watch_local(self) -> None:
+        async with aclosing(self._replica.store.watch(Selection(HOST))) as events:
+            async for _ in events:
+                self._changed.set()
+
+    async def _keep_in_step(self) -> None:
+        retry = _FIRST_RETRY
+        while True:
+            self._changed.clear()
+            pause = self._interval
+            try:
+                if self._remote:
+                    await self._step(self._remote)
+                    pause = self._next_beat - time.monotonic()
+                retry, self._complaint = _FIRST_RETRY, ""
+            except (StoreError, Fault) as error:
+                self._complain(str(error))
+                pause = retry * random.uniform(0.5, 1)
+                retry = min(2 * retry, self._interval)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._changed.wait()
+
+    async def _step(self, remote: Json) -> None:
+        # The heartbeat goes first, or the operator would undo the report that ends a silence.
+        silenced = condition(remote, "Ready").get("reason") == Reason.AGENT_SILENT
+        if silenced or time.monotonic() >= self._next_beat:
+            await self._cluster.apply(heartbeat(_Host.parse(remote), time.time()), manager=MANAGER)
+            self._next_beat = time.monotonic() + self._interval * random.uniform(0.9, 1)
+        try:
+            local = await self._follow(remote)
+        except Fault as fault:
+            await self._report(remote, next_status(remote, Outcome.of(fault), {}, time.time()))
+            raise
+        if self._reporting and (status := upward_status(local, remote)):
+            await self._report(remote, status)
+            await self._replica.prune(local)
+
+    async def _follow(self, remote: Json) -> Json:
+        try:
+            return await self._replica.follow(remote, self._cluster)
+        except Forbidden as refusal:  # a new grant takes a moment to reach each API server
+            message = f"the agent may not read its revision: {refusal}; check the operator's log"
+            raise Fault(Reason.REJECTED, message, waiting=True) from None
+
+    async def _report(self, remote: Json, status: Json) -> None:
+        shown = remote.get("status")
+        if status != shown and self._written != (status, shown):
+            uid = remote["metadata"]["uid"]
+            written = await self._cluster.write_status(self._key, status, uid=uid)
+            self._written = status, written["status"]
+            if self._remote is remote:  # unless the watch has been quicker
+                self._remote = written
+
+    def _complain(self, complaint: str) -> None:
+        if complaint != self._complaint:
+            self._complaint = complaint
+            log.warning("cannot keep in step with the cluster, and will retry: %s", complaint)

@@ -1,0 +1,86 @@
+"""A handover on a cluster: the Node is drained when the change needs it, and gets its labels."""
+
+from nodesmith.api.kinds import NODE, SECRET, Json, Key
+from nodesmith.api.revision import RenderedConfig
+from nodesmith.api.rollout import CORDONED
+from nodesmith.config.revision import load_revision
+from nodesmith.pools.hosts.disruption import host_impact
+from nodesmith.pools.hosts.drain import evict_all, pods_to_evict
+from nodesmith.pools.hosts.handover import HandoverController
+from nodesmith.pools.hosts.labels import label_patch
+from nodesmith.pools.hosts.nodes import NODES, Node, node_is_ready
+from nodesmith.pools.hosts.standing import HostHead, blockage, has_arrived, in_rollout, standing_of
+from nodesmith.runtime.controller import Pass
+from nodesmith.store.kube.client import KubeClient
+from nodesmith.store.protocol import Rejected
+
+_WHILE_PODS_STOP = 1.0
+_WHILE_BLOCKED = 5.0
+
+
+class NodeHandoverController(HandoverController):
+    inputs = (*HandoverController.inputs, SECRET)
+    outputs = (*HandoverController.outputs, NODES)
+    workers = 8
+
+    def __init__(self, client: KubeClient) -> None:
+        self._client = client
+
+    async def reconcile(self, subject: HostHead, run: Pass) -> None:
+        if subject.namespace == run.install_namespace:
+            await super().reconcile(subject, run)
+
+    async def _prepare(self, host: Json, run: Pass) -> bool:
+        standing, namespace = standing_of(host), run.install_namespace
+        node = await run.get(Node, "", standing.name)
+        config = await load_revision(run, namespace, standing.target)
+        impact = await host_impact(run, namespace, standing, standing.target, config)
+        if node is None or not impact.drain:
+            return True
+        try:
+            if await self._drain(node, run, host):
+                return True
+        except Rejected as refusal:
+            await run.patch(Key.of(host), blockage(host, f"the drain was refused: {refusal}"))
+            run.again_in(_WHILE_BLOCKED)
+        return False
+
+    async def _drain(self, node: Node, run: Pass, host: Json) -> bool:
+        if not node.spec.unschedulable:
+            await run.patch(node.key, _cordon(node, on=True))
+        pods = await pods_to_evict(self._client, node.name, run.install_namespace)
+        if not node_is_ready(await run.get_raw(node.key)):
+            # Its kubelet cannot confirm that they stopped, and this revision may be its cure.
+            pods = [pod for pod in pods if not pod.metadata.deletion_timestamp]
+        if pods:
+            blocked = await evict_all(self._client, pods, run.now)
+            await run.patch(Key.of(host), blockage(host, blocked))
+            run.again_in(_WHILE_BLOCKED if blocked else _WHILE_PODS_STOP)
+        return not pods
+
+    async def _finish(self, host: Json, run: Pass) -> bool:
+        standing = standing_of(host)
+        # Labels follow what the agent confirms, and only if the operator chose that revision.
+        if standing.desired and standing.reported == standing.desired:
+            rendered = await run.get(RenderedConfig, run.install_namespace, standing.desired)
+            node = await run.get(Node, "", standing.name)
+            if rendered and node:
+                await run.patch(node.key, label_patch(node, rendered.spec.config.node_labels))
+        ready = node_is_ready(await run.get_raw(Key(NODE, "", standing.name)))
+        if in_rollout(host) and not has_arrived(host, node_ready=ready):
+            return False
+        node = await run.get(Node, "", standing.name)
+        if node and CORDONED in node.metadata.annotations:
+            await run.patch(node.key, _cordon(node, on=False))
+        return True
+
+
+def _cordon(node: Node, *, on: bool) -> Json:
+    """The mark and the cordon change together, and not if someone else got there first."""
+    return {
+        "metadata": {
+            "resourceVersion": node.metadata.resource_version,
+            "annotations": {CORDONED: "true" if on else None},
+        },
+        "spec": {"unschedulable": True if on else None},
+    }

@@ -1,0 +1,57 @@
+"""Nodes, as far as a rollout reads them, and the Host that stands for each."""
+
+from pydantic import Field
+
+from nodesmith.api.base import Foreign, Observed
+from nodesmith.api.conditions import condition
+from nodesmith.api.kinds import GROUP, HOST, NODE, Json, Key, envelope
+from nodesmith.runtime.controller import Controller, Pass
+from nodesmith.runtime.mirror import Watch
+from nodesmith.store.protocol import Selection
+
+
+class _NodeSpec(Observed):
+    unschedulable: bool = False
+
+
+class Node(Foreign):
+    KIND = NODE
+
+    spec: _NodeSpec = Field(default_factory=_NodeSpec)
+
+
+def node_is_ready(node: Json | None) -> bool:
+    """A host without a Node has only its agent to go by."""
+    return node is None or condition(node, "Ready").get("status") == "True"
+
+
+def _trimmed(node: Json) -> Json:
+    """Without the image list and the kubelet's heartbeat times, which are most of a Node."""
+    annotations = node["metadata"].get("annotations") or {}
+    ours = {key: value for key, value in annotations.items() if key.startswith(f"{GROUP}/")}
+    ready = {"type": "Ready", "status": condition(node, "Ready").get("status", "Unknown")}
+    return node | {
+        "metadata": node["metadata"] | {"annotations": ours},
+        "spec": {"unschedulable": (node.get("spec") or {}).get("unschedulable", False)},
+        "status": {"conditions": [ready]},
+    }
+
+
+NODES = Watch(Selection(NODE), trim=_trimmed)
+
+
+class NodeHostController(Controller[Node]):
+    """Keeps one Host for each Node, with its labels."""
+
+    subject = Node
+    inputs = (NODES,)
+    outputs = (HOST,)
+    writes_status = False
+
+    async def reconcile(self, subject: Node, run: Pass) -> None:
+        host = envelope(HOST, run.install_namespace, subject.name, subject.metadata.labels)
+        host["metadata"]["ownerReferences"] = [subject.as_owner()]
+        await run.apply(host)
+
+    async def forget(self, key: Key, run: Pass) -> None:
+        await run.delete(Key(HOST, run.install_namespace, key.name))
