@@ -137,12 +137,16 @@ class KubevirtMachineTemplate(Template):
     @property
     def cloned_claims(self) -> frozenset[tuple[str, str]]:
         """The namespace and name of each claim that new machines would clone."""
-        sources = ((disk.get("spec") or {}).get("source") or {} for disk in disks_of(self.content))
-        return frozenset(
-            (source["pvc"].get("namespace") or self.namespace, source["pvc"]["name"])
-            for source in sources
-            if source.get("pvc")
-        )
+        return claims_of(self.content, self.namespace)
+
+
+def claims_of(content: Json, namespace: str) -> frozenset[tuple[str, str]]:
+    claims = (source["pvc"] for source in sources_of(content) if source.get("pvc"))
+    return frozenset((claim.get("namespace") or namespace, claim["name"]) for claim in claims)
+
+
+def sources_of(content: Json) -> list[Json]:
+    return [(disk.get("spec") or {}).get("source") or {} for disk in disks_of(content)]
 
 
 def disks_of(content: Json) -> list[Json]:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from nodesmith.api.base import KeyRef, Model, Observed
+from nodesmith.api.factory import FactoryUrl, SchematicId, TalosImage, TalosVersion
 from nodesmith.api.fields import (
     Duration,
     Evidence,
@@ -16,24 +17,18 @@ from nodesmith.api.fields import (
     ShortName,
     matching,
 )
+from nodesmith.api.images import ImageReference
 from nodesmith.api.kinds import Json
 from nodesmith.api.rollout import CountOrPercent
-from nodesmith.api.settings import PlainUrl
 from nodesmith.formats.duration import to_seconds
 from nodesmith.formats.quantity import parse_quantity
 
-_Version = Annotated[
+_KubernetesVersion = Annotated[
     str,
-    matching(r"v?1\.[0-9]{1,3}\.[0-9]{1,3}(-[a-z0-9.]+)?", "a full version, such as v1.13.6"),
+    matching(r"v?1\.[0-9]{1,3}\.[0-9]{1,3}(-[a-z0-9.]+)?", "a full version, such as v1.34.3"),
     AfterValidator(lambda text: "v" + text.removeprefix("v")),
 ]
 _Minor = Annotated[str, matching(r"v1\.[0-9]{1,3}", "a minor version, such as v1.13")]
-_SchematicId = Annotated[
-    str, matching(r"[0-9a-fA-F]{64}", "a schematic ID of 64 hex digits"), AfterValidator(str.lower)
-]
-_Golden = Annotated[
-    str, matching(r"([a-z0-9-]+/)?[a-z0-9.-]+", "a golden, as CATALOG.IMAGE or NAMESPACE/NAME", 317)
-]
 _Repository = Annotated[
     str, matching(r"[a-z0-9.-]+(:[0-9]+)?(/[a-z0-9._-]+)+", "a repository, as HOST/PATH")
 ]
@@ -60,29 +55,25 @@ class Autoscale(Model):
 
 
 class BuiltinImage(Model):
-    image: _Golden = Field(description="The golden to clone, as NAME or NAMESPACE/NAME.")
-    version: _Version | None = Field(
+    image: ImageReference = Field(description="The golden to clone, as NAME or NAMESPACE/NAME.")
+    version: TalosVersion | None = Field(
         default=None, description="Its Talos version, where the golden comes from a `url`."
     )
-    schematic_id: _SchematicId | None = Field(
+    schematic_id: SchematicId | None = Field(
         default=None, alias="schematicID", description="Its schematic, likewise."
     )
 
 
-class FactoryImage(Model):
-    image_factory_url: PlainUrl | None = Field(
+class ImportedImage(TalosImage):
+    image_factory_url: FactoryUrl | None = Field(
         default=None, alias="imageFactoryURL", description="Default: the public Image Factory."
-    )
-    version: _Version = Field(description="The Talos version.")
-    schematic_id: _SchematicId | None = Field(
-        default=None, alias="schematicID", description="Default: the schematic with no extensions."
     )
     trust_bundle: Name | None = Field(default=None, description="The factory's CA, for CDI.")
 
 
 class OsImage(Model):
     builtin: BuiltinImage | None = Field(default=None, description="Clone a golden.")
-    factory: FactoryImage | None = Field(default=None, description="Import for each machine.")
+    factory: ImportedImage | None = Field(default=None, description="Import for each machine.")
     installer_repository: _Repository | None = Field(
         default=None, description="Holds SCHEMATIC:VERSION installers. Default: the factory's."
     )
@@ -186,7 +177,7 @@ class HealthCheck(Model):
 
 class TalosPool(Model):
     cluster: ShortName = Field(description="The Cluster API Cluster, in this namespace.")
-    kubernetes_version: _Version = Field(description="The kubelet's version.")
+    kubernetes_version: _KubernetesVersion = Field(description="The kubelet's version.")
     replicas: _Count | None = Field(
         default=None, description="How many machines. Unset: as many as now, or 1 for a new pool."
     )
@@ -214,8 +205,14 @@ class TalosPoolStatus(Observed):
     machine_template: str | None = Field(
         default=None, description="The wanted KubevirtMachineTemplate."
     )
+    node_revision: str | None = Field(
+        default=None, description="What each Node's nodesmith.dev/revision annotation must say."
+    )
     validated_by: list[Literal["nodesmith", "talosctl"]] | None = Field(
         default=None, description="Which checks the wanted machine config has passed."
+    )
+    last_progress_time: str | None = Field(
+        default=None, description="Talos pools: when the progress deadline last started."
     )
     evidence: Evidence | None = Field(
         default=None,

@@ -168,7 +168,7 @@ def problems(config: Config, *, whole: bool) -> Iterator[str]:
         for path, test, wanted in _VALUES.get(identity.kind, ()):
             for at, value in _select(body, path.split("."), ()):
                 if isinstance(value, dict | list) or not test(str(value)):
-                    yield f"{Place(identity, at)} must be {wanted}"
+                    yield f"{Place(identity, at)} is not valid; it must be {wanted}"
     yield from _key_problems(config)
     yield from _conflicts(config)
     yield from _file_problems(config)
@@ -181,11 +181,11 @@ def _select(
     for index, step in enumerate(steps):
         if value is None:
             return
-        if not isinstance(value, list if step == "[]" else dict):
+        if type(value) is not (list if step == "[]" else dict):
             yield at, []  # no test passes this, so the wrong shape is reported
             return
         if step in ("[]", "*"):
-            for key, item in enumerate(value) if step == "[]" else value.items():
+            for key, item in enumerate(value) if isinstance(value, list) else value.items():
                 yield from _select(item, steps[index + 1 :], (*at, str(key)))
             return
         value, at = value.get(step), (*at, step)
@@ -227,7 +227,7 @@ def _file_problems(config: Config) -> Iterator[str]:
             yield f"file {path}: op must be create, append or overwrite"
         elif file["op"] == "create" and not schema.is_creatable(path):
             also = ", or use Talos 1.14" if schema.is_user_etc_file(path) else ""
-            yield f"file {path}: Talos fails to boot if asked to create it; move it under /var{also}"
+            yield f"file {path}: creating it would fail the boot; move it under /var{also}"
         elif type(mode := file.get("permissions", 0)) is not int or not 0 <= mode <= 0o777:
             yield f"file {path}: permissions must be unquoted octal up to 0o777, such as 0o644"
 

@@ -123,7 +123,7 @@ class _Decoder:
             raise self._error(
                 (),
                 "a JSON patch (a list of op and path) cannot be used: Talos refuses one once a "
-                "config has several documents. Write it as a strategic merge patch",
+                "config has several documents; write it as a strategic merge patch",
             )
         if not isinstance(value, dict):
             raise self._error((), "expected a mapping, such as `machine: {...}`")
@@ -215,7 +215,7 @@ class _Decoder:
         if value[DIRECTIVE] != "delete":
             raise self._error(
                 at,
-                "Talos knows only `$patch: delete`. To replace, delete it and set it in the next patch",
+                "Talos has only `$patch: delete`; delete this, and set it in the next patch",
             )
         if not at and self._is_legacy:
             raise self._error(at, "the v1alpha1 document cannot be deleted")

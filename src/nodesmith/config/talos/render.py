@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 
 from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
@@ -21,8 +20,8 @@ from nodesmith.config.talos.documents import (
 from nodesmith.config.talos.merge import apply_patch, check_documents, parse_patch
 from nodesmith.formats.digest import short_digest
 
-# Every Machine gets a copy, and etcd takes objects of up to 1.5 MiB.
-MAX_CONFIG_SIZE = 768 * 2**10
+# A revision keeps it beside its settings in one Secret, which holds 1 MiB.
+MAX_CONFIG_SIZE = 400 * 2**10
 
 
 @dataclass(frozen=True)
@@ -98,8 +97,8 @@ def _render(
     ]
     for patch in patches:
         config = apply_patch(config, patch, minor, partial=not whole)
-    if problems := list(islice(checks.problems(config, whole=whole), 5)):
-        raise ConfigError(". ".join(problems))
+    if problem := next(checks.problems(config, whole=whole), None):
+        raise ConfigError(problem)
     _check_kubelet(config, target)
 
     parts: list[Sequence[Body]]
@@ -145,7 +144,7 @@ def _check_kubelet(config: Config, target: Target) -> None:
 
 def check_versions(target: Target) -> None:
     talos, known = minor_of(target.talos_version), schema.KUBERNETES_MINORS
-    if talos not in known:
+    if talos not in known or not target.talos_version.startswith("v1."):
         raise Fault(
             Reason.INVALID_CONFIG,
             f"Talos {target.talos_version} is not supported; use an image of Talos "

@@ -62,13 +62,13 @@ NODE = _family(
 ENVIRONMENT = _family("EnvironmentConfig", "env")
 SYSCTLS = _family("SysctlConfig", "sysctls")
 
-_NAMESERVERS, _SEARCH_DOMAINS, _ = RESOLVER.old_places
+_NAMESERVERS, _SEARCH_DOMAINS = RESOLVER.old_places[:2]
 _CERT_SANS = legacy("machine.certSANs")
 _INSTALLER = legacy("machine.install.image")
 _UNATTENDED_INSTALLER = Place(Identity("UnattendedInstallConfig"), ("installer", "image"))
 _KUBELET_IMAGE = legacy("machine.kubelet.image")
 _KUBELET_CONFIG = legacy("machine.kubelet.extraConfig")
-_LABELS, _ANNOTATIONS, *_ = NODE.old_places
+_LABELS, _ANNOTATIONS = NODE.old_places[:2]
 
 
 def with_settings(config: Config, settings: NodeConfig, minor: int) -> Config:

@@ -36,7 +36,7 @@ class Talosctl:
         if refusal := self._verdicts[rendering.digest]:
             raise Fault(
                 Reason.INVALID_CONFIG,
-                f"talosctl refuses the machine config: {refusal}. Correct the join config or "
+                f"talosctl refuses the machine config: {refusal}; correct the join config or "
                 "the talosPatches that set this",
             )
         return True

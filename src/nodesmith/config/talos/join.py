@@ -1,0 +1,107 @@
+"""The base machine config of each `join` form."""
+
+import base64
+from functools import lru_cache
+
+from nodesmith.api.clusterapi import Service
+from nodesmith.api.core import Secret
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.talos import CozystackJoin, TalosPool
+from nodesmith.config.talos.documents import LEGACY, Config, ConfigError, parse_config
+from nodesmith.formats.text import TextError, decode_text
+from nodesmith.store.reader import Reader
+from nodesmith.trust.bundles import _required as required
+from nodesmith.trust.certificates import parse_bundle
+
+
+async def base_config(reader: Reader, namespace: str, pool: TalosPool) -> Config | None:
+    """None where the bootstrap provider generates it."""
+    if reference := pool.join.secret:
+        secret = await required(reader, Secret, namespace, reference.name)
+        return _parsed(secret.value(reference.key), f"{secret.key}, key {reference.key}")
+    if pool.join.cozystack:
+        return await _kamaji_worker(reader, namespace, pool.cluster, pool.join.cozystack)
+    return None
+
+
+@lru_cache(maxsize=256)
+def _parsed(data: bytes, source: str) -> Config:
+    try:
+        return parse_config(decode_text(data), source)
+    except TextError as error:
+        raise Fault(Reason.INVALID_CONFIG, f"{source}:{error.line}: {error.problem}") from None
+    except ConfigError as error:
+        raise Fault(Reason.INVALID_CONFIG, str(error)) from None
+
+
+def api_server_names(namespace: str, cluster: str, join: CozystackJoin) -> list[str]:
+    """The names by which workers reach a Kamaji control plane."""
+    return [f"{cluster}.{namespace}.svc", f"{cluster}.{namespace}.svc.{join.dns_domain}"]
+
+
+async def service_address(reader: Reader, namespace: str, name: str) -> str:
+    address = (await required(reader, Service, namespace, name)).cluster_ip
+    if address in ("", "None"):
+        raise Fault(
+            Reason.INPUT_MISSING,
+            f"service/{name} in {namespace} has no spec.clusterIP; give it one",
+        )
+    return address
+
+
+async def _kamaji_worker(
+    reader: Reader, namespace: str, cluster: str, join: CozystackJoin
+) -> Config:
+    tokens = await required(reader, Secret, namespace, f"{cluster}-talos-secrets")
+    talos_ca = await required(reader, Secret, namespace, f"{cluster}-talos-ca")
+    kubernetes_ca = await required(reader, Secret, namespace, f"{cluster}-ca")
+    address = await service_address(reader, namespace, cluster)
+    names = api_server_names(namespace, cluster, join)
+    domains = dict.fromkeys((join.cluster_domain, "cluster.local"))
+    machine = {
+        "type": "worker",
+        "token": _line(tokens, "token"),
+        "ca": {"crt": _certificates(talos_ca, "tls.crt")},
+        "network": {
+            "nameservers": [await service_address(reader, "kube-system", "kube-dns")],
+            "searchDomains": [name for domain in domains for name in (f"svc.{domain}", domain)],
+            "extraHostEntries": [{"ip": address, "aliases": names}],
+        },
+        "install": {"disk": "/dev/vda", "wipe": False},
+        # KubePrism finds API servers by discovery, which knows nothing of Kamaji's pods.
+        "features": {"rbac": True, "kubePrism": {"enabled": False}},
+    }
+    membership = {
+        "id": _line(tokens, "clusterId"),
+        "secret": _line(tokens, "clusterSecret"),
+        "token": _line(tokens, "bootstrapToken"),
+        "ca": {"crt": _certificates(kubernetes_ca, "ca.crt")},
+        "clusterName": cluster,
+        "controlPlane": {"endpoint": f"https://{names[0]}:6443"},
+        "network": {
+            "dnsDomain": join.dns_domain,
+            "podSubnets": join.pod_subnets,
+            "serviceSubnets": join.service_subnets,
+        },
+        "discovery": {
+            "enabled": True,
+            "registries": {"kubernetes": {"disabled": True}, "service": {"disabled": True}},
+        },
+    }
+    return {LEGACY: {"version": "v1alpha1", "machine": machine, "cluster": membership}}
+
+
+def _line(secret: Secret, key: str) -> str:
+    text = secret.value(key).decode(errors="replace").strip()
+    if not text or not text.isascii() or not text.isprintable():
+        raise Fault(Reason.INVALID_CONFIG, f"{secret.key}: key {key} must hold one line of text")
+    return text
+
+
+def _certificates(secret: Secret, key: str) -> str:
+    return _encoded(secret.value(key), f"key {key} of {secret.key}")
+
+
+@lru_cache(maxsize=256)
+def _encoded(data: bytes, source: str) -> str:
+    return base64.b64encode(parse_bundle(data, source).pem.encode()).decode()

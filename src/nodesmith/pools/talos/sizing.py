@@ -1,0 +1,102 @@
+"""How large a pool's VMs are, what the kubelet holds back, and what is left for pods."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+
+from nodesmith.api.clusterapi import InstanceType
+from nodesmith.api.kinds import Json
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.talos import Reservations, TalosPool
+from nodesmith.formats.quantity import format_quantity, parse_quantity, to_bytes
+from nodesmith.store.reader import Reader
+from nodesmith.trust.bundles import _required as required
+
+_MI = 2**20
+_CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
+
+
+@dataclass(frozen=True)
+class Sizing:
+    kubelet_config: Json
+    capacity: dict[str, str]  # annotations, by which an autoscaler can scale up from zero
+
+
+async def size_pool(reader: Reader, pool: TalosPool) -> Sizing:
+    machine = pool.machine
+    if not machine.kubelet and not pool.autoscale:
+        return Sizing({}, {})
+    gpus = [gpu.name for gpu in machine.gpus]
+    cpu, memory = machine.cpu or 0, machine.memory or "0"
+    if machine.instance_type:
+        found = await required(reader, InstanceType, "", machine.instance_type)
+        cpu, memory = found.cpu, str(found.memory)
+        gpus += [gpu["deviceName"] for gpu in found.gpus if gpu.get("deviceName")]
+    return _sizing(cpu * 1000, to_bytes(memory), tuple(gpus), machine.kubelet)
+
+
+@lru_cache(maxsize=256)
+def _sizing(
+    millicores: int, memory: int, gpus: tuple[str, ...], reserve: Reservations | None
+) -> Sizing:
+    config: Json = {}
+    if reserve:
+        config, millicores, memory = _reserved(reserve, millicores, memory)
+    capacity = {"cpu": f"{millicores}m", "memory": f"{memory // _MI}Mi"}
+    # Inside the guest, every vendor's device plugin offers its cards under one name.
+    for vendor, count in Counter(gpu.partition("/")[0] for gpu in gpus).most_common(1):
+        capacity |= {"gpu-type": f"{vendor}/gpu", "gpu-count": str(count)}
+    return Sizing(config, {f"{_CAPACITY}/{name}": value for name, value in capacity.items()})
+
+
+def _reserved(reserve: Reservations, millicores: int, memory: int) -> tuple[Json, int, int]:
+    """The kubelet's settings, and the millicores and bytes that they leave."""
+    default_cpu = min(max(millicores // 20, 50), 500)
+    default_memory = min(max(memory // _MI // 20, 256), 1024) * _MI
+    cpus = [
+        int(parse_quantity(given) * 1000) if given else default_cpu
+        for given in (reserve.system_reserved_cpu, reserve.kube_reserved_cpu)
+    ]
+    memories = [
+        to_bytes(given) if given else default_memory
+        for given in (reserve.system_reserved_memory, reserve.kube_reserved_memory)
+    ]
+    hard = _threshold(reserve.eviction_hard_memory, memory)
+    if hard >= _threshold(reserve.eviction_soft_memory, memory):
+        raise _invalid("evictionHardMemory must be below evictionSoftMemory")
+    left_cpu, left_memory = millicores - sum(cpus), memory - sum(memories) - hard
+    if left_cpu <= 0 or left_memory <= 0:
+        used_up = "CPU" if left_cpu <= 0 else "memory"
+        raise _invalid(f"the reservations leave no {used_up} for pods; lower them, or grow the VM")
+    system, kube = (
+        {"cpu": f"{cpu}m", "memory": format_quantity(size)}
+        for cpu, size in zip(cpus, memories, strict=True)
+    )
+    soft = {
+        "memory.available": reserve.eviction_soft_memory,
+        "nodefs.available": "15%",
+        "imagefs.available": "20%",
+    }
+    config = {
+        "systemReserved": system,
+        "kubeReserved": kube,
+        # Setting one threshold turns off the kubelet's defaults for the others.
+        "evictionHard": {
+            "memory.available": reserve.eviction_hard_memory,
+            "nodefs.available": "10%",
+            "nodefs.inodesFree": "5%",
+            "imagefs.available": "15%",
+        },
+        "evictionSoft": soft,
+        "evictionSoftGracePeriod": dict.fromkeys(soft, "1m30s"),
+        "evictionMinimumReclaim": {"memory.available": "256Mi"},
+    }
+    return config, left_cpu, left_memory
+
+
+def _threshold(text: str, memory: int) -> int:
+    return int(memory * parse_quantity(text[:-1]) / 100) if text[-1] == "%" else to_bytes(text)
+
+
+def _invalid(problem: str) -> Fault:
+    return Fault(Reason.INVALID_CONFIG, f"spec.talos.machine.kubelet: {problem}")

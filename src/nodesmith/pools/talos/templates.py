@@ -1,0 +1,132 @@
+"""The two immutable templates that a machine is built from, each named by its own content."""
+
+from nodesmith.api.clusterapi import DEPLOYMENT_LABEL, TALOS_CONFIG, TALOS_CONFIG_TEMPLATE
+from nodesmith.api.kinds import Json, Kind
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.config.talos.masking import mask_text
+from nodesmith.config.talos.render import TalosRendering
+from nodesmith.formats.digest import short_digest
+from nodesmith.formats.mergepatch import merge_patch
+from nodesmith.formats.quantity import format_quantity, to_bytes
+from nodesmith.formats.redact import MASK
+from nodesmith.pools.talos.deployment import Site
+from nodesmith.pools.talos.osimage import OsDisk
+
+# On each machine's VM and disk, so that the operator need watch no others.
+WORKER_LABELS = {"nodesmith.dev/part": "talos-worker"}
+_DISK = "disk-system"
+
+
+def template_name(site: Site, content: Json) -> str:
+    return f"{site.name}-{short_digest(content)}"
+
+
+def template(site: Site, kind: Kind, name: str, content: Json) -> Json:
+    return site.head(kind, name) | {"spec": {"template": {"spec": content}}}
+
+
+def config_content(config: TalosRendering) -> Json:
+    if config.whole:
+        return {"generateType": "none", "data": config.text}
+    return {
+        "generateType": "worker",
+        "talosVersion": f"v1.{config.minor}",
+        "strategicPatches": list(config.texts),
+    }
+
+
+def machine_content(site: Site, disk: OsDisk) -> Json:
+    options = site.spec.machine
+    devices: Json = {
+        "disks": [{"name": "system", "disk": {"bus": "virtio"}}],
+        "interfaces": [{"name": "default", "bridge": {}}],
+    }
+    if options.gpus:
+        devices["gpus"] = [
+            {"name": f"gpu{number}", "deviceName": gpu.name}
+            for number, gpu in enumerate(options.gpus, start=1)
+        ]
+    domain: Json = {"devices": devices}
+    spec: Json = {
+        "runStrategy": "Always",
+        "dataVolumeTemplates": [_system_disk(site, disk)],
+        "template": {
+            "metadata": {
+                "labels": {DEPLOYMENT_LABEL: site.name, **site.role_labels},
+                "annotations": {"kubevirt.io/allow-pod-bridge-network-live-migration": "true"},
+            },
+            "spec": {
+                "domain": domain,
+                # The provider drains the guest's Node before the VM is evicted.
+                "evictionStrategy": "External",
+                "networks": [{"name": "default", "pod": {}}],
+                "volumes": [{"name": "system", "dataVolume": {"name": _DISK}}],
+            },
+        },
+    }
+    if options.memory:
+        domain["cpu"] = {"cores": options.cpu, "sockets": 1, "threads": 1}
+        domain["memory"] = {"guest": format_quantity(to_bytes(options.memory))}
+    else:
+        kind = "VirtualMachineClusterInstancetype"
+        spec["instancetype"] = {"kind": kind, "name": options.instance_type}
+    machine = {"metadata": {"labels": WORKER_LABELS | site.role_labels}, "spec": spec}
+    return {
+        "virtualMachineBootstrapCheck": {"checkStrategy": "none"},  # Talos has no SSH
+        "virtualMachineTemplate": _patched(machine, options.patch),
+    }
+
+
+def _system_disk(site: Site, disk: OsDisk) -> Json:
+    size = format_quantity(to_bytes(site.spec.machine.disk))
+    storage: Json = {"resources": {"requests": {"storage": size}}}
+    if disk.storage_class:
+        storage["storageClassName"] = disk.storage_class
+    return {
+        "metadata": {"name": _DISK, "labels": {**WORKER_LABELS, DEPLOYMENT_LABEL: site.name}},
+        "spec": {"source": disk.source, "storage": storage},
+    }
+
+
+def _patched(machine: Json, patch: Json) -> Json:
+    if not patch:
+        return machine
+    if unknown := patch.keys() - {"metadata", "spec"}:
+        raise _invalid(f"it patches a VirtualMachine, so put {min(unknown)} under `spec`")
+    patched: Json = merge_patch(machine, patch)
+    if not all(isinstance(patched.get(part), dict) for part in ("metadata", "spec")):
+        raise _invalid("`metadata` and `spec` must be mappings")
+    if "namespace" in patched["metadata"]:
+        raise _invalid("a VM stays in its pool's namespace; remove metadata.namespace")
+    disks = patched["spec"].get("dataVolumeTemplates")
+    if disks is not machine["spec"]["dataVolumeTemplates"]:
+        # A merge patch would replace the list, and with it the OS image that was checked.
+        if not isinstance(disks, list) or not all(isinstance(disk, dict) for disk in disks):
+            raise _invalid("spec.dataVolumeTemplates must list the disks to add")
+        patched["spec"]["dataVolumeTemplates"] = [*machine["spec"]["dataVolumeTemplates"], *disks]
+    return patched
+
+
+def _invalid(problem: str) -> Fault:
+    return Fault(Reason.INVALID_CONFIG, f"spec.talos.machine.patch: {problem}")
+
+
+def mask_object(obj: Json) -> Json:
+    """Anyone's TalosConfigTemplate or TalosConfig without its secrets; other kinds as they are."""
+    if obj["kind"] == TALOS_CONFIG.name:
+        return {**obj, "spec": _masked_content(obj.get("spec") or {})}
+    if obj["kind"] != TALOS_CONFIG_TEMPLATE.name:
+        return obj
+    content = ((obj.get("spec") or {}).get("template") or {}).get("spec") or {}
+    return {**obj, "spec": {"template": {"spec": _masked_content(content)}}}
+
+
+def _masked_content(content: Json) -> Json:
+    masked = dict(content)
+    if content.get("data"):
+        masked["data"] = mask_text(content["data"])
+    if content.get("strategicPatches"):
+        masked["strategicPatches"] = [mask_text(text) for text in content["strategicPatches"]]
+    if content.get("configPatches"):
+        masked["configPatches"] = [{**patch, "value": MASK} for patch in content["configPatches"]]
+    return masked
