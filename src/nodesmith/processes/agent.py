@@ -8,6 +8,7 @@ from nodesmith import __version__
 from nodesmith.agent import wiring
 from nodesmith.agent.link.link import Link
 from nodesmith.agent.link.replica import Replica
+from nodesmith.agent.staticpods.wiring import forget_pods
 from nodesmith.api.kinds import Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.processes.local import LocalRunner, shared_controllers
@@ -40,7 +41,7 @@ async def run_joined(
     """Runs until it is cancelled. The operator chooses revisions, so no pool runs here."""
     with SqliteStore(state) as store:
         _announce(store, f"{host} in {cluster.description}")
-        runner = LocalRunner(store, lambda state: wiring.local_controllers(state, machine))
+        runner = LocalRunner(store, lambda state: wiring.local_controllers(state, machine, login))
         link = Link(cluster, host, Replica(store, host.name))
         async with in_background(runner.run()):
             while runner.runtime is None:
@@ -65,6 +66,7 @@ async def uninstall(state: Path, machine: Path) -> list[str]:
             )
         # The Host goes first, so that nothing ever says Ready of a machine that was restored.
         await Replica(store, node="").erase()
+        await forget_pods(store)
         return await asyncio.to_thread(wiring.uninstall, machine)
 
 

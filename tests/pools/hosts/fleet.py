@@ -1,11 +1,15 @@
 """Objects and small waits that the host pool tests share."""
 
 from nodesmith.api.conditions import condition, health
-from nodesmith.api.kinds import HOST, NODE_POOL, RENDERED_CONFIG, Key
+from nodesmith.api.kinds import HOST, INSTALL_NAMESPACE, NODE_POOL, RENDERED_CONFIG, Key
 from nodesmith.store.protocol import Selection
 from tests.harness import eventually, resource
 
 WORKER = {"role": "worker"}
+
+
+def host_key(name):
+    return Key(HOST, INSTALL_NAMESPACE, name)
 
 
 class Fleet:

@@ -28,7 +28,7 @@ def verdict(roster: Roster, goal: Goal, now: float) -> Outcome:
     if done == roster.size:
         return ready(Reason.ROLLED_OUT, progress, status)
     outcome = _halt(tally, goal, now) or _delay(tally, goal)
-    return Outcome(outcome.state, outcome.reason, f"{progress}; {outcome.message}", status)
+    return Outcome(outcome.state, outcome.reason, f"{progress}: {outcome.message}", status)
 
 
 def _halt(tally: Tally, goal: Goal, now: float) -> Outcome | None:
