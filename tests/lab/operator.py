@@ -32,6 +32,7 @@ class Operator:
         self.user = f"system:serviceaccount:{namespace}:{OPERATOR}"
         self.port = free_port()
         self.child = None
+        self._earlier = 0
 
     def __enter__(self):
         install(self.cluster, self.namespace, agent=self._agent)
@@ -49,12 +50,16 @@ class Operator:
         assert failure or not self.refusals(), self.refusals()
         assert failure or "Traceback" not in self.child.output()
 
-    def start(self, *, leading=True):
+    def launch(self):
         kubeconfig = self.cluster.kubeconfig_for_service_account(self.namespace, OPERATOR)
         options = [f"--kubeconfig={kubeconfig}", f"--install-namespace={self.namespace}"]
         command = [*NODESMITH, "operator", *options, f"--listen=127.0.0.1:{self.port}"]
         log = self.cluster.directory / f"operator-{self.port}.log"
         self.child = Child([*command, *self._flags], log)
+
+    def start(self, *, leading=True):
+        """Launches it, and waits until it is ready."""
+        self.launch()
 
         def ready():
             self.child.check_running()

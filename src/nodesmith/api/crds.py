@@ -13,6 +13,17 @@ _CARRIED_OVER = {
     *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
 }
 _FREE_FORM = {"x-kubernetes-preserve-unknown-fields": True}
+# What these models check in code, so that `kubectl apply` is refused too: how many may be set.
+_CHOICES = {
+    "Source": ("exactly", "file", "inline", "configMap", "secret"),
+    "ImageEntry": ("at most", "talos", "url", "file"),
+    "MachineConfigSpec": ("exactly", "pools", "poolSelector"),
+    "File": ("exactly", "content", "contentBase64", "file", "secret"),
+    "NodePoolSpec": ("exactly", "hosts", "talos"),
+    "TalosPool": ("at most", "replicas", "autoscale"),
+    "OsImage": ("exactly", "builtin", "factory"),
+    "Join": ("exactly", "secret", "generate", "cozystack"),
+}
 _READY = '.status.conditions[?(@.type=="Ready")]'
 
 
@@ -69,7 +80,11 @@ def _structural(schema: Json, definitions: Json) -> Json:
     """JSON Schema, cut down to the form that Kubernetes calls structural."""
     if reference := schema.get("$ref"):
         rest = {name: value for name, value in schema.items() if name != "$ref"}
-        return _structural(definitions[reference.rpartition("/")[2]] | rest, definitions)
+        model = reference.rpartition("/")[2]
+        rules = (
+            {"x-kubernetes-validations": [_choice(*_CHOICES[model])]} if model in _CHOICES else {}
+        )
+        return _structural(definitions[model] | rules | rest, definitions)
     if choices := schema.get("anyOf") or schema.get("oneOf"):
         rest = {name: value for name, value in schema.items() if name not in ("anyOf", "oneOf")}
         return _structural(_either(choices) | rest, definitions)
@@ -85,6 +100,14 @@ def _structural(schema: Json, definitions: Json) -> Json:
         if strict in schema:
             result |= {bound: schema[strict], strict: True}
     return result | _contents(schema, definitions)
+
+
+def _choice(how_many: str, *fields: str) -> Json:
+    given = " + ".join(f"(has(self.{field}) ? 1 : 0)" for field in fields)
+    return {
+        "rule": f"{given} {'==' if how_many == 'exactly' else '<='} 1",
+        "message": f"set {how_many} one of {', '.join(fields)}",
+    }
 
 
 def _contents(schema: Json, definitions: Json) -> Json:

@@ -1,0 +1,2872 @@
+{{- /* Made by `nodesmith manifests --chart`. Change src/nodesmith/install, not this file. */}}
+{{- if .Values.crds.enabled }}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: trustbundles.nodesmith.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: nodesmith.dev
+  scope: Namespaced
+  names:
+    kind: TrustBundle
+    plural: trustbundles
+    singular: trustbundle
+    shortNames:
+    - bundle
+    categories:
+    - nodesmith
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Users
+      type: integer
+      jsonPath: .status.users
+    - name: Current
+      type: integer
+      jsonPath: .status.current
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: CA certificates, gathered from several sources into one canonical PEM.
+        required:
+        - metadata
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            required:
+            - sources
+            type: object
+            properties:
+              sources:
+                description: Where the certificates come from.
+                minItems: 1
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-validations:
+                  - rule: "(has(self.file) ? 1 : 0) + (has(self.inline) ? 1 : 0) + (has(self.configMap) ? 1 : 0) + (has(self.secret) ? 1 : 0) == 1"
+                    message: set exactly one of file, inline, configMap, secret
+                  properties:
+                    file:
+                      description: A file, which `apply` stores inline.
+                      type: string
+                    inline:
+                      description: Certificates as PEM or base64.
+                      type: string
+                    configMap:
+                      description: A ConfigMap to read.
+                      required:
+                      - name
+                      type: object
+                      properties:
+                        name:
+                          description: The object's name, in this namespace.
+                          maxLength: 253
+                          pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                          type: string
+                        key:
+                          description: The key to read; unset reads every key.
+                          maxLength: 253
+                          pattern: "^([-._a-zA-Z0-9]+)$"
+                          type: string
+                    secret:
+                      description: A Secret to read.
+                      required:
+                      - name
+                      type: object
+                      properties:
+                        name:
+                          description: The object's name, in this namespace.
+                          maxLength: 253
+                          pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                          type: string
+                        key:
+                          description: The key to read; unset reads every key.
+                          maxLength: 253
+                          pattern: "^([-._a-zA-Z0-9]+)$"
+                          type: string
+            description: What is wanted.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                description: "The generation that this describes. Default: -1."
+                type: integer
+              conditions:
+                description: Ready, and while that is not True either Reconciling or Stalled.
+                type: array
+                items:
+                  required:
+                  - type
+                  - status
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+              inputs:
+                description: The hash of each other object that this status was worked from.
+                type: object
+                additionalProperties:
+                  type: string
+              certificates:
+                description: What the bundle holds.
+                type: array
+                items:
+                  required:
+                  - sha256
+                  - subject
+                  - notAfter
+                  type: object
+                  properties:
+                    sha256:
+                      description: The fingerprint, in lower-case hex.
+                      type: string
+                    subject:
+                      description: Whose certificate it is.
+                      type: string
+                    notAfter:
+                      description: When it expires.
+                      type: string
+              warnings:
+                description: Certificates that may not work.
+                type: array
+                items:
+                  type: string
+              users:
+                description: How many pools and goldens use it.
+                type: integer
+              current:
+                description: How many of them are Ready with its present content.
+                type: integer
+              usedBy:
+                description: Up to 20 of its users, with those that lag behind first.
+                type: array
+                items:
+                  required:
+                  - kind
+                  - namespace
+                  - name
+                  - current
+                  - reason
+                  type: object
+                  properties:
+                    kind:
+                      description: NodePool or GoldenImage.
+                      type: string
+                    namespace:
+                      description: The user's namespace.
+                      type: string
+                    name:
+                      description: The user's name.
+                      type: string
+                    current:
+                      description: Whether it is Ready with the bundle's present content.
+                      type: boolean
+                    reason:
+                      description: The reason of its Ready condition.
+                      type: string
+                    machines:
+                      description: "For a pool: how many machines have the content, as `2/3`."
+                      type: string
+            description: What was observed.
+            default:
+              observedGeneration: -1
+            x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: imagecatalogs.nodesmith.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: nodesmith.dev
+  scope: Namespaced
+  names:
+    kind: ImageCatalog
+    plural: imagecatalogs
+    singular: imagecatalog
+    shortNames:
+    - catalog
+    categories:
+    - nodesmith
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Images
+      type: string
+      jsonPath: .status.readyImages
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: Disk images to import once, each as a GoldenImage that disks and machines clone.
+        required:
+        - metadata
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            required:
+            - images
+            type: object
+            properties:
+              imageFactoryURL:
+                description: Where Talos images come from; unset is the public Image Factory.
+                type: string
+              trustBundle:
+                description: A TrustBundle to add to the system roots; "" is none.
+                maxLength: 253
+                pattern: "^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?)$"
+                type: string
+              storage:
+                description: The volume's size. On one machine, an optional upper limit.
+                pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                type: string
+              storageClass:
+                description: The volume's StorageClass.
+                maxLength: 253
+                pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                type: string
+              stallTimeout:
+                description: How long an import may make no progress; unset is 10m.
+                pattern: "^([0-9]{1,6}(\\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
+                type: string
+              onChange:
+                description: "For an edit to an imported image: Refuse it (the default), or Replace the golden by importing beside it."
+                enum:
+                - Refuse
+                - Replace
+                type: string
+              sharedWith:
+                description: Other namespaces that may clone, as names or patterns.
+                type: array
+                items:
+                  maxLength: 253
+                  pattern: "^([-a-z0-9.*?]+)$"
+                  type: string
+              images:
+                description: The images to import.
+                maxItems: 256
+                type: array
+                items:
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - rule: "(has(self.talos) ? 1 : 0) + (has(self.url) ? 1 : 0) + (has(self.file) ? 1 : 0) <= 1"
+                    message: set at most one of talos, url, file
+                  properties:
+                    imageFactoryURL:
+                      description: Where Talos images come from; unset is the public Image Factory.
+                      type: string
+                    trustBundle:
+                      description: A TrustBundle to add to the system roots; "" is none.
+                      maxLength: 253
+                      pattern: "^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?)$"
+                      type: string
+                    storage:
+                      description: The volume's size. On one machine, an optional upper limit.
+                      pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                      type: string
+                    storageClass:
+                      description: The volume's StorageClass.
+                      maxLength: 253
+                      pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                      type: string
+                    stallTimeout:
+                      description: How long an import may make no progress; unset is 10m.
+                      pattern: "^([0-9]{1,6}(\\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
+                      type: string
+                    onChange:
+                      description: "For an edit to an imported image: Refuse it (the default), or Replace the golden by importing beside it."
+                      enum:
+                      - Refuse
+                      - Replace
+                      type: string
+                    sharedWith:
+                      description: Other namespaces that may clone, as names or patterns.
+                      type: array
+                      items:
+                        maxLength: 253
+                        pattern: "^([-a-z0-9.*?]+)$"
+                        type: string
+                    name:
+                      description: The GoldenImage is called CATALOG.NAME.
+                      maxLength: 128
+                      pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                      type: string
+                    talos:
+                      description: An image from the Image Factory.
+                      required:
+                      - version
+                      type: object
+                      properties:
+                        version:
+                          description: The Talos version.
+                          maxLength: 253
+                          pattern: "^(v?[0-9]+\\.[0-9]+\\.[0-9]+(-[-.a-z0-9]+)?)$"
+                          type: string
+                        schematicID:
+                          description: The schematic's id; unset is plain Talos.
+                          maxLength: 253
+                          pattern: "^([0-9a-fA-F]{64})$"
+                          type: string
+                        schematic:
+                          description: The schematic itself, from which the id is worked out.
+                          type: object
+                          properties:
+                            owner:
+                              description: The user that an authenticated factory adds.
+                              type: string
+                            overlay:
+                              description: Support for a board.
+                              required:
+                              - image
+                              - name
+                              type: object
+                              properties:
+                                image:
+                                  description: The overlay's container image.
+                                  type: string
+                                name:
+                                  description: The overlay's name in that image.
+                                  type: string
+                                options:
+                                  description: The overlay's own options.
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                            customization:
+                              description: What to build in.
+                              type: object
+                              properties:
+                                embeddedMachineConfiguration:
+                                  description: Config to build in.
+                                  type: string
+                                extraKernelArgs:
+                                  description: Kernel arguments to add.
+                                  type: array
+                                  items:
+                                    type: string
+                                meta:
+                                  description: First values of the META partition.
+                                  type: array
+                                  items:
+                                    required:
+                                    - key
+                                    - value
+                                    type: object
+                                    properties:
+                                      key:
+                                        description: The key in the META partition.
+                                        maximum: 255
+                                        minimum: 0
+                                        type: integer
+                                      value:
+                                        description: Its first value.
+                                        type: string
+                                systemExtensions:
+                                  description: Extensions.
+                                  type: object
+                                  properties:
+                                    officialExtensions:
+                                      description: Extensions, in hashed order.
+                                      type: array
+                                      items:
+                                        type: string
+                                bootloader:
+                                  description: The boot loader; unset lets the factory choose.
+                                  enum:
+                                  - dual-boot
+                                  - sd-boot
+                                  - grub
+                                  type: string
+                                secureboot:
+                                  description: Secure Boot options.
+                                  type: object
+                                  properties:
+                                    enrollKeys:
+                                      description: When systemd-boot enrolls the keys.
+                                      type: string
+                                    includeWellKnownCertificates:
+                                      description: "Also enroll the well-known UEFI certificates. Default: false."
+                                      type: boolean
+                                diskImage:
+                                  description: Disk image options.
+                                  type: object
+                                  properties:
+                                    sectorSize:
+                                      description: "The disk's sector size in bytes. Default: 0."
+                                      minimum: 0
+                                      type: integer
+                        arch:
+                          description: "The CPU architecture. Default: amd64."
+                          enum:
+                          - amd64
+                          - arm64
+                          type: string
+                        platform:
+                          description: "Where Talos finds its config. Default: openstack."
+                          maxLength: 63
+                          pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$"
+                          type: string
+                    url:
+                      description: A raw or qcow2 image, plain or in xz, zstd or gzip.
+                      type: string
+                    file:
+                      description: The same from a file, on one machine only.
+                      maxLength: 4096
+                      pattern: "^([^\\x00-\\x1f]+)$"
+                      type: string
+                    checksum:
+                      description: Of the bytes as downloaded, such as sha256:9f2a...
+                      type: string
+                    credentials:
+                      description: A login for basic auth.
+                      required:
+                      - secret
+                      type: object
+                      properties:
+                        secret:
+                          description: A Secret in this namespace with the keys username and password, or accessKeyId and secretKey.
+                          maxLength: 253
+                          pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                          type: string
+                    dataVolumeName:
+                      description: The volume's name; unset is the GoldenImage's. A DataVolume or claim that already has this name is used as it is.
+                      maxLength: 200
+                      pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                      type: string
+              deletionPolicy:
+                description: "Whether deleting the catalog deletes its volumes. Default: Orphan."
+                enum:
+                - Orphan
+                - Delete
+                type: string
+            description: What is wanted.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                description: "The generation that this describes. Default: -1."
+                type: integer
+              conditions:
+                description: Ready, and while that is not True either Reconciling or Stalled.
+                type: array
+                items:
+                  required:
+                  - type
+                  - status
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+              inputs:
+                description: The hash of each other object that this status was worked from.
+                type: object
+                additionalProperties:
+                  type: string
+              images:
+                description: Each listed image's health.
+                type: array
+                items:
+                  required:
+                  - name
+                  - ready
+                  - reason
+                  type: object
+                  properties:
+                    name:
+                      description: The GoldenImage's name.
+                      type: string
+                    ready:
+                      description: Whether it is Ready.
+                      type: boolean
+                    reason:
+                      description: The reason on its Ready condition.
+                      type: string
+              readyImages:
+                description: How many are Ready, of all.
+                type: string
+            description: What was observed.
+            default:
+              observedGeneration: -1
+            x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: goldenimages.nodesmith.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: nodesmith.dev
+  scope: Namespaced
+  names:
+    kind: GoldenImage
+    plural: goldenimages
+    singular: goldenimage
+    shortNames:
+    - golden
+    categories:
+    - nodesmith
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Available
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Available")].status
+    - name: Progress
+      type: integer
+      jsonPath: .status.progress
+    - name: Size
+      type: string
+      jsonPath: .status.size
+    - name: Verified
+      type: boolean
+      jsonPath: .status.verified
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: "One image of a catalog: its own health, and the volume that clones are made from."
+        required:
+        - metadata
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: A catalog's entry, with the catalog's settings filled in.
+            type: object
+            properties:
+              url:
+                description: Where the image is downloaded from.
+                type: string
+              file:
+                description: The file that it is read from.
+                type: string
+              talos:
+                description: The Talos image at that URL.
+                required:
+                - imageFactoryURL
+                - version
+                - schematicID
+                - arch
+                - platform
+                type: object
+                properties:
+                  imageFactoryURL:
+                    description: The factory that builds it.
+                    type: string
+                  version:
+                    description: The Talos version.
+                    maxLength: 253
+                    pattern: "^(v?[0-9]+\\.[0-9]+\\.[0-9]+(-[-.a-z0-9]+)?)$"
+                    type: string
+                  schematicID:
+                    description: The schematic's id.
+                    maxLength: 253
+                    pattern: "^([0-9a-fA-F]{64})$"
+                    type: string
+                  arch:
+                    description: The CPU architecture.
+                    maxLength: 63
+                    pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$"
+                    type: string
+                  platform:
+                    description: Where Talos finds its config.
+                    maxLength: 63
+                    pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$"
+                    type: string
+              checksum:
+                description: Of the bytes as downloaded.
+                type: string
+              credentials:
+                description: A login for basic auth.
+                required:
+                - secret
+                type: object
+                properties:
+                  secret:
+                    description: A Secret in this namespace with the keys username and password, or accessKeyId and secretKey.
+                    maxLength: 253
+                    pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                    type: string
+              trustBundle:
+                description: Added to the system roots.
+                maxLength: 253
+                pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                type: string
+              storage:
+                description: The volume's size.
+                pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                type: string
+              storageClass:
+                description: The volume's StorageClass.
+                maxLength: 253
+                pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                type: string
+              dataVolumeName:
+                description: The volume's name.
+                maxLength: 200
+                pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                type: string
+              stallTimeout:
+                description: "How long an import may make no progress. Default: 10m."
+                pattern: "^([0-9]{1,6}(\\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
+                type: string
+              onChange:
+                description: "What an edit after import does. Default: Refuse."
+                enum:
+                - Refuse
+                - Replace
+                type: string
+              sharedWith:
+                description: Other namespaces that may clone.
+                type: array
+                items:
+                  maxLength: 253
+                  pattern: "^([-a-z0-9.*?]+)$"
+                  type: string
+              deletionPolicy:
+                description: "Whether deleting this deletes its volumes. Default: Orphan."
+                enum:
+                - Orphan
+                - Delete
+                type: string
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                description: "The generation that this describes. Default: -1."
+                type: integer
+              conditions:
+                description: Ready, and while that is not True either Reconciling or Stalled.
+                type: array
+                items:
+                  required:
+                  - type
+                  - status
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+              inputs:
+                description: The hash of each other object that this status was worked from.
+                type: object
+                additionalProperties:
+                  type: string
+              path:
+                description: The raw file, on one machine.
+                type: string
+              claimName:
+                description: The claim, on a cluster.
+                type: string
+              size:
+                description: The volume's size.
+                type: string
+              storageClass:
+                description: The volume's StorageClass.
+                type: string
+              progress:
+                description: How far the transfer is, in percent.
+                type: integer
+              transfer:
+                description: The unfinished transfer.
+                required:
+                - id
+                - lastProgressTime
+                type: object
+                properties:
+                  id:
+                    description: Tells this transfer from an earlier one.
+                    type: string
+                  stage:
+                    description: The step that it is at.
+                    type: string
+                  furthest:
+                    description: "The most progress that any try has made. Default: 0."
+                    type: number
+                  lastProgressTime:
+                    description: When it last got further.
+                    type: string
+                  failures:
+                    description: "Tries that failed. Default: 0."
+                    type: integer
+                  overcome:
+                    description: "Failed tries that a later one got further than. Default: 0."
+                    type: integer
+                  failure:
+                    description: The last failure not overcome.
+                    required:
+                    - reason
+                    - message
+                    type: object
+                    properties:
+                      reason:
+                        description: The kind of failure.
+                        type: string
+                      message:
+                        description: What was seen, and the fix.
+                        type: string
+                      transient:
+                        description: "Whether a retry may get past it. Default: false."
+                        type: boolean
+              volumeName:
+                description: The volume that clones come from.
+                maxLength: 253
+                pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                type: string
+              talos:
+                description: The Talos image that it holds.
+                required:
+                - imageFactoryURL
+                - version
+                - schematicID
+                - arch
+                - platform
+                type: object
+                properties:
+                  imageFactoryURL:
+                    description: The factory that builds it.
+                    type: string
+                  version:
+                    description: The Talos version.
+                    maxLength: 253
+                    pattern: "^(v?[0-9]+\\.[0-9]+\\.[0-9]+(-[-.a-z0-9]+)?)$"
+                    type: string
+                  schematicID:
+                    description: The schematic's id.
+                    maxLength: 253
+                    pattern: "^([0-9a-fA-F]{64})$"
+                    type: string
+                  arch:
+                    description: The CPU architecture.
+                    maxLength: 63
+                    pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$"
+                    type: string
+                  platform:
+                    description: Where Talos finds its config.
+                    maxLength: 63
+                    pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$"
+                    type: string
+              digest:
+                description: Of the bytes as downloaded, if known.
+                type: string
+              verified:
+                description: Whether they matched the checksum.
+                type: boolean
+            description: What was observed.
+            default:
+              observedGeneration: -1
+            x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: disks.nodesmith.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: nodesmith.dev
+  scope: Namespaced
+  names:
+    kind: Disk
+    plural: disks
+    singular: disk
+    categories:
+    - nodesmith
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Image
+      type: string
+      jsonPath: .spec.image
+    - name: Size
+      type: string
+      jsonPath: .status.size
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: "A writable disk: blank, or a clone of a GoldenImage."
+        required:
+        - metadata
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              image:
+                description: The GoldenImage to clone, or NAMESPACE/NAME; unset is blank.
+                maxLength: 256
+                pattern: "^(([a-z0-9][-a-z0-9]{0,62}/)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                type: string
+              storage:
+                description: The size, which can grow; unset is the image's.
+                pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                type: string
+              storageClass:
+                description: The StorageClass; unset is the image's.
+                maxLength: 253
+                pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                type: string
+              stallTimeout:
+                description: "How long a clone may make no progress. Default: 10m."
+                pattern: "^([0-9]{1,6}(\\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
+                type: string
+              deletionPolicy:
+                description: "Whether deleting the Disk deletes its data. Default: Orphan."
+                enum:
+                - Orphan
+                - Delete
+                type: string
+            description: What is wanted.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                description: "The generation that this describes. Default: -1."
+                type: integer
+              conditions:
+                description: Ready, and while that is not True either Reconciling or Stalled.
+                type: array
+                items:
+                  required:
+                  - type
+                  - status
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+              inputs:
+                description: The hash of each other object that this status was worked from.
+                type: object
+                additionalProperties:
+                  type: string
+              path:
+                description: The raw file, on one machine.
+                type: string
+              claimName:
+                description: The claim, on a cluster.
+                type: string
+              size:
+                description: The volume's size.
+                type: string
+              storageClass:
+                description: The volume's StorageClass.
+                type: string
+              progress:
+                description: How far the transfer is, in percent.
+                type: integer
+              transfer:
+                description: The unfinished transfer.
+                required:
+                - id
+                - lastProgressTime
+                type: object
+                properties:
+                  id:
+                    description: Tells this transfer from an earlier one.
+                    type: string
+                  stage:
+                    description: The step that it is at.
+                    type: string
+                  furthest:
+                    description: "The most progress that any try has made. Default: 0."
+                    type: number
+                  lastProgressTime:
+                    description: When it last got further.
+                    type: string
+                  failures:
+                    description: "Tries that failed. Default: 0."
+                    type: integer
+                  overcome:
+                    description: "Failed tries that a later one got further than. Default: 0."
+                    type: integer
+                  failure:
+                    description: The last failure not overcome.
+                    required:
+                    - reason
+                    - message
+                    type: object
+                    properties:
+                      reason:
+                        description: The kind of failure.
+                        type: string
+                      message:
+                        description: What was seen, and the fix.
+                        type: string
+                      transient:
+                        description: "Whether a retry may get past it. Default: false."
+                        type: boolean
+            description: What was observed.
+            default:
+              observedGeneration: -1
+            x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: machineconfigs.nodesmith.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: nodesmith.dev
+  scope: Namespaced
+  names:
+    kind: MachineConfig
+    plural: machineconfigs
+    singular: machineconfig
+    shortNames:
+    - layer
+    categories:
+    - nodesmith
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Pools
+      type: integer
+      jsonPath: .status.pools
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: One layer of node settings. Layers apply in natural name order, and the later one wins.
+        required:
+        - metadata
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            x-kubernetes-validations:
+            - rule: "(has(self.pools) ? 1 : 0) + (has(self.poolSelector) ? 1 : 0) == 1"
+              message: set exactly one of pools, poolSelector
+            properties:
+              pools:
+                description: Pools, by name or pattern.
+                type: array
+                items:
+                  maxLength: 253
+                  pattern: "^([-a-z0-9.*?]+)$"
+                  type: string
+              poolSelector:
+                description: Pools, by label.
+                type: object
+                properties:
+                  matchLabels:
+                    description: Labels that must all be present.
+                    type: object
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: "^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$"
+                      type: string
+                  matchExpressions:
+                    description: Tests that must pass.
+                    type: array
+                    items:
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      properties:
+                        key:
+                          description: The label to test.
+                          maxLength: 317
+                          pattern: "^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$"
+                          type: string
+                        operator:
+                          description: The test.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          type: array
+                          items:
+                            maxLength: 63
+                            pattern: "^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$"
+                            type: string
+              namespaces:
+                description: "Only in the install namespace: other namespaces whose pools it reaches too."
+                type: array
+                items:
+                  maxLength: 253
+                  pattern: "^([-a-z0-9.*?]+)$"
+                  type: string
+              staticPods:
+                description: Pods that the kubelet runs itself.
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              staticPodDelivery:
+                description: "Host pools only: how pods reach the kubelet. Default: URL, or Directory where the agent is itself a pod."
+                enum:
+                - URL
+                - Directory
+                type: string
+              nodename:
+                description: "Host pools only: the kubelet's name. Unset: it keeps its own."
+                type: object
+                properties:
+                  source:
+                    description: "Which form of the host's name to use. Default: Short."
+                    enum:
+                    - Short
+                    - FQDN
+                    type: string
+                  override:
+                    description: A fixed name, for a pool of one host.
+                    maxLength: 253
+                    type: string
+              controlPlane:
+                description: "Host pools only: run the Kubernetes control plane."
+                type: object
+                properties:
+                  kubernetesVersion:
+                    description: Such as v1.34.3. One of the pool's layers must set it.
+                    maxLength: 253
+                    pattern: "^(v1\\.[0-9]+\\.[0-9]+(-[-.a-z0-9]+)?)$"
+                    type: string
+                  imageRepository:
+                    description: "Holds the images. Default: registry.k8s.io."
+                    maxLength: 512
+                    pattern: "^([a-z0-9\\[][-A-Za-z0-9_.:@/\\]]*[A-Za-z0-9])$"
+                    type: string
+                  pkiDirectory:
+                    description: "Certificates and keys, in kubeadm's layout. Default: /etc/kubernetes/pki."
+                    maxLength: 1024
+                    pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                    type: string
+                  kubeconfigDirectory:
+                    description: "Holds controller-manager.conf and scheduler.conf. Default: /etc/kubernetes."
+                    maxLength: 1024
+                    pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                    type: string
+                  port:
+                    description: "The API server's port. Default: 6443."
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  serviceSubnet:
+                    description: "Services' addresses; two ranges for dual stack. Default: 10.96.0.0/12."
+                    type: string
+                  podSubnet:
+                    description: If set, each Node is given a part of it.
+                    type: string
+                  dnsDomain:
+                    description: "The cluster's domain. Default: cluster.local."
+                    type: string
+                  readyDeadline:
+                    description: "How long a changed pod has to turn Ready before it is undone. Default: 5m."
+                    pattern: "^([0-9]{1,6}(\\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
+                    type: string
+                  apiServer:
+                    description: kube-apiserver.
+                    type: object
+                    properties:
+                      image:
+                        description: Replaces the whole image name.
+                        maxLength: 512
+                        pattern: "^([a-z0-9\\[][-A-Za-z0-9_.:@/\\]]*[A-Za-z0-9])$"
+                        type: string
+                      extraArgs:
+                        description: Flags to add or replace. A list repeats one; [] removes it.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                      extraVolumes:
+                        description: What those flags refer to.
+                        type: array
+                        items:
+                          required:
+                          - path
+                          type: object
+                          properties:
+                            path:
+                              description: A file or directory of the host, seen at the same path.
+                              maxLength: 1024
+                              pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                              type: string
+                            writable:
+                              description: "A directory to write to. Changes in it restart nothing. Default: false."
+                              type: boolean
+                  controllerManager:
+                    description: kube-controller-manager.
+                    type: object
+                    properties:
+                      image:
+                        description: Replaces the whole image name.
+                        maxLength: 512
+                        pattern: "^([a-z0-9\\[][-A-Za-z0-9_.:@/\\]]*[A-Za-z0-9])$"
+                        type: string
+                      extraArgs:
+                        description: Flags to add or replace. A list repeats one; [] removes it.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                      extraVolumes:
+                        description: What those flags refer to.
+                        type: array
+                        items:
+                          required:
+                          - path
+                          type: object
+                          properties:
+                            path:
+                              description: A file or directory of the host, seen at the same path.
+                              maxLength: 1024
+                              pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                              type: string
+                            writable:
+                              description: "A directory to write to. Changes in it restart nothing. Default: false."
+                              type: boolean
+                  scheduler:
+                    description: kube-scheduler.
+                    type: object
+                    properties:
+                      image:
+                        description: Replaces the whole image name.
+                        maxLength: 512
+                        pattern: "^([a-z0-9\\[][-A-Za-z0-9_.:@/\\]]*[A-Za-z0-9])$"
+                        type: string
+                      extraArgs:
+                        description: Flags to add or replace. A list repeats one; [] removes it.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                      extraVolumes:
+                        description: What those flags refer to.
+                        type: array
+                        items:
+                          required:
+                          - path
+                          type: object
+                          properties:
+                            path:
+                              description: A file or directory of the host, seen at the same path.
+                              maxLength: 1024
+                              pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                              type: string
+                            writable:
+                              description: "A directory to write to. Changes in it restart nothing. Default: false."
+                              type: boolean
+                  etcd:
+                    description: A local etcd, or external endpoints.
+                    type: object
+                    properties:
+                      image:
+                        description: Replaces the whole image name.
+                        maxLength: 512
+                        pattern: "^([a-z0-9\\[][-A-Za-z0-9_.:@/\\]]*[A-Za-z0-9])$"
+                        type: string
+                      extraArgs:
+                        description: Flags to add or replace. A list repeats one; [] removes it.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                      extraVolumes:
+                        description: What those flags refer to.
+                        type: array
+                        items:
+                          required:
+                          - path
+                          type: object
+                          properties:
+                            path:
+                              description: A file or directory of the host, seen at the same path.
+                              maxLength: 1024
+                              pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                              type: string
+                            writable:
+                              description: "A directory to write to. Changes in it restart nothing. Default: false."
+                              type: boolean
+                      endpoints:
+                        description: An external etcd. Then none is run here.
+                        type: array
+                        items:
+                          type: string
+                      version:
+                        description: "The image's tag. It does not follow kubernetesVersion. Default: 3.6.5-0."
+                        maxLength: 253
+                        pattern: "^(\\w[-\\w.]*)$"
+                        type: string
+                      dataDirectory:
+                        description: "Where its data is kept. Default: /var/lib/etcd."
+                        maxLength: 1024
+                        pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                        type: string
+                      members:
+                        description: "For several hosts: each one's node name and address."
+                        type: object
+                        additionalProperties:
+                          type: string
+              mirrors:
+                description: For each registry, or `*` for all, the mirrors to try first.
+                type: object
+                additionalProperties:
+                  type: array
+                  items:
+                    type: string
+              nameservers:
+                description: DNS servers.
+                type: array
+                items:
+                  type: string
+              searchDomains:
+                description: DNS search domains.
+                type: array
+                items:
+                  type: string
+              timeServers:
+                description: NTP servers.
+                type: array
+                items:
+                  type: string
+              proxy:
+                description: The node's HTTP proxy.
+                type: object
+                properties:
+                  http:
+                    description: The proxy for HTTP.
+                    type: string
+                  https:
+                    description: The proxy for HTTPS.
+                    type: string
+                  noProxy:
+                    description: What is reached directly.
+                    type: array
+                    items:
+                      maxLength: 253
+                      pattern: "^([-A-Za-z0-9_.:*/\\[\\]]+)$"
+                      type: string
+              sysctls:
+                description: Kernel settings.
+                type: object
+                additionalProperties:
+                  maxLength: 1024
+                  pattern: "^([!-~]([ -~\\t]*[!-~])?)$"
+                  type: string
+              kubelet:
+                description: Kubelet settings.
+                type: object
+                properties:
+                  config:
+                    description: KubeletConfiguration fields, merged by key.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+              nodeLabels:
+                description: Labels for the Node.
+                type: object
+                additionalProperties:
+                  maxLength: 63
+                  pattern: "^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$"
+                  type: string
+              units:
+                description: "Host pools only: systemd units."
+                type: array
+                items:
+                  required:
+                  - name
+                  type: object
+                  properties:
+                    name:
+                      description: The unit's name. Units merge by name.
+                      type: string
+                    content:
+                      description: "Unset: the host's own unit file."
+                      type: string
+                    enabled:
+                      description: "Whether it runs, now and after a boot. Default: true."
+                      type: boolean
+              certSANs:
+                description: "Talos pools only: names for the Talos API."
+                type: array
+                items:
+                  maxLength: 253
+                  pattern: "^((\\*\\.)?[-A-Za-z0-9_.:]+)$"
+                  type: string
+              talosPatches:
+                description: "Talos pools only: strategic merge patches, applied last and in order."
+                type: array
+                items:
+                  type: string
+              trust:
+                description: CAs for the system and for registries.
+                type: object
+                properties:
+                  system:
+                    description: TrustBundles for the system store.
+                    type: array
+                    items:
+                      maxLength: 253
+                      pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                      type: string
+                  registries:
+                    description: For each registry, as HOST[:PORT], its TrustBundle.
+                    type: object
+                    additionalProperties:
+                      maxLength: 253
+                      pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                      type: string
+                  verify:
+                    description: "Host pools only: endpoints that prove system trust."
+                    type: array
+                    items:
+                      type: string
+              files:
+                description: Files to write.
+                type: array
+                items:
+                  required:
+                  - path
+                  type: object
+                  x-kubernetes-validations:
+                  - rule: "(has(self.content) ? 1 : 0) + (has(self.contentBase64) ? 1 : 0) + (has(self.file) ? 1 : 0) + (has(self.secret) ? 1 : 0) == 1"
+                    message: set exactly one of content, contentBase64, file, secret
+                  properties:
+                    path:
+                      description: Where the file goes. Files merge by path.
+                      type: string
+                    content:
+                      description: The file's text.
+                      type: string
+                    contentBase64:
+                      description: Binary content.
+                      type: string
+                    mode:
+                      description: "In octal. Default: 0644, or 0600 for content from a Secret."
+                      type: string
+                    onChange:
+                      description: What makes a change take effect.
+                      type: object
+                      properties:
+                        reload:
+                          description: Units to reload.
+                          type: array
+                          items:
+                            type: string
+                        restart:
+                          description: Units to restart.
+                          type: array
+                          items:
+                            type: string
+                        drain:
+                          description: "Drain the node first. Default: false."
+                          type: boolean
+                        reboot:
+                          description: "Drain the node, then ask for a reboot. Default: false."
+                          type: boolean
+                    file:
+                      description: A file, which `apply` stores inline.
+                      type: string
+                    secret:
+                      description: A Secret that holds the content.
+                      required:
+                      - name
+                      - key
+                      type: object
+                      properties:
+                        name:
+                          description: The object's name, in this namespace.
+                          maxLength: 253
+                          pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                          type: string
+                        key:
+                          description: The key that holds the value.
+                          maxLength: 253
+                          pattern: "^([-._a-zA-Z0-9]+)$"
+                          type: string
+              remove:
+                description: What earlier layers set, to take out.
+                type: object
+                properties:
+                  sysctls:
+                    description: By name.
+                    type: array
+                    items:
+                      maxLength: 253
+                      pattern: "^([a-z][a-z0-9_]*([./][-A-Za-z0-9_]+)+)$"
+                      type: string
+                  files:
+                    description: By path.
+                    type: array
+                    items:
+                      type: string
+                  units:
+                    description: By name.
+                    type: array
+                    items:
+                      type: string
+                  staticPods:
+                    description: By NAME or NAMESPACE/NAME.
+                    type: array
+                    items:
+                      type: string
+                  nodeLabels:
+                    description: By key.
+                    type: array
+                    items:
+                      maxLength: 317
+                      pattern: "^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$"
+                      type: string
+                  mirrors:
+                    description: By registry.
+                    type: array
+                    items:
+                      type: string
+                  registries:
+                    description: Registry trust, by registry.
+                    type: array
+                    items:
+                      type: string
+                  system:
+                    description: System trust, by TrustBundle.
+                    type: array
+                    items:
+                      maxLength: 253
+                      pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                      type: string
+                  kubelet:
+                    description: Top-level keys of kubelet.config.
+                    type: array
+                    items:
+                      type: string
+            description: What is wanted.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                description: "The generation that this describes. Default: -1."
+                type: integer
+              conditions:
+                description: Ready, and while that is not True either Reconciling or Stalled.
+                type: array
+                items:
+                  required:
+                  - type
+                  - status
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+              inputs:
+                description: The hash of each other object that this status was worked from.
+                type: object
+                additionalProperties:
+                  type: string
+              pools:
+                description: How many pools the layer reaches.
+                type: integer
+              ready:
+                description: How many of them are Ready with it.
+                type: integer
+            description: What was observed.
+            default:
+              observedGeneration: -1
+            x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: renderedconfigs.nodesmith.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: nodesmith.dev
+  scope: Namespaced
+  names:
+    kind: RenderedConfig
+    plural: renderedconfigs
+    singular: renderedconfig
+    shortNames:
+    - revision
+    categories:
+    - nodesmith
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Pool
+      type: string
+      jsonPath: .spec.pool
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: One immutable revision of a pool's settings, named by its content.
+        required:
+        - metadata
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            required:
+            - pool
+            - config
+            type: object
+            properties:
+              pool:
+                description: The pool that it was rendered for.
+                maxLength: 253
+                pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                type: string
+              config:
+                description: The merged settings, with secret values masked.
+                type: object
+                properties:
+                  staticPods:
+                    description: Pods that the kubelet runs itself.
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  staticPodDelivery:
+                    description: "Host pools only: how pods reach the kubelet. Default: URL, or Directory where the agent is itself a pod."
+                    enum:
+                    - URL
+                    - Directory
+                    type: string
+                  nodename:
+                    description: "Host pools only: the kubelet's name. Unset: it keeps its own."
+                    type: object
+                    properties:
+                      source:
+                        description: "Which form of the host's name to use. Default: Short."
+                        enum:
+                        - Short
+                        - FQDN
+                        type: string
+                      override:
+                        description: A fixed name, for a pool of one host.
+                        maxLength: 253
+                        type: string
+                  controlPlane:
+                    description: "Host pools only: run the Kubernetes control plane."
+                    type: object
+                    properties:
+                      kubernetesVersion:
+                        description: Such as v1.34.3. One of the pool's layers must set it.
+                        maxLength: 253
+                        pattern: "^(v1\\.[0-9]+\\.[0-9]+(-[-.a-z0-9]+)?)$"
+                        type: string
+                      imageRepository:
+                        description: "Holds the images. Default: registry.k8s.io."
+                        maxLength: 512
+                        pattern: "^([a-z0-9\\[][-A-Za-z0-9_.:@/\\]]*[A-Za-z0-9])$"
+                        type: string
+                      pkiDirectory:
+                        description: "Certificates and keys, in kubeadm's layout. Default: /etc/kubernetes/pki."
+                        maxLength: 1024
+                        pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                        type: string
+                      kubeconfigDirectory:
+                        description: "Holds controller-manager.conf and scheduler.conf. Default: /etc/kubernetes."
+                        maxLength: 1024
+                        pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                        type: string
+                      port:
+                        description: "The API server's port. Default: 6443."
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                      serviceSubnet:
+                        description: "Services' addresses; two ranges for dual stack. Default: 10.96.0.0/12."
+                        type: string
+                      podSubnet:
+                        description: If set, each Node is given a part of it.
+                        type: string
+                      dnsDomain:
+                        description: "The cluster's domain. Default: cluster.local."
+                        type: string
+                      readyDeadline:
+                        description: "How long a changed pod has to turn Ready before it is undone. Default: 5m."
+                        pattern: "^([0-9]{1,6}(\\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
+                        type: string
+                      apiServer:
+                        description: kube-apiserver.
+                        type: object
+                        properties:
+                          image:
+                            description: Replaces the whole image name.
+                            maxLength: 512
+                            pattern: "^([a-z0-9\\[][-A-Za-z0-9_.:@/\\]]*[A-Za-z0-9])$"
+                            type: string
+                          extraArgs:
+                            description: Flags to add or replace. A list repeats one; [] removes it.
+                            type: object
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                          extraVolumes:
+                            description: What those flags refer to.
+                            type: array
+                            items:
+                              required:
+                              - path
+                              type: object
+                              properties:
+                                path:
+                                  description: A file or directory of the host, seen at the same path.
+                                  maxLength: 1024
+                                  pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                                  type: string
+                                writable:
+                                  description: "A directory to write to. Changes in it restart nothing. Default: false."
+                                  type: boolean
+                      controllerManager:
+                        description: kube-controller-manager.
+                        type: object
+                        properties:
+                          image:
+                            description: Replaces the whole image name.
+                            maxLength: 512
+                            pattern: "^([a-z0-9\\[][-A-Za-z0-9_.:@/\\]]*[A-Za-z0-9])$"
+                            type: string
+                          extraArgs:
+                            description: Flags to add or replace. A list repeats one; [] removes it.
+                            type: object
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                          extraVolumes:
+                            description: What those flags refer to.
+                            type: array
+                            items:
+                              required:
+                              - path
+                              type: object
+                              properties:
+                                path:
+                                  description: A file or directory of the host, seen at the same path.
+                                  maxLength: 1024
+                                  pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                                  type: string
+                                writable:
+                                  description: "A directory to write to. Changes in it restart nothing. Default: false."
+                                  type: boolean
+                      scheduler:
+                        description: kube-scheduler.
+                        type: object
+                        properties:
+                          image:
+                            description: Replaces the whole image name.
+                            maxLength: 512
+                            pattern: "^([a-z0-9\\[][-A-Za-z0-9_.:@/\\]]*[A-Za-z0-9])$"
+                            type: string
+                          extraArgs:
+                            description: Flags to add or replace. A list repeats one; [] removes it.
+                            type: object
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                          extraVolumes:
+                            description: What those flags refer to.
+                            type: array
+                            items:
+                              required:
+                              - path
+                              type: object
+                              properties:
+                                path:
+                                  description: A file or directory of the host, seen at the same path.
+                                  maxLength: 1024
+                                  pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                                  type: string
+                                writable:
+                                  description: "A directory to write to. Changes in it restart nothing. Default: false."
+                                  type: boolean
+                      etcd:
+                        description: A local etcd, or external endpoints.
+                        type: object
+                        properties:
+                          image:
+                            description: Replaces the whole image name.
+                            maxLength: 512
+                            pattern: "^([a-z0-9\\[][-A-Za-z0-9_.:@/\\]]*[A-Za-z0-9])$"
+                            type: string
+                          extraArgs:
+                            description: Flags to add or replace. A list repeats one; [] removes it.
+                            type: object
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                          extraVolumes:
+                            description: What those flags refer to.
+                            type: array
+                            items:
+                              required:
+                              - path
+                              type: object
+                              properties:
+                                path:
+                                  description: A file or directory of the host, seen at the same path.
+                                  maxLength: 1024
+                                  pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                                  type: string
+                                writable:
+                                  description: "A directory to write to. Changes in it restart nothing. Default: false."
+                                  type: boolean
+                          endpoints:
+                            description: An external etcd. Then none is run here.
+                            type: array
+                            items:
+                              type: string
+                          version:
+                            description: "The image's tag. It does not follow kubernetesVersion. Default: 3.6.5-0."
+                            maxLength: 253
+                            pattern: "^(\\w[-\\w.]*)$"
+                            type: string
+                          dataDirectory:
+                            description: "Where its data is kept. Default: /var/lib/etcd."
+                            maxLength: 1024
+                            pattern: "^((/\\.?[-A-Za-z0-9_@+][-A-Za-z0-9_.@+]*)+)$"
+                            type: string
+                          members:
+                            description: "For several hosts: each one's node name and address."
+                            type: object
+                            additionalProperties:
+                              type: string
+                  mirrors:
+                    description: For each registry, or `*` for all, the mirrors to try first.
+                    type: object
+                    additionalProperties:
+                      type: array
+                      items:
+                        type: string
+                  nameservers:
+                    description: DNS servers.
+                    type: array
+                    items:
+                      type: string
+                  searchDomains:
+                    description: DNS search domains.
+                    type: array
+                    items:
+                      type: string
+                  timeServers:
+                    description: NTP servers.
+                    type: array
+                    items:
+                      type: string
+                  proxy:
+                    description: The node's HTTP proxy.
+                    type: object
+                    properties:
+                      http:
+                        description: The proxy for HTTP.
+                        type: string
+                      https:
+                        description: The proxy for HTTPS.
+                        type: string
+                      noProxy:
+                        description: What is reached directly.
+                        type: array
+                        items:
+                          maxLength: 253
+                          pattern: "^([-A-Za-z0-9_.:*/\\[\\]]+)$"
+                          type: string
+                  sysctls:
+                    description: Kernel settings.
+                    type: object
+                    additionalProperties:
+                      maxLength: 1024
+                      pattern: "^([!-~]([ -~\\t]*[!-~])?)$"
+                      type: string
+                  kubelet:
+                    description: Kubelet settings.
+                    type: object
+                    properties:
+                      config:
+                        description: KubeletConfiguration fields, merged by key.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                  nodeLabels:
+                    description: Labels for the Node.
+                    type: object
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: "^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$"
+                      type: string
+                  units:
+                    description: "Host pools only: systemd units."
+                    type: array
+                    items:
+                      required:
+                      - name
+                      type: object
+                      properties:
+                        name:
+                          description: The unit's name. Units merge by name.
+                          type: string
+                        content:
+                          description: "Unset: the host's own unit file."
+                          type: string
+                        enabled:
+                          description: "Whether it runs, now and after a boot. Default: true."
+                          type: boolean
+                  certSANs:
+                    description: "Talos pools only: names for the Talos API."
+                    type: array
+                    items:
+                      maxLength: 253
+                      pattern: "^((\\*\\.)?[-A-Za-z0-9_.:]+)$"
+                      type: string
+                  talosPatches:
+                    description: "Talos pools only: strategic merge patches, applied last and in order."
+                    type: array
+                    items:
+                      type: string
+                  trust:
+                    description: The CAs to trust.
+                    type: object
+                    properties:
+                      system:
+                        description: The system store's extra CAs, as canonical PEM.
+                        type: string
+                      registries:
+                        description: Each registry's canonical PEM.
+                        type: object
+                        additionalProperties:
+                          type: string
+                      verify:
+                        description: Endpoints that prove system trust.
+                        type: array
+                        items:
+                          type: string
+                  files:
+                    description: The files to write, by path.
+                    type: array
+                    items:
+                      required:
+                      - path
+                      type: object
+                      properties:
+                        path:
+                          description: Where the file goes. Files merge by path.
+                          type: string
+                        content:
+                          description: The file's text.
+                          type: string
+                        contentBase64:
+                          description: Binary content.
+                          type: string
+                        mode:
+                          description: "In octal. Default: 0644."
+                          type: string
+                        onChange:
+                          description: What makes a change take effect.
+                          type: object
+                          properties:
+                            reload:
+                              description: Units to reload.
+                              type: array
+                              items:
+                                type: string
+                            restart:
+                              description: Units to restart.
+                              type: array
+                              items:
+                                type: string
+                            drain:
+                              description: "Drain the node first. Default: false."
+                              type: boolean
+                            reboot:
+                              description: "Drain the node, then ask for a reboot. Default: false."
+                              type: boolean
+                        sensitive:
+                          description: "The content came from a Secret. Default: false."
+                          type: boolean
+              hasSecret:
+                description: "The masked values are in the Secret of the same name. Default: false."
+                type: boolean
+            description: What is wanted.
+            x-kubernetes-validations:
+            - rule: self == oldSelf
+              message: a revision is immutable; edit a layer
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodepools.nodesmith.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: nodesmith.dev
+  scope: Namespaced
+  names:
+    kind: NodePool
+    plural: nodepools
+    singular: nodepool
+    shortNames:
+    - pool
+    categories:
+    - nodesmith
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Wanted
+      type: integer
+      jsonPath: .status.wanted
+    - name: Updated
+      type: integer
+      jsonPath: .status.updated
+    - name: Healthy
+      type: integer
+      jsonPath: .status.ready
+    - name: Revision
+      type: string
+      jsonPath: .status.revision
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: Linux hosts or Talos machines that share one config revision.
+        required:
+        - metadata
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            x-kubernetes-validations:
+            - rule: "(has(self.hosts) ? 1 : 0) + (has(self.talos) ? 1 : 0) == 1"
+              message: set exactly one of hosts, talos
+            properties:
+              hosts:
+                description: Linux hosts, changed in place.
+                required:
+                - selector
+                type: object
+                properties:
+                  selector:
+                    description: Selects the pool's Hosts by label.
+                    type: object
+                    properties:
+                      matchLabels:
+                        description: Labels that must all be present.
+                        type: object
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: "^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$"
+                          type: string
+                      matchExpressions:
+                        description: Tests that must pass.
+                        type: array
+                        items:
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          properties:
+                            key:
+                              description: The label to test.
+                              maxLength: 317
+                              pattern: "^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$"
+                              type: string
+                            operator:
+                              description: The test.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              type: array
+                              items:
+                                maxLength: 63
+                                pattern: "^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$"
+                                type: string
+                  onDrift:
+                    description: "What to do about a hand edit to a managed file. Default: Repair."
+                    enum:
+                    - Repair
+                    - Report
+                    type: string
+                  runtimeConfig:
+                    description: "Whether to set containerd's config_path where it is needed. Default: Manage."
+                    enum:
+                    - Manage
+                    - Report
+                    type: string
+              talos:
+                description: Talos VMs, replaced on a change.
+                required:
+                - cluster
+                - kubernetesVersion
+                - osImage
+                - machine
+                - join
+                type: object
+                x-kubernetes-validations:
+                - rule: "(has(self.replicas) ? 1 : 0) + (has(self.autoscale) ? 1 : 0) <= 1"
+                  message: set at most one of replicas, autoscale
+                properties:
+                  cluster:
+                    description: The Cluster API Cluster, in this namespace.
+                    maxLength: 63
+                    pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$"
+                    type: string
+                  kubernetesVersion:
+                    description: The kubelet's version.
+                    maxLength: 253
+                    pattern: "^(v?1\\.[0-9]{1,3}\\.[0-9]{1,3}(-[a-z0-9.]+)?)$"
+                    type: string
+                  replicas:
+                    description: "How many machines. Unset: as many as now, or 1 for a new pool."
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                  autoscale:
+                    description: Bounds for an autoscaler.
+                    required:
+                    - min
+                    - max
+                    type: object
+                    properties:
+                      min:
+                        description: The fewest machines.
+                        maximum: 10000
+                        minimum: 0
+                        type: integer
+                      max:
+                        description: The most machines.
+                        maximum: 10000
+                        minimum: 0
+                        type: integer
+                  osImage:
+                    description: Where each machine's disk comes from.
+                    type: object
+                    x-kubernetes-validations:
+                    - rule: "(has(self.builtin) ? 1 : 0) + (has(self.factory) ? 1 : 0) == 1"
+                      message: set exactly one of builtin, factory
+                    properties:
+                      builtin:
+                        description: Clone a golden.
+                        required:
+                        - image
+                        type: object
+                        properties:
+                          image:
+                            description: The golden to clone, as NAME or NAMESPACE/NAME.
+                            maxLength: 256
+                            pattern: "^(([a-z0-9][-a-z0-9]{0,62}/)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                            type: string
+                          version:
+                            description: Its Talos version, where the golden comes from a `url`.
+                            maxLength: 253
+                            pattern: "^(v?[0-9]+\\.[0-9]+\\.[0-9]+(-[-.a-z0-9]+)?)$"
+                            type: string
+                          schematicID:
+                            description: Its schematic, likewise.
+                            maxLength: 253
+                            pattern: "^([0-9a-fA-F]{64})$"
+                            type: string
+                      factory:
+                        description: Import for each machine.
+                        required:
+                        - version
+                        type: object
+                        properties:
+                          version:
+                            description: The Talos version.
+                            maxLength: 253
+                            pattern: "^(v?[0-9]+\\.[0-9]+\\.[0-9]+(-[-.a-z0-9]+)?)$"
+                            type: string
+                          schematicID:
+                            description: The schematic's id; unset is plain Talos.
+                            maxLength: 253
+                            pattern: "^([0-9a-fA-F]{64})$"
+                            type: string
+                          schematic:
+                            description: The schematic itself, from which the id is worked out.
+                            type: object
+                            properties:
+                              owner:
+                                description: The user that an authenticated factory adds.
+                                type: string
+                              overlay:
+                                description: Support for a board.
+                                required:
+                                - image
+                                - name
+                                type: object
+                                properties:
+                                  image:
+                                    description: The overlay's container image.
+                                    type: string
+                                  name:
+                                    description: The overlay's name in that image.
+                                    type: string
+                                  options:
+                                    description: The overlay's own options.
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                              customization:
+                                description: What to build in.
+                                type: object
+                                properties:
+                                  embeddedMachineConfiguration:
+                                    description: Config to build in.
+                                    type: string
+                                  extraKernelArgs:
+                                    description: Kernel arguments to add.
+                                    type: array
+                                    items:
+                                      type: string
+                                  meta:
+                                    description: First values of the META partition.
+                                    type: array
+                                    items:
+                                      required:
+                                      - key
+                                      - value
+                                      type: object
+                                      properties:
+                                        key:
+                                          description: The key in the META partition.
+                                          maximum: 255
+                                          minimum: 0
+                                          type: integer
+                                        value:
+                                          description: Its first value.
+                                          type: string
+                                  systemExtensions:
+                                    description: Extensions.
+                                    type: object
+                                    properties:
+                                      officialExtensions:
+                                        description: Extensions, in hashed order.
+                                        type: array
+                                        items:
+                                          type: string
+                                  bootloader:
+                                    description: The boot loader; unset lets the factory choose.
+                                    enum:
+                                    - dual-boot
+                                    - sd-boot
+                                    - grub
+                                    type: string
+                                  secureboot:
+                                    description: Secure Boot options.
+                                    type: object
+                                    properties:
+                                      enrollKeys:
+                                        description: When systemd-boot enrolls the keys.
+                                        type: string
+                                      includeWellKnownCertificates:
+                                        description: "Also enroll the well-known UEFI certificates. Default: false."
+                                        type: boolean
+                                  diskImage:
+                                    description: Disk image options.
+                                    type: object
+                                    properties:
+                                      sectorSize:
+                                        description: "The disk's sector size in bytes. Default: 0."
+                                        minimum: 0
+                                        type: integer
+                          arch:
+                            description: "The CPU architecture. Default: amd64."
+                            enum:
+                            - amd64
+                            - arm64
+                            type: string
+                          platform:
+                            description: "Where Talos finds its config. Default: openstack."
+                            maxLength: 63
+                            pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$"
+                            type: string
+                          imageFactoryURL:
+                            description: "Default: the public Image Factory."
+                            type: string
+                          trustBundle:
+                            description: The factory's CA, for CDI.
+                            maxLength: 253
+                            pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                            type: string
+                      installerRepository:
+                        description: "Holds SCHEMATIC:VERSION installers. Default: the factory's."
+                        maxLength: 253
+                        pattern: "^([a-z0-9.-]+(:[0-9]+)?(/[a-z0-9._-]+)+)$"
+                        type: string
+                  machine:
+                    description: The VM.
+                    type: object
+                    properties:
+                      cpu:
+                        description: Cores.
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                      memory:
+                        description: Guest memory.
+                        pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                        type: string
+                      instanceType:
+                        description: A VirtualMachineClusterInstancetype, instead of cpu and memory.
+                        maxLength: 253
+                        pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                        type: string
+                      disk:
+                        description: "The size of the system disk. Default: 20Gi."
+                        pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                        type: string
+                      storageClass:
+                        description: "Default: the golden's class."
+                        maxLength: 253
+                        pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                        type: string
+                      gpus:
+                        description: GPUs to pass through.
+                        type: array
+                        items:
+                          required:
+                          - name
+                          type: object
+                          properties:
+                            name:
+                              description: The device's resource name, such as nvidia.com/AD102GL.
+                              maxLength: 317
+                              pattern: "^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$"
+                              type: string
+                      roles:
+                        description: Each labels the Node and the VM's pod node-role.kubernetes.io/ROLE.
+                        type: array
+                        items:
+                          maxLength: 63
+                          pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$"
+                          type: string
+                      kubelet:
+                        description: What the kubelet holds back. `{}` sizes it from the VM.
+                        type: object
+                        properties:
+                          systemReservedCpu:
+                            description: "Default: 5%, 50m-500m."
+                            pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                            type: string
+                          kubeReservedCpu:
+                            description: "Default: 5%, 50m-500m."
+                            pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                            type: string
+                          systemReservedMemory:
+                            description: "Default: 5%, 256Mi-1Gi."
+                            pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                            type: string
+                          kubeReservedMemory:
+                            description: "Default: 5%, 256Mi-1Gi."
+                            pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                            type: string
+                          evictionHardMemory:
+                            description: "Evict at once below this. Default: 7%."
+                            maxLength: 253
+                            pattern: "^([0-9]{1,2}(\\.[0-9]+)?%|[0-9]{1,15}([KMGT]i|[kMGT])?)$"
+                            type: string
+                          evictionSoftMemory:
+                            description: "Evict soon below this. Default: 10%."
+                            maxLength: 253
+                            pattern: "^([0-9]{1,2}(\\.[0-9]+)?%|[0-9]{1,15}([KMGT]i|[kMGT])?)$"
+                            type: string
+                      patch:
+                        description: A JSON merge patch of the VirtualMachine.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                  join:
+                    description: Where the base machine config comes from.
+                    type: object
+                    x-kubernetes-validations:
+                    - rule: "(has(self.secret) ? 1 : 0) + (has(self.generate) ? 1 : 0) + (has(self.cozystack) ? 1 : 0) == 1"
+                      message: set exactly one of secret, generate, cozystack
+                    properties:
+                      secret:
+                        description: A Secret with a whole worker config.
+                        required:
+                        - name
+                        - key
+                        type: object
+                        properties:
+                          name:
+                            description: The object's name, in this namespace.
+                            maxLength: 253
+                            pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                            type: string
+                          key:
+                            description: The key that holds the value.
+                            maxLength: 253
+                            pattern: "^([-._a-zA-Z0-9]+)$"
+                            type: string
+                      generate:
+                        description: The bootstrap provider makes the config; layers are patches.
+                        type: object
+                      cozystack:
+                        description: Built from a Kamaji cluster's Secrets and Services.
+                        type: object
+                        properties:
+                          clusterDomain:
+                            description: "The management cluster's. Default: cozy.local."
+                            type: string
+                          dnsDomain:
+                            description: "The workload cluster's. Default: cluster.local."
+                            type: string
+                          podSubnets:
+                            description: "As in the Cluster. Default: [\"10.243.0.0/16\"]."
+                            type: array
+                            items:
+                              type: string
+                          serviceSubnets:
+                            description: "As in the Cluster. Default: [\"10.95.0.0/16\"]."
+                            type: array
+                            items:
+                              type: string
+                  healthCheck:
+                    description: When a machine is replaced as unhealthy.
+                    type: object
+                    properties:
+                      maxUnhealthy:
+                        description: "With more than this unhealthy, none is replaced. Default: 50%."
+                        x-kubernetes-int-or-string: true
+                      nodeStartupTimeout:
+                        description: "How long a machine may take to join, with its disk. 0s: no end. Default: 20m."
+                        pattern: "^([0-9]{1,6}(\\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
+                        type: string
+                      readyUnknownTimeout:
+                        description: "How long silent. Default: 5m."
+                        pattern: "^([0-9]{1,6}(\\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
+                        type: string
+                      readyFalseTimeout:
+                        description: "How long NotReady. Default: 10m."
+                        pattern: "^([0-9]{1,6}(\\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
+                        type: string
+                  configVersion:
+                    description: Spell the config for this older Talos, if the bootstrap provider needs it.
+                    maxLength: 253
+                    pattern: "^(v1\\.[0-9]{1,3})$"
+                    type: string
+              rollout:
+                description: How a change moves through.
+                type: object
+                properties:
+                  maxUnavailable:
+                    description: "How many may be down at once. Default: 1 host, or 0 machines."
+                    x-kubernetes-int-or-string: true
+                  maxSurge:
+                    description: "Talos pools: how many extra machines may exist. Default: 1."
+                    x-kubernetes-int-or-string: true
+                  paused:
+                    description: "Holds a change back. Default: false."
+                    type: boolean
+                  progressDeadline:
+                    description: "How long without progress before the pool is Stalled. Default: 15m."
+                    pattern: "^([0-9]{1,6}(\\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
+                    type: string
+              deletionPolicy:
+                description: "Talos pools: whether the machines go with the pool. Default: Orphan."
+                enum:
+                - Orphan
+                - Delete
+                type: string
+            description: What is wanted.
+          status:
+            type: object
+            properties:
+              configTemplate:
+                description: The wanted TalosConfigTemplate.
+                type: string
+              machineTemplate:
+                description: The wanted KubevirtMachineTemplate.
+                type: string
+              nodeRevision:
+                description: What each Node's nodesmith.dev/revision annotation must say.
+                type: string
+              validatedBy:
+                description: Which checks the wanted machine config has passed.
+                type: array
+                items:
+                  enum:
+                  - nodesmith
+                  - talosctl
+                  type: string
+              lastProgressTime:
+                description: "Talos pools: when the progress deadline last started."
+                type: string
+              evidence:
+                description: "Delivered: built from the templates. Loaded: each Node shows the revision."
+                enum:
+                - Delivered
+                - Loaded
+                - Verified
+                type: string
+              unavailable:
+                description: "Host pools: how many are changing, failed, unready or silent."
+                type: integer
+              observedGeneration:
+                description: "The generation that this describes. Default: -1."
+                type: integer
+              conditions:
+                description: Ready, and while that is not True either Reconciling or Stalled.
+                type: array
+                items:
+                  required:
+                  - type
+                  - status
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+              inputs:
+                description: The hash of each other object that this status was worked from.
+                type: object
+                additionalProperties:
+                  type: string
+              revision:
+                description: The wanted RenderedConfig.
+                type: string
+              wanted:
+                description: How many machines there should be.
+                type: integer
+              updated:
+                description: How many have the wanted revision.
+                type: integer
+              ready:
+                description: How many have it and are healthy.
+                type: integer
+            description: What was observed.
+            default:
+              observedGeneration: -1
+            x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: hosts.nodesmith.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: nodesmith.dev
+  scope: Namespaced
+  names:
+    kind: Host
+    plural: hosts
+    singular: host
+    categories:
+    - nodesmith
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Revision
+      type: string
+      jsonPath: .status.revision
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: One Linux machine, or a directory that stands for one.
+        required:
+        - metadata
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              root:
+                description: "On one machine: a directory, or `/` for the machine itself."
+                maxLength: 1024
+                pattern: "^([^\\x00-\\x1f]+)$"
+                type: string
+              desiredRevision:
+                description: The RenderedConfig to apply. The rollout writes it.
+                maxLength: 253
+                pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
+                type: string
+              onDrift:
+                description: "The pool's drift policy. The rollout writes it. Default: Repair."
+                enum:
+                - Repair
+                - Report
+                type: string
+              runtimeConfig:
+                description: "Whether containerd's config_path may be set. The rollout writes it. Default: Manage."
+                enum:
+                - Manage
+                - Report
+                type: string
+            description: What is wanted.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                description: "The generation that this describes. Default: -1."
+                type: integer
+              conditions:
+                description: Ready, and while that is not True either Reconciling or Stalled.
+                type: array
+                items:
+                  required:
+                  - type
+                  - status
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+              inputs:
+                description: The hash of each other object that this status was worked from.
+                type: object
+                additionalProperties:
+                  type: string
+              revision:
+                description: What the host has, by evidence.
+                type: string
+              evidence:
+                description: What was seen, part by part.
+                type: array
+                items:
+                  description: How far one part of the revision has got.
+                  required:
+                  - path
+                  - level
+                  type: object
+                  properties:
+                    path:
+                      description: files, sysctls, units, kubelet, system or registry.
+                      type: string
+                    level:
+                      description: Read back; read by its consumer; or shown by a handshake.
+                      enum:
+                      - Delivered
+                      - Loaded
+                      - Verified
+                      type: string
+                    target:
+                      description: The endpoint, as HOST[:PORT].
+                      type: string
+                    consumer:
+                      description: containerd, crio or docker.
+                      type: string
+              drifted:
+                description: What differs from the revision now.
+                type: array
+                items:
+                  type: string
+              repaired:
+                description: What the last repair of drift put back.
+                type: array
+                items:
+                  type: string
+              staticPods:
+                description: What the kubelet says of the host's static pods.
+                type: array
+                items:
+                  description: What the kubelet says of one static pod.
+                  required:
+                  - name
+                  type: object
+                  properties:
+                    name:
+                      description: NAMESPACE/NAME, with the node's name at the end.
+                      type: string
+                    phase:
+                      description: "Unknown while the kubelet cannot be asked. Default: Unknown."
+                      type: string
+                    ready:
+                      description: "The pod's Ready condition. Default: Unknown."
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    source:
+                      description: "`http` or `file`."
+                      type: string
+                    hash:
+                      description: Which version of the pod this is.
+                      type: string
+                    restarts:
+                      description: "How often its containers were restarted. Default: 0."
+                      type: integer
+                    message:
+                      description: Why it is not Ready.
+                      type: string
+                    failing:
+                      description: "It crashes, or cannot be started. Default: false."
+                      type: boolean
+            description: What was observed.
+            default:
+              observedGeneration: -1
+            x-kubernetes-preserve-unknown-fields: true
+{{- end }}

@@ -1,0 +1,43 @@
+# The image that you built from deploy/Containerfile.
+image: nodesmith:0.1.0
+
+# When nodes pull it.
+imagePullPolicy: IfNotPresent
+
+# Such as [{name: registry}].
+imagePullSecrets: []
+
+# One operator leads; the others stand by.
+replicas: 1
+
+# The least that is logged.
+logLevel: info
+
+# More environment for the operator.
+env: []
+
+# The operator's requests and limits.
+resources:
+  requests:
+    cpu: 50m
+    memory: 192Mi
+  limits:
+    memory: 768Mi
+
+# Where the operator may run.
+nodeSelector: {}
+
+# The operator's tolerations.
+tolerations: []
+
+crds:
+  # Install and upgrade the CRDs.
+  enabled: true
+
+agent:
+  # Run the privileged agent on each node, for host pools.
+  enabled: false
+
+monitoring:
+  # Add a PodMonitor and alert rules, for Prometheus Operator.
+  enabled: false

@@ -1,0 +1,87 @@
+"""`nodesmith manifests`, and the chart beside it, through real Helm."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from nodesmith.install.chart import chart_files
+from nodesmith.processes.operator import declared_controllers
+from tests.harness import nodesmith
+from tests.lab.parts import program
+
+CHART = Path(__file__).parents[2] / "deploy" / "chart"
+UNUSUAL = {
+    "image": 'a"b\nkind: Secret {{ .Release.Name }} 100%',
+    "imagePullSecrets": [{"name": "no"}],
+    "replicas": 0,
+    "logLevel": "debug",
+    "env": [{"name": "HTTPS_PROXY", "value": "http://proxy.example:3128"}],
+    "resources": {"limits": None, "requests": {"cpu": 1}},
+    "nodeSelector": {"zone": "1.30"},
+    "tolerations": [{"operator": "Exists"}],
+    "crds": {"enabled": False},
+    "agent": {"enabled": True},
+    "monitoring": {"enabled": True},
+}
+
+
+def by_name(text):
+    objects = filter(None, yaml.load_all(text, yaml.CSafeLoader))
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects}
+
+
+def helm(*arguments):
+    return subprocess.run([program("helm"), *arguments], capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def chart(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("chart")
+    nodesmith("manifests", "--chart", directory)
+    return directory
+
+
+def test_the_committed_chart_is_current():
+    files = (path for path in CHART.rglob("*") if path.is_file())
+    committed = {str(path.relative_to(CHART)): path.read_text() for path in files}
+    current = committed == chart_files(declared_controllers)
+    assert current, "run: nodesmith manifests --chart deploy/chart"
+
+
+@pytest.mark.parametrize(("values", "namespace"), [({}, "nodesmith-system"), (UNUSUAL, "123")])
+def test_helm_renders_what_the_command_prints(chart, tmp_path, values, namespace):
+    (tmp_path / "values.yaml").write_text(json.dumps(values))
+    options = ["--values", tmp_path / "values.yaml", "--namespace", namespace]
+    printed = by_name(nodesmith("manifests", *options).stdout)
+    rendered = helm("template", "any", chart, *options)
+    assert rendered.returncode == 0, rendered.stderr
+    del printed["Namespace", namespace]
+    assert by_name(rendered.stdout) == printed
+    assert (("DaemonSet", "nodesmith-agent") in printed) == bool(values)
+
+
+def test_the_chart_lints_and_both_refuse_a_misspelt_value(chart, tmp_path):
+    assert helm("lint", "--strict", chart).returncode == 0
+    (tmp_path / "values.yaml").write_text("replicas: 2\nimagePulPolicy: Never\n")
+    options = ["--values", tmp_path / "values.yaml"]
+    assert "imagePulPolicy" in helm("template", "any", chart, *options).stderr
+    refusal = nodesmith("manifests", *options, expect=2).stderr
+    assert "values.yaml:2: imagePulPolicy" in refusal
+    assert "imagePullPolicy" in refusal
+
+
+def test_an_uninstall_names_no_crd_and_no_namespace():
+    kinds = {kind for kind, _ in by_name(nodesmith("manifests", "--for-uninstall").stdout)}
+    assert "Deployment" in kinds
+    assert not kinds & {"CustomResourceDefinition", "Namespace"}
+    only = json.loads(nodesmith("manifests", "--crds", "-o", "json").stdout)["items"]
+    assert {obj["kind"] for obj in only} == {"CustomResourceDefinition"}
+
+
+def test_a_chart_is_not_written_over_other_files(tmp_path):
+    (tmp_path / "Chart.yaml").write_text("name: mine")
+    assert "holds other files" in nodesmith("manifests", "--chart", tmp_path, expect=2).stderr
+    assert (tmp_path / "Chart.yaml").read_text() == "name: mine"

@@ -1,0 +1,158 @@
+"""The real operator process, under the ServiceAccount and RBAC that we ship."""
+
+import base64
+import signal
+import socket
+
+import pytest
+
+from nodesmith.api.conditions import health
+from nodesmith.api.crds import crds
+from nodesmith.api.kinds import INSTALL_NAMESPACE
+from tests.harness import nodesmith, resource
+from tests.lab.operator import Operator, install
+from tests.lab.pki import make_ca
+
+CA = make_ca("Corp Root")
+
+
+def bundle(name, **source):
+    return resource("TrustBundle", name, {"sources": [source or {"inline": CA.pem}]})
+
+
+def wait_until(cluster, obj, state):
+    place = obj["kind"], obj["metadata"]["name"], obj["metadata"]["namespace"]
+    cluster.wait_for(lambda: health(cluster.get(*place)).state == state, f"{place} {state}", 60)
+
+
+def wait_for_renewals(operator, times):
+    """Lets time pass, measured in the operator's own work."""
+
+    def renewals():
+        return len(operator.cluster.writes(operator.user)) - len(operator.writes())
+
+    enough = renewals() + times
+    operator.cluster.wait_for(lambda: renewals() >= enough, "the Lease to be renewed")
+
+
+def said(operator, text):
+    return operator.cluster.wait_for(
+        lambda: [entry for entry in operator.log() if text in entry["message"]], text
+    )
+
+
+def test_a_change_of_state_is_told_in_status_events_log_and_metrics(cluster):
+    corp = bundle("corp", secret={"name": "issuer"})
+    with Operator(cluster) as operator:
+        cluster.apply(corp)
+        wait_until(cluster, corp, "Stalled")
+        stalled = {"kind": "TrustBundle", "name": "corp", "reason": "InputMissing"}
+        cluster.wait_for(lambda: operator.metric("nodesmith_not_ready", **stalled) == 1)
+
+        data = {"ca.crt": base64.b64encode(CA.pem.encode()).decode()}
+        cluster.apply(resource("Secret", "issuer", data=data), resource("Secret", "unrelated"))
+        wait_until(cluster, corp, "Ready")
+
+        def events():
+            uid = cluster.get("TrustBundle", "corp")["metadata"]["uid"]
+            found = [e for e in cluster.list("Event") if e["involvedObject"].get("uid") == uid]
+            return [(event["type"], event["reason"]) for event in found]
+
+        cluster.wait_for(lambda: events() == [("Warning", "InputMissing"), ("Normal", "Valid")])
+        told = [
+            (e["level"], e["state"]) for e in operator.log() if e.get("object") == "default/corp"
+        ]
+        assert told == [("warning", "Stalled"), ("info", "Ready")]
+        assert operator.metric("nodesmith_not_ready") == 0
+        assert operator.metric("nodesmith_objects", kind="TrustBundle", state="Ready") == 1
+        expiry = operator.metric("nodesmith_certificate_expiry_timestamp_seconds", name="corp")
+        assert expiry == CA.certificate.not_valid_after_utc.timestamp()
+        assert operator.metric("nodesmith_reconcile_duration_seconds_count") > 0
+        assert operator.get("/healthz") == (200, "ok\n")
+        assert not [event for event in cluster.requests(operator.user) if "unrelated" in str(event)]
+
+
+def test_neither_idling_nor_a_restart_writes_anything_but_the_lease(cluster):
+    home = {"namespace": INSTALL_NAMESPACE}
+    objects = [
+        resource("TrustBundle", "corp", {"sources": [{"inline": CA.pem}]}, **home),
+        resource(
+            "NodePool", "workers", {"hosts": {"selector": {"matchLabels": {"a": "b"}}}}, **home
+        ),
+        resource("MachineConfig", "corp", {"pools": ["*"], "trust": {"system": ["corp"]}}, **home),
+    ]
+    with Operator(cluster, flags=["--lease-seconds=5"]) as operator:
+        cluster.apply(*objects, {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}})
+        for obj in objects:
+            wait_until(cluster, obj, "Ready")
+        wait_for_renewals(operator, 2)
+        settled = operator.writes()
+        wait_for_renewals(operator, 2)
+        operator.kill()
+        operator.start()
+        wait_for_renewals(operator, 3)
+        assert operator.metric("nodesmith_reconcile_duration_seconds_count") >= len(objects)
+        assert operator.writes() == settled
+
+
+def test_a_standby_takes_over_from_a_leader_that_froze_and_hands_back_on_sigterm(cluster):
+    with Operator(cluster, flags=["--lease-seconds=3"]) as first:
+        second = Operator(cluster, flags=["--lease-seconds=3"])
+        try:
+            second.start(leading=False)
+            assert second.metric("nodesmith_leader") == 0
+            first.child.process.send_signal(signal.SIGSTOP)
+            cluster.apply(bundle("while-frozen"))
+            wait_until(cluster, bundle("while-frozen"), "Ready")
+            first.child.process.send_signal(signal.SIGCONT)
+            said(first, "lost the Lease")
+            assert (first.metric("nodesmith_leader"), second.metric("nodesmith_leader")) == (0, 1)
+            assert second.terminate() == 0
+        finally:
+            second.kill(free_lease=False)
+        cluster.apply(bundle("afterwards"))
+        wait_until(cluster, bundle("afterwards"), "Ready")
+
+
+def test_it_waits_for_its_crds_and_outlives_the_api_server(make_cluster):
+    cluster = make_cluster(crds=[])
+    install(cluster)
+    operator = Operator(cluster, flags=["--lease-seconds=4"])
+    try:
+        operator.launch()
+        assert "trustbundles.nodesmith.dev" in str(said(operator, "not installed"))
+        cluster.wait_for(lambda: "nodesmith manifests --crds" in operator.get("/readyz")[1])
+        cluster.install_crds(*crds())
+        cluster.apply(bundle("before"))
+        wait_until(cluster, bundle("before"), "Ready")
+        said(operator, "now installed")
+        version = cluster.get("TrustBundle", "before")["metadata"]["resourceVersion"]
+
+        cluster.kill_apiserver()
+        said(operator, "lost the Lease")
+        assert operator.get("/healthz")[0] == 200
+        assert "cannot reach the API server" in operator.get("/readyz")[1]
+        cluster.start_apiserver()
+        cluster.apply(bundle("after"))
+        wait_until(cluster, bundle("after"), "Ready")
+        cluster.wait_for(lambda: operator.get("/readyz")[0] == 200)
+        assert cluster.get("TrustBundle", "before")["metadata"]["resourceVersion"] == version
+        assert "Traceback" not in operator.child.output()
+    finally:
+        operator.kill(free_lease=False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["--listen", "8080"], "write HOST:PORT"), ([], "absent: No such file")],
+)
+def test_bad_usage_is_refused_before_anything_starts(tmp_path, arguments, cause):
+    done = nodesmith("operator", "--kubeconfig", tmp_path / "absent", *arguments, expect=2)
+    assert cause in done.stderr
+
+
+def test_a_port_that_is_taken_is_named(cluster):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        listen = f"--listen=127.0.0.1:{taken.getsockname()[1]}"
+        done = nodesmith("operator", "--kubeconfig", cluster.kubeconfig, listen, expect=1)
+    assert "address already in use; pass another --listen" in done.stderr
