@@ -3,8 +3,8 @@
 import hashlib
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from nodesmith.agent.changes import Changes, compare
@@ -24,9 +24,10 @@ from nodesmith.formats.terminal import some
 
 log = logging.getLogger(__name__)
 
-FIRST_RETRY = 120.0
-SLOWEST_RETRY = 3600.0
-_FREE_INTERRUPTIONS = 2
+# Seconds to the first, second and later retries on a live host. A directory root has no wait.
+AFTER_RESTARTS = (120, 300, 900, 3600)
+AFTER_WRITES = (15, 30, 60, 300)
+AFTER_INTERRUPTION = (0, 0, *AFTER_RESTARTS)
 # Their flags say which files to edit, and that must not change while one is restarting.
 _REMEMBERED = ("containerd", "kubelet")
 
@@ -51,6 +52,7 @@ class Applier:
         self._clock = clock
         self._records = Records(root)
         self._transaction = Transaction(root, machine)
+        self._unsaved: Failure | None = None
 
     def apply(
         self,
@@ -98,7 +100,7 @@ class Applier:
                         "onChange restarts the agent, and that the host does not crash"
                     )
                     fault = Fault(Reason.APPLY_FAILED, message)
-                    ledger = self._record(ledger, journal.attempt, fault, _FREE_INTERRUPTIONS)
+                    ledger = self._record(ledger, journal.attempt, fault, AFTER_INTERRUPTION)
                 yield ledger
         except OSError as error:
             raise file_fault(error) from None
@@ -113,34 +115,37 @@ class Applier:
         wanted = revision, changes.managed_files, changes.managed_sysctls, changes.managed_units
         if not changes.any and recorded == wanted:
             return self._records.update(ledger, failure=None)
-        attempt, failure = _attempt(revision, changes), ledger.failure
+        attempt, failure = _attempt(revision, changes), self._unsaved or ledger.failure
         # A clock that was set back must not put the retry off.
         wait = failure.retry_at - self._clock() if failure and failure.attempt == attempt else 0
-        if failure and 0 < wait <= SLOWEST_RETRY:
+        if failure and 0 < wait <= max(AFTER_RESTARTS):
             raise Fault(failure.reason, failure.message)
         try:
             committed = self._transaction.run(changes, ledger, revision, attempt)
         except RolledBack as fault:
-            if fault.disturbed:
-                self._record(ledger, attempt, fault)
+            if self.machine:
+                delays = AFTER_RESTARTS if fault.disturbed else AFTER_WRITES
+                self._record(ledger, attempt, fault, delays)
             raise
+        self._unsaved = None
         if changes.any:
             changed = [*changes.files, *changes.sysctls, *changes.units]
             log.info("applied %s to %s: %s", revision, self.root.directory, some(changed, 20))
         return committed
 
-    def _record(self, ledger: Ledger, attempt: str, fault: Fault, free: int = 0) -> Ledger:
-        earlier = ledger.failure
+    def _record(self, ledger: Ledger, attempt: str, fault: Fault, delays: Sequence[int]) -> Ledger:
+        earlier = self._unsaved or ledger.failure
         times = earlier.times + 1 if earlier and earlier.attempt == attempt else 1
-        delay = min(FIRST_RETRY * 2 ** min(times - free - 1, 10), SLOWEST_RETRY)
-        failure = Failure(
+        self._unsaved = Failure(
             attempt=attempt,
             times=times,
-            retry_at=self._clock() + delay if times > free else 0,
+            retry_at=self._clock() + delays[min(times, len(delays)) - 1],
             reason=fault.reason,
             message=fault.message,
         )
-        return self._records.update(ledger, failure=failure)
+        with suppress(OSError):  # a full disk must not bring a restart loop
+            ledger, self._unsaved = self._records.update(ledger, failure=self._unsaved), None
+        return ledger
 
     def _reboot_pending(self, ledger: Ledger) -> bool:
         if self.machine is None or ledger.reboot_from is None:

@@ -119,7 +119,7 @@ def _compare_file(
     original: Entry | None,
     managed: ManagedFile | None,
 ) -> None:
-    entry, actions = wanted.entry, set(wanted.actions)
+    entry, actions = wanted.entry, {*wanted.actions, *wanted.on_write}
     if wanted.syntax and isinstance(entry, File):
         if isinstance(original, File):
             entry = replace(entry, mode=entry.mode & original.mode, owner=original.owner)

@@ -37,12 +37,10 @@ class HostCommands:
     def run(self, *argv: str) -> Completed:
         if self.mount != Path("/"):
             argv = ("nsenter", "--target=1", "--mount", "--uts", "--ipc", "--net", "--", *argv)
-        # Our own proxy and CA variables are not the host's.
-        search = os.pathsep.join(filter(None, [os.environ.get("PATH"), _SYSTEM_PATH]))
         try:
             done = subprocess.run(
                 argv,
-                env={"PATH": search, "LC_ALL": "C"},
+                env=self._environment(),
                 cwd="/",
                 umask=0o022,
                 stdin=subprocess.DEVNULL,
@@ -57,6 +55,15 @@ class HostCommands:
         except OSError as error:
             return Completed(NOT_FOUND, errors=f"{argv[0]}: {error.strerror}")
         return Completed(done.returncode, done.stdout, done.stderr)
+
+    def _environment(self) -> dict[str, str]:
+        """Not all of ours: a pod's proxy and CA variables are not the host's."""
+        search = os.pathsep.join(filter(None, [os.environ.get("PATH"), _SYSTEM_PATH]))
+        environment = {"PATH": search, "LC_ALL": "C"}
+        temporary = os.environ.get("TMPDIR")
+        if temporary and (self.mount / temporary.lstrip("/")).is_dir():
+            environment["TMPDIR"] = temporary
+        return environment
 
 
 def require(done: Completed, argv: Sequence[str], fix: str) -> str:

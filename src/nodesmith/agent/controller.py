@@ -38,7 +38,7 @@ class HostController(Controller[Host]):
         """`machine` is what the root `/` stands for; without it that root is refused."""
         self.inputs = [RENDERED_CONFIG, SECRET, *(s for one in extensions for s in one.inputs)]
         self.outputs = [source for one in extensions for source in one.outputs]
-        self._machine = machine
+        self._own = Applier(machine.root, machine) if machine else None
         self._extensions = extensions
         self._interval = interval
         self._handshakes = Handshakes()
@@ -100,13 +100,13 @@ class HostController(Controller[Host]):
             message = f"Host {others[0]} has the root {directory} too; give each its own"
             raise Fault(Reason.OWNED_ELSEWHERE, message)
         if directory == "/":
-            if self._machine is None:
+            if self._own is None:
                 raise Fault(
                     Reason.OWNED_ELSEWHERE,
                     "the root / belongs to this machine's agent; run `nodesmith agent`, "
                     "and apply with --state /var/lib/nodesmith",
                 )
-            return Applier(self._machine.root, self._machine)
+            return self._own
         if host.spec.desired_revision:
             try:
                 Path(directory).mkdir(parents=True, exist_ok=True)

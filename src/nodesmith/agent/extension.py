@@ -10,7 +10,7 @@ from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault
 from nodesmith.api.revision import NodeConfig, NodeFile
 from nodesmith.api.settings import Kubelet
-from nodesmith.config.linux.syntax import merged
+from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.runtime.cache import Source
 from nodesmith.runtime.controller import Pass
 
@@ -34,7 +34,7 @@ class Additions:
 
     def onto(self, config: NodeConfig) -> NodeConfig:
         files = {file.path: file for file in (*config.files, *self.files)}
-        settings = merged(config.kubelet.config if config.kubelet else {}, self.kubelet)
+        settings = merge_patch(config.kubelet.config if config.kubelet else {}, self.kubelet)
         kubelet = Kubelet(config=settings) if self.kubelet else config.kubelet
         return config.model_copy(update={"files": [*files.values()], "kubelet": kubelet})
 

@@ -1,28 +1,17 @@
 """Takes over the files that cloud-init wrote, so that they can later leave like any others."""
 
-import json
-
 from nodesmith.agent.changes import parents
-from nodesmith.agent.ledger import Ledger, ManagedFile, Records, damaged
+from nodesmith.agent.ledger import Ledger, Records
 from nodesmith.agent.root import Root
-from nodesmith.api.base import Observed
-from nodesmith.config.linux.cloud_init import FIRST_BOOT, MANIFEST, ORIGINALS
-
-
-class _Manifest(Observed):
-    files: dict[str, ManagedFile]
+from nodesmith.config.linux.cloud_init import FIRST_BOOT, ORIGINALS
 
 
 def adopt_first_boot(root: Root) -> Ledger:
     """The first ledger of a root. Call it under the lock of `Records`."""
-    content = root.content(MANIFEST)
-    if content is None:
-        return Ledger()
-    try:
-        manifest = _Manifest.model_validate(json.loads(content))
-    except ValueError:
-        raise damaged(MANIFEST) from None
     records, files = Records(root), {}
+    manifest = records.first_boot()
+    if manifest is None:
+        return Ledger()
     for path, managed in manifest.files.items():
         found, original = root.read(path), root.read(ORIGINALS + path)
         if found != original:

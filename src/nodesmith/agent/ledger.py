@@ -11,7 +11,8 @@ from pydantic import Field
 from nodesmith.agent.root import Root
 from nodesmith.api.base import Observed
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.config.linux.plan import Action, Entry, File, Link
+from nodesmith.config.linux.cloud_init import MANIFEST
+from nodesmith.config.linux.plan import ON_UNITS, Action, Entry, File, Link
 from nodesmith.config.linux.render import STATE_DIRECTORY
 from nodesmith.config.linux.syntax import Syntax
 
@@ -88,10 +89,17 @@ class Journal(Observed):
 
     @property
     def disturbs(self) -> bool:
-        return bool(self.units or (self.acting and self.actions))
+        touches_units = any(action.verb in ON_UNITS for action in self.actions)
+        return bool(self.units) or (self.acting and touches_units)
 
 
-Record = TypeVar("Record", Ledger, Journal)
+class FirstBoot(Observed):
+    """The paths that cloud-init wrote."""
+
+    files: dict[str, ManagedFile]
+
+
+Record = TypeVar("Record", Ledger, Journal, FirstBoot)
 
 
 class Records:
@@ -115,6 +123,9 @@ class Records:
 
     def journal(self) -> Journal | None:
         return self._read(JOURNAL, Journal)
+
+    def first_boot(self) -> FirstBoot | None:
+        return self._read(MANIFEST, FirstBoot)
 
     def save(self, record: Ledger | Journal) -> None:
         text = json.dumps(record.to_json(), indent=1, sort_keys=True) + "\n"
@@ -147,7 +158,7 @@ class Records:
         path = f"{_CONTENTS}/{snapshot.sha256}"
         content = self._root.content(path)
         if content is None or hashlib.sha256(content).hexdigest() != snapshot.sha256:
-            raise damaged(path)
+            raise _damaged(path)
         return File(content, snapshot.mode, snapshot.owner)
 
     def sweep(self, ledger: Ledger) -> None:
@@ -180,10 +191,10 @@ class Records:
                 )
             return model.model_validate(stored)
         except (ValueError, KeyError, TypeError):
-            raise damaged(path) from None
+            raise _damaged(path) from None
 
 
-def damaged(path: str) -> Fault:
+def _damaged(path: str) -> Fault:
     return Fault(
         Reason.APPLY_FAILED,
         f"{path} is missing or damaged; restore it from a backup, or remove {STATE_DIRECTORY} "

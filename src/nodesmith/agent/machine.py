@@ -1,31 +1,34 @@
 """The running side of a host: its kernel, units and daemons. A directory root has none."""
 
-import http.client
 import logging
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
 from functools import partial
 
 from nodesmith.agent.commands import Commands
 from nodesmith.agent.daemons import Daemon, find_daemons
+from nodesmith.agent.readiness import require_cri, wait_kubelet_healthy
 from nodesmith.agent.root import Root
+from nodesmith.agent.sysctls import read_sysctl, set_sysctl
 from nodesmith.agent.system_store import SystemStore
 from nodesmith.agent.systemd import Systemd
 from nodesmith.agent.trees import RootTree
-from nodesmith.api.reasons import Fault, Reason
-from nodesmith.config.linux.facts import HostFacts, table
-from nodesmith.config.linux.kubelet import KUBELET, KUBELET_UNIT, health_address
-from nodesmith.config.linux.plan import Action, File, Verb
-from nodesmith.config.linux.runtimes import CONTAINERD, containerd_config, cri_disabled
-from nodesmith.config.linux.syntax import Syntax
+from nodesmith.api.reasons import Fault
+from nodesmith.config.linux.facts import HostFacts
+from nodesmith.config.linux.kubelet import KUBELET_UNIT
+from nodesmith.config.linux.plan import ON_UNITS, Action, File, Verb
+from nodesmith.config.linux.runtimes import CONTAINERD
 from nodesmith.config.linux.system_trust import FAMILIES
 
 log = logging.getLogger(__name__)
 
 REBOOT_SENTINEL = "/run/reboot-required"  # kured's default, by way of /var/run
-_RESTARTS = (Verb.TRY_RESTART, Verb.RESTART)
+
+
+class Unfinished(Fault):
+    def __init__(self, cause: Fault, spared: list[Action]) -> None:
+        super().__init__(cause.reason, cause.message)
+        self.spared = spared  # never reached, so their units need no undoing
 
 
 class Machine:
@@ -62,10 +65,7 @@ class Machine:
         return self.systemd.state(unit).enablement
 
     def sysctl(self, name: str) -> str:
-        """Empty where the kernel has no such setting."""
-        with suppress(PermissionError):  # a write-only one
-            return " ".join((self.root.content(_sysctl_path(name)) or b"").decode().split())
-        return ""
+        return read_sysctl(self.root, name)
 
     def request_reboot(self) -> None:
         if self.root.read(REBOOT_SENTINEL) is None:
@@ -92,16 +92,21 @@ class Machine:
         units: Mapping[str, str],
         removed: list[str],
     ) -> None:
-        """Make changed files take effect, and check that they did. Raises Fault."""
-        for step in self._steps(actions, sysctls, units, removed):
-            step()
+        """Make changed files take effect, and check that they did. Raises Unfinished."""
+        remaining = list(actions)
+        for action, step in self._steps(actions, sysctls, units, removed):
+            remaining = [other for other in remaining if other != action]
+            try:
+                step()
+            except Fault as fault:
+                raise Unfinished(fault, [a for a in remaining if a.verb in ON_UNITS]) from None
 
     def undo(
         self, actions: Sequence[Action], sysctls: Mapping[str, str], units: Mapping[str, str]
     ) -> list[Fault]:
         """The same, for restored files. One step's failure must not keep the rest from running."""
         problems = []
-        for step in self._steps([*filter(self.has, actions)], sysctls, units, []):
+        for _, step in self._steps([*filter(self.has, actions)], sysctls, units, []):
             try:
                 step()
             except Fault as fault:
@@ -110,8 +115,7 @@ class Machine:
 
     def has(self, action: Action) -> bool:
         """Whether the unit that an action names, if any, exists."""
-        names_unit = action.verb in (*_RESTARTS, Verb.RELOAD)
-        return not names_unit or self.systemd.state(action.target).exists
+        return action.verb not in ON_UNITS or self.systemd.state(action.target).exists
 
     def _steps(
         self,
@@ -119,16 +123,16 @@ class Machine:
         sysctls: Mapping[str, str],
         units: Mapping[str, str],
         removed: list[str],
-    ) -> Iterator[Callable[[], object]]:
+    ) -> Iterator[tuple[Action | None, Callable[[], object]]]:
         started: list[str] = []
         for name, value in sysctls.items():
-            yield partial(self._set_sysctl, name, value)
+            yield None, partial(set_sysctl, self.root, name, value)
         for action in actions:
             if units.get(action.target) != "disabled":
-                yield partial(self._perform, action, removed, started)
+                yield action, partial(self._perform, action, removed, started)
         for unit, wanted in units.items():
-            yield partial(self._set_enablement, unit, wanted, started)
-        yield partial(self.systemd.require_steady, started, self._settle)
+            yield None, partial(self._set_enablement, unit, wanted, started)
+        yield None, partial(self.systemd.require_steady, started, self._settle)
 
     def _perform(self, action: Action, removed: list[str], started: list[str]) -> None:
         log.info("%s", action)
@@ -141,65 +145,18 @@ class Machine:
         elif action.verb is Verb.RESTART or (action.verb is Verb.TRY_RESTART and self.has(action)):
             self.systemd.restart(action.target)
             if action.target == CONTAINERD.unit:  # it tells systemd when it is up
-                self._require_cri()
-            elif not (action.target == KUBELET_UNIT and self._wait_kubelet_healthy()):
+                require_cri(self.facts(self.daemons()), self._commands)
+            elif not (action.target == KUBELET_UNIT and self._kubelet_turns_healthy()):
                 started.append(action.target)
 
     def _set_enablement(self, unit: str, wanted: str, started: list[str]) -> None:
         if self.systemd.set_enablement(unit, wanted):
             started.append(unit)
 
-    def _set_sysctl(self, name: str, value: str) -> None:
-        if not value and not self.sysctl(name):
-            return
-        try:
-            if self.sysctl(name) != value:
-                self.root.overwrite(_sysctl_path(name), f"{value}\n".encode())
-        except FileNotFoundError:
-            problem = "this kernel has no such setting; correct the name, or load its module"
-        except OSError as error:
-            problem = f"the kernel refused {value!r} ({error.strerror}); correct or remove it"
-        else:
-            found = self.sysctl(name)
-            if not found or _same_sysctl(value, found):
-                return
-            problem = f"it reads back as {found!r}, not {value!r}; use one that the kernel keeps"
-        raise Fault(Reason.APPLY_FAILED, f"sysctls[{name}]: {problem}")
-
-    def _require_cri(self) -> None:
-        """containerd runs on, and reports success, when its CRI plugin rejects the config."""
-        facts = self.facts(self.daemons())
-        if cri_disabled(facts):
-            return
-        address = table(facts.document(containerd_config(facts), Syntax.TOML), "grpc").get(
-            "address"
+    def _kubelet_turns_healthy(self) -> bool:
+        return wait_kubelet_healthy(
+            self.systemd, lambda: self.facts(self.daemons()), self._patience
         )
-        options = [f"--address={address}"] if address else []
-        listing = self._commands.run("ctr", *options, "plugins", "ls").output
-        if re.search(r"^(io\.containerd\.cri\.v1\s|\S+\s+cri\s).*\berror\s*$", listing, re.M):
-            raise Fault(
-                Reason.APPLY_FAILED,
-                "containerd started without its CRI plugin; "
-                "read `journalctl -u containerd` on the host, and correct the layer",
-            )
-
-    def _wait_kubelet_healthy(self) -> bool:
-        """False if it serves no health endpoint to ask."""
-        deadline = time.monotonic() + self._patience
-        while True:
-            self.systemd.require_not_crashed(KUBELET_UNIT)
-            daemons = self.daemons()
-            if (address := health_address(self.facts(daemons))) is None:
-                return False
-            if KUBELET in daemons and _answers(*address):
-                return True
-            if time.monotonic() > deadline:
-                raise Fault(
-                    Reason.APPLY_FAILED,
-                    f"the kubelet did not pass /healthz within {self._patience:g} s of its restart; "
-                    "read `journalctl -u kubelet` on the host, and correct the layer",
-                )
-            time.sleep(0.25)
 
     def _containerd_version(self, daemon: Daemon | None) -> tuple[int, ...] | None:
         process = daemon.start_ticks if daemon else None
@@ -208,31 +165,3 @@ class Machine:
             found = re.search(r"\sv?(\d+)\.(\d+)\.", output)
             self._version = process, (int(found[1]), int(found[2])) if found else None
         return self._version[1]
-
-
-def _sysctl_path(name: str) -> str:
-    # As sysctl(8) reads it: if a dot comes first, a slash stands for a dot inside a name.
-    dotted = "." in name.partition("/")[0]
-    return "/proc/sys/" + (name.translate(str.maketrans("./", "/.")) if dotted else name)
-
-
-def _same_sysctl(written: str, found: str) -> bool:
-    """The kernel answers in decimal, and keeps the later numbers of a list that was set in part."""
-
-    def meaning(word: str) -> int | str:
-        with suppress(ValueError):
-            return int(word, 8 if re.fullmatch(r"0\d+", word) else 0)
-        return word
-
-    words = written.split()
-    return list(map(meaning, words)) == list(map(meaning, found.split()[: len(words)]))
-
-
-def _answers(host: str, port: int) -> bool:
-    with (
-        suppress(OSError, http.client.HTTPException),
-        closing(http.client.HTTPConnection(host, port, timeout=2)) as connection,
-    ):
-        connection.request("GET", "/healthz")
-        return connection.getresponse().status == 200
-    return False

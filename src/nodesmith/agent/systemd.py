@@ -90,12 +90,12 @@ class Systemd:
     def require_not_crashed(self, unit: str) -> None:
         # The start job is over, so "activating" means that systemd is restarting it.
         if self.state(unit).active in ("failed", "activating"):
-            raise Fault(Reason.APPLY_FAILED, f"{unit} exited after it started; {_see_log(unit)}")
+            raise Fault(Reason.APPLY_FAILED, f"{unit} exited after it started; {see_log(unit)}")
 
     def _do(self, verb: str, unit: str) -> None:
         argv = "systemctl", verb, "--", unit
-        require(self._commands.run(*argv), argv, _see_log(unit))
+        require(self._commands.run(*argv), argv, see_log(unit))
 
 
-def _see_log(unit: str) -> str:
+def see_log(unit: str) -> str:
     return f"read `journalctl -u {unit}` on the host, and correct the layer"

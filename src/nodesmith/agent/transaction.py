@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from nodesmith.agent.changes import Changes, Step, parents
 from nodesmith.agent.ledger import Journal, Ledger, ManagedSetting, Records
-from nodesmith.agent.machine import Machine
+from nodesmith.agent.machine import Machine, Unfinished
 from nodesmith.agent.root import Root
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.linux.plan import Action, Entry, Verb, least
@@ -72,6 +72,9 @@ class Transaction:
             self._records.save(committed)
         except (OSError, Fault) as error:
             fault = file_fault(error) if isinstance(error, OSError) else error
+            if isinstance(fault, Unfinished):
+                begun = tuple(action for action in journal.actions if action not in fault.spared)
+                journal = journal.model_copy(update={"actions": begun})
             outcome = self._roll_back_after_failure(journal, ledger)
             raise RolledBack(fault, outcome, disturbed=journal.disturbs) from None
         self._finish(committed)

@@ -8,17 +8,24 @@ from nodesmith.agent.commands import HostCommands
 from nodesmith.agent.controller import HostController
 from nodesmith.agent.machine import Machine
 from nodesmith.agent.root import Root
+from nodesmith.agent.staticpods.wiring import remove_pods, static_pods
 from nodesmith.runtime.controller import Controller
+from nodesmith.store.kube.kubeconfig import Connection
 
 
-def local_controllers(state: Path, machine: Path | None = None) -> list[Controller[Any]]:
+def local_controllers(
+    state: Path, machine: Path | None = None, login: Connection | None = None
+) -> list[Controller[Any]]:
     """`machine` is where the agent sees the host's `/`. Without it only directories are roots."""
-    return [HostController(_machine_at(machine) if machine else None)]
+    pods = static_pods(state, machine, login)
+    hosts = HostController(_machine_at(machine) if machine else None, pods.extensions)
+    return [hosts, *pods.controllers]
 
 
 def uninstall(machine: Path) -> list[str]:
     """Restore the originals on the host, and return their paths. It blocks, and raises Fault."""
     host = _machine_at(machine)
+    remove_pods(machine)
     return Applier(host.root, host).uninstall()
 
 

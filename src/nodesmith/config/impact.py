@@ -62,10 +62,11 @@ class Impact:
         return f"{self.disruption!s} ({self.causes[0]})" if self.causes else str(self.disruption)
 
 
+_NEXT_PULL = "used by the next pull; containerd restarts only where its config_path must be set"
 _WHOLE_FIELDS = {
     "nameservers": (Disruption.WRITE, "new lookups use them; running pods keep the old ones"),
     "searchDomains": (Disruption.WRITE, "new lookups use them; running pods keep the old ones"),
-    "mirrors": (Disruption.WRITE, "the next pull uses them"),
+    "mirrors": (Disruption.WRITE, _NEXT_PULL),
     "sysctls": (Disruption.WRITE, "set in the running kernel"),
     "nodeLabels": (Disruption.NOTHING, "set on the Node"),
     "timeServers": (Disruption.RESTART, "restarts the time service"),
@@ -99,7 +100,7 @@ def _trust(old: NodeConfig, new: NodeConfig) -> Iterator[Cause]:
         why = "restarts the container runtime, which reads system roots only as it starts"
         yield Cause("trust.system", Disruption.RESTART, why)
     for registry in _changed(old.trust.registries, new.trust.registries):
-        yield Cause(f"trust.registries[{registry}]", Disruption.WRITE, "the next pull uses it")
+        yield Cause(f"trust.registries[{registry}]", Disruption.WRITE, _NEXT_PULL)
     if old.trust.verify != new.trust.verify:
         yield Cause("trust.verify", Disruption.NOTHING, "only changes what hosts check")
 

@@ -16,7 +16,7 @@ from nodesmith.config.linux.containerd_config import CERTS_D
 from nodesmith.config.linux.draft import Draft
 from nodesmith.config.linux.facts import HostFacts, Overlay
 from nodesmith.config.linux.network import RESOLV_CONF, render_resolved
-from nodesmith.config.linux.plan import Action, File, HostPlan, Verb, Wanted, least
+from nodesmith.config.linux.plan import ON_UNITS, Action, File, HostPlan, Verb, Wanted, least
 from nodesmith.config.linux.render import STATE_DIRECTORY, SYSCTL_FILE, render
 from nodesmith.config.linux.runtimes import CONTAINERD
 from nodesmith.config.linux.syntax import Syntax
@@ -26,12 +26,15 @@ from nodesmith.formats import yaml
 FIRST_BOOT = f"{STATE_DIRECTORY}/first-boot"
 MANIFEST = f"{FIRST_BOOT}/manifest.json"
 ORIGINALS = f"{FIRST_BOOT}/originals"
+# try-restart fails for a unit that the image lacks, and cloud-init would report an error.
+_IF_RUNNING = 'if systemctl is-active --quiet "$2"; then systemctl "$1" "$2"; fi'
+_ONCE = ("cloud-init-per", "instance", "nodesmith-keep-originals")
 
 # Sets config_path in the CRI registry table where it is absent, empty or a list that starts with
 # our directory. Inline mirrors and TLS settings exclude config_path, so such a file is left alone.
 _SET_CONFIG_PATH = r"""
 { lines[NR] = $0 }
-/^[ \t]*version[ \t]*=/ && !table { version = $0; gsub(/[^0-9]/, "", version) }
+/^[ \t]*version[ \t]*=/ && !table { version = $0; sub(/^[^=]*=/, "", version) }
 /^[ \t]*\[/ { table = $0 }
 /^[ \t]*\[.*\.registry\.(mirrors\.|configs\..*\.tls)/ { keep = 1 }
 /^[ \t]*\[plugins\..*cri.*\.registry\]/ { header = NR }
@@ -70,14 +73,14 @@ def cloud_init(config: NodeConfig, family: str = "debian") -> str:
         ).items()
     }
     files = {path: w.entry for path, w in draft.files.items() if isinstance(w.entry, File)}
-    files[MANIFEST] = File(json.dumps({"files": manifest}, indent=1).encode(), 0o600)
+    files[MANIFEST] = File(json.dumps({"version": 1, "files": manifest}, indent=1).encode(), 0o600)
     wanted = [*draft.files.values(), *(edit for edit, _ in edits.values())]
     document = {
-        "bootcmd": [["sh", "-ec", _keep_originals(list(manifest), list(files))]],
+        "bootcmd": [[*_ONCE, "sh", "-ec", _keep_originals(list(manifest), list(files))]],
         "write_files": [_write_file(path, file) for path, file in files.items()],
         "runcmd": [
             *(["sh", "-ec", script] for _, script in edits.values()),
-            *_commands(plan, {action for one in wanted for action in one.actions}),
+            *_commands(plan, {action for one in wanted for action in one.actions + one.on_write}),
         ],
     }
     return "#cloud-config\n" + yaml.dump({key: value for key, value in document.items() if value})
@@ -88,8 +91,9 @@ def _edits(config: NodeConfig, plan: HostPlan, draft: Draft) -> dict[str, tuple[
     if CONTAINERD.name in plan.unread:
         path, restart = CONTAINERD.config, Action(Verb.TRY_RESTART, CONTAINERD.unit)
         awk = f"awk -v dir={CERTS_D} {shlex.quote(_SET_CONFIG_PATH)} {path}"
-        script = f"touch {path}\n{awk} >{path}.new\ncat {path}.new >{path}\nrm {path}.new"
-        edits[path] = Wanted(File(b""), (restart,), Syntax.TOML), script
+        prepare = f'mkdir -p "$(dirname {path})"\ntouch {path}'
+        script = f"{prepare}\n{awk} >{path}.new\ncat {path}.new >{path}\nrm {path}.new"
+        edits[path] = Wanted(File(b""), (), Syntax.TOML, (restart,)), script
     if config.nameservers is not None or config.search_domains is not None:
         render_resolved(draft, config)
         edits[RESOLV_CONF] = Wanted(File(b""), (), Syntax.LINES), _edit_resolv_conf(config)
@@ -110,7 +114,7 @@ def _edit_resolv_conf(config: NodeConfig) -> str:
 
 
 def _keep_originals(paths: list[str], replaced: list[str]) -> str:
-    """bootcmd runs before write_files, but at every boot."""
+    """For bootcmd, which runs before write_files."""
     lines = [
         f"test -e {STATE_DIRECTORY} && exit 0",
         f"mkdir -p {ORIGINALS}",
@@ -141,9 +145,9 @@ def _commands(plan: HostPlan, actions: set[Action]) -> list[list[str]]:
             commands.append([*FAMILIES[action.target].command])
         elif action.verb is Verb.DAEMON_RELOAD:
             commands.append(["systemctl", "daemon-reload"])
-        elif action.verb in (Verb.RELOAD, Verb.TRY_RESTART, Verb.RESTART):
-            verb = "try-reload-or-restart" if action.verb is Verb.RELOAD else "try-restart"
-            commands.append(["systemctl", verb, action.target])
+        elif action.verb in ON_UNITS:
+            verb = "reload" if action.verb is Verb.RELOAD else "restart"
+            commands.append(["sh", "-c", _IF_RUNNING, "sh", verb, action.target])
     for unit, enabled in plan.units.items():
         # --no-block: a unit that is ordered after cloud-init would wait for it forever.
         verb = "enable" if enabled else "disable"

@@ -8,7 +8,8 @@ from nodesmith.config.linux.draft import Draft
 from nodesmith.config.linux.facts import HostFacts, table
 from nodesmith.config.linux.plan import Action, Verb
 from nodesmith.config.linux.runtimes import CONTAINERD, containerd_config, cri_disabled
-from nodesmith.config.linux.syntax import Document, Syntax, merged
+from nodesmith.config.linux.syntax import Document, Syntax
+from nodesmith.formats.mergepatch import merge_patch
 
 CERTS_D = "/etc/containerd/certs.d"
 _DEFAULT_SINCE_2_2 = f"{CERTS_D}:/etc/docker/certs.d"
@@ -44,7 +45,7 @@ def registry_settings(facts: HostFacts) -> RegistrySettings:
         if name in table(document, "plugins"):
             section = table(document, "plugins", name)
             merges = (facts.containerd_version or (1,)) >= (2, 1)
-            file, plugin, settings = path, name, merged(settings if merges else {}, section)
+            file, plugin, settings = path, name, merge_patch(settings if merges else {}, section)
 
     registry = table(settings, "registry")
     configured = str(registry.get("config_path", ""))
@@ -70,8 +71,9 @@ def render_config_path(draft: Draft, settings: RegistrySettings, *, may_edit: bo
         return
     document = draft.facts.document(settings.file, Syntax.TOML) or {"version": 2}
     change = {"plugins": {settings.plugin: {"registry": {"config_path": settings.directories[0]}}}}
+    # Once our directories are gone, it does no harm that containerd still looks for them.
     restart = Action(Verb.TRY_RESTART, CONTAINERD.unit)
-    draft.edit(settings.file, Syntax.TOML, merged(document, change), restart)
+    draft.edit(settings.file, Syntax.TOML, merge_patch(document, change), on_write=(restart,))
 
 
 def _plugin(document: Document, default: int = 1) -> str:

@@ -30,7 +30,13 @@ class Draft:
         self.add(path, File(text.encode(), mode), *actions)
 
     def edit(
-        self, path: str, syntax: Syntax, wanted: Document, *actions: Action, mode: int = 0o644
+        self,
+        path: str,
+        syntax: Syntax,
+        wanted: Document,
+        *actions: Action,
+        mode: int = 0o644,
+        on_write: tuple[Action, ...] = (),
     ) -> None:
         """Make a file of the host's, or one from `files`, say `wanted`, if it does not yet."""
         base = self.facts.tree.content(path)
@@ -39,8 +45,9 @@ class Draft:
             return
         if (given := self.files.get(path)) and isinstance(given.entry, File):
             entry = File(content, given.entry.mode & (mode | 0o111))
-            self.files[path] = Wanted(entry, given.actions + actions)
+            self.files[path] = Wanted(entry, given.actions + actions, on_write=on_write)
             return
         # kubeadm or an installer may come after us to a daemon's config, but to nothing else.
         ours_alone = base is None and syntax in (Syntax.LINES, Syntax.HOSTS)
-        self.files[path] = Wanted(File(content, mode), actions, None if ours_alone else syntax)
+        shared = None if ours_alone else syntax
+        self.files[path] = Wanted(File(content, mode), actions, shared, on_write)

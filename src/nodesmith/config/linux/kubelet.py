@@ -5,8 +5,9 @@ import re
 from nodesmith.config.linux.draft import Draft
 from nodesmith.config.linux.facts import HostFacts
 from nodesmith.config.linux.plan import Action, Verb
-from nodesmith.config.linux.syntax import Document, Syntax, merged
+from nodesmith.config.linux.syntax import Document, Syntax
 from nodesmith.formats import yaml
+from nodesmith.formats.mergepatch import merge_patch
 
 KUBELET = "kubelet"
 KUBELET_UNIT = "kubelet.service"
@@ -18,7 +19,9 @@ _IRREGULAR_FLAGS = {
     "staticPodURLHeader": "--manifest-url-header",
     "staticPodPath": "--pod-manifest-path",
     "reservedSystemCPUs": "--reserved-cpus",
-    "failSwapOn": "--fail-swap-on",
+    "kubeAPIQPS": "--kube-api-qps",
+    "registryPullQPS": "--registry-qps",
+    "eventRecordQPS": "--event-qps",
 }
 
 
@@ -31,7 +34,7 @@ def render_kubelet(draft: Draft, settings: Document) -> None:
     if facts.flag(KUBELET, "--config-dir"):
         draft.write(path, yaml.dump(_TYPE | settings).splitlines(), restart, mode=0o600)
     else:
-        wanted = merged(_TYPE | facts.document(path, Syntax.YAML), settings)
+        wanted = merge_patch(_TYPE | facts.document(path, Syntax.YAML), settings)
         draft.edit(path, Syntax.YAML, wanted, restart, mode=0o600)
     if problem := _why_unread(facts, settings):
         draft.unread[KUBELET] = problem

@@ -34,6 +34,9 @@ class Verb(StrEnum):
     REBOOT = "reboot"
 
 
+ON_UNITS = (Verb.RELOAD, Verb.TRY_RESTART, Verb.RESTART)  # each covers those before it
+
+
 @dataclass(frozen=True)
 class Action:
     verb: Verb
@@ -51,6 +54,7 @@ class Wanted:
     actions: tuple[Action, ...] = ()
     # Set when we edit some keys of a file that others write too.
     syntax: Syntax | None = None
+    on_write: tuple[Action, ...] = ()  # further actions, which its removal does not need
 
 
 @dataclass(frozen=True)
@@ -65,10 +69,9 @@ class HostPlan:
 
 def least(actions: set[Action]) -> list[Action]:
     """Order actions, and drop each that a stronger one on the same unit covers."""
-    strength = [Verb.RELOAD, Verb.TRY_RESTART, Verb.RESTART]
 
     def covered(action: Action) -> bool:
-        stronger = strength[strength.index(action.verb) + 1 :] if action.verb in strength else []
+        stronger = ON_UNITS[ON_UNITS.index(action.verb) + 1 :] if action.verb in ON_UNITS else ()
         return any(Action(verb, action.target) in actions for verb in stronger)
 
     def order(action: Action) -> tuple[int, bool, str]:

@@ -14,6 +14,7 @@ from typing import Any
 import tomlkit
 
 from nodesmith.formats import yaml
+from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.formats.text import decode_text
 
 Document = dict[str, Any]
@@ -100,23 +101,9 @@ def without_our_edits(syntax: Syntax, original: bytes, written: bytes, found: by
     theirs = _revert(before, ours, now)
     if theirs == before:
         return original
-    if not before and merged(now, ours) != now:
+    if not before and merge_patch(now, ours) != now:
         return found  # we were first, and its real owner has now written it afresh
     return edit(syntax, found, {key: now[key] for key in _HEADER if key in now} | theirs)
-
-
-def merged(base: Document, changes: Document) -> Document:
-    """A JSON merge patch: maps merge by key, null removes, and all else is replaced."""
-    result = dict(base)
-    for key, value in changes.items():
-        if value is None:
-            result.pop(key, None)
-        elif isinstance(value, dict):
-            below = base.get(key)
-            result[key] = merged(below if isinstance(below, dict) else {}, value)
-        else:
-            result[key] = value
-    return result
 
 
 def _revert(before: Document, ours: Document, now: Document) -> Document:

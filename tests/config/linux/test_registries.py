@@ -1,0 +1,217 @@
+import json
+import tomllib
+
+import pytest
+
+from nodesmith.api.reasons import Fault
+from nodesmith.config.linux.facts import HostFacts, Overlay
+from nodesmith.config.linux.registries import Endpoint, endpoints
+from nodesmith.config.linux.render import render
+from nodesmith.config.linux.runtimes import CONTAINERD, CRIO, DOCKER
+from tests.agent.hosts import config, file
+
+TOML = "/etc/containerd/config.toml"
+CERTS = "/etc/containerd/certs.d"
+OURS = f"{CERTS}/r.test:5000/nodesmith-ca.crt"
+V2, V3 = "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.images"
+LIST = f"{CERTS}:/etc/docker/certs.d"
+TRUST = {"registries": {"r.test:5000": "PEM"}}
+
+
+def facts(files, version=None):
+    tree = Overlay({path: text.encode() for path, text in files.items()})
+    return HostFacts(tree, containerd_version=version)
+
+
+def planned(files, version=None, /, **fields):
+    return render(config(**{"trust": TRUST, **fields}), facts(files, version))
+
+
+def toml(plan, path):
+    return tomllib.loads(plan.files[path].entry.content.decode())
+
+
+def with_path(version, plugin, path, settings=""):
+    table = f'[plugins."{plugin}"]\n{settings}\n[plugins."{plugin}".registry]'
+    return f'version = {version}\n{table}\nconfig_path = "{path}"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "version", "plugin"),
+    [
+        ("", None, V2),
+        ("oom_score = 0\n", (1, 6), "cri"),
+        ("version = 2\n", (1, 6), V2),
+        (with_path(2, V2, ""), (1, 7), V2),
+        ("version = 2\n", (2, 0), V2),
+        (with_path(3, V3, ""), (2, 0), V3),
+        (with_path(3, V3, LIST), (2, 1), V3),
+        (with_path(3, V3, LIST), None, V3),
+        (with_path(2, V2, LIST), (2, 2), V2),
+        ("version = 3\n", (2, 2), V3),
+        ("version = 4\n", (2, 3), V3),
+        ("\ufeffversion = 2\r\n# no newline at the end", (1, 7), V2),
+    ],
+)
+def test_config_path_is_set_where_it_is_missing_or_ineffective(text, version, plugin):
+    plan = planned({TOML: text}, version)
+    assert toml(plan, TOML)["plugins"][plugin]["registry"]["config_path"] == CERTS
+    assert [str(action) for action in plan.files[TOML].on_write] == [
+        "try-restart containerd.service"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "version"),
+    [
+        (with_path(2, V2, CERTS), (1, 6)),
+        (with_path(2, V2, LIST), (1, 7)),
+        (with_path(3, V3, LIST), (2, 0)),
+        (with_path(3, V3, LIST, "use_local_image_pull = true"), (2, 1)),
+        (with_path(3, V3, "", "discard_unpacked_layers = true"), (2, 2)),
+    ],
+)
+def test_where_containerd_reads_the_directory_already_nothing_is_run(text, version):
+    plan = planned({TOML: text}, version)
+    assert sorted(plan.files) == [f"{CERTS}/r.test:5000/hosts.toml", OURS]
+    assert not [wanted for wanted in plan.files.values() if wanted.actions or wanted.on_write]
+
+
+def test_comments_and_other_settings_in_containerds_config_are_kept():
+    text = f'version = 2\n# why\n[plugins."{V2}"]\n  sandbox_image = "pause"  # pinned\n'
+    assert planned({TOML: text}).files[TOML].entry.content.decode().startswith(text)
+
+
+def test_a_config_path_of_the_hosts_own_is_used():
+    assert (
+        "/srv/certs/r.test:5000/hosts.toml" in planned({TOML: with_path(2, V2, "/srv/certs")}).files
+    )
+
+
+def test_config_path_goes_into_the_import_that_would_hide_it():
+    imported = "/etc/containerd/conf.d/gpu.toml"
+    main = 'imports = ["conf.d/*.toml"]\n' + with_path(2, V2, CERTS)
+    plan = planned({TOML: main, imported: f'[plugins."{V2}".cni]\nbin_dir = "/x"\n'}, (1, 7))
+    assert toml(plan, imported)["plugins"][V2]["registry"] == {"config_path": CERTS}
+    assert TOML not in plan.files
+
+
+def test_a_config_given_under_files_is_the_one_that_is_edited():
+    plan = planned({TOML: "version = 2\n"}, files=[file(TOML, "version = 3\n")])
+    assert toml(plan, TOML)["plugins"][V3]["registry"] == {"config_path": CERTS}
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        (f'[plugins."{V2}".registry.mirrors."a"]\nendpoint = []', "registry.mirrors"),
+        (f'[plugins."{V2}".registry.configs."a".tls]\nca_file = "x"', "configs.*.tls"),
+        ('disabled_plugins = ["cri"]', "disabled_plugins"),
+    ],
+)
+def test_a_config_that_config_path_would_break_is_left_alone_and_reported(text, fix):
+    plan = planned({TOML: f"version = 2\n{text}"})
+    assert TOML not in plan.files
+    assert fix in plan.unread["containerd"]
+
+
+def test_an_unreadable_file_of_the_hosts_is_named_and_not_replaced():
+    with pytest.raises(Fault, match=f"{TOML} on the host cannot be read"):
+        planned({TOML: "[[["})
+
+
+def test_a_mirror_gets_its_own_ca_and_the_origin_stays_last():
+    mirrors = {"docker.io": ["https://z.test/v2/hub", "https://r.test:5000"]}
+    plan = planned({}, mirrors=mirrors)
+    assert toml(plan, f"{CERTS}/r.test:5000/hosts.toml") == {
+        "server": "https://r.test:5000",
+        "ca": OURS,
+        "host": {},
+    }
+    assert list(toml(plan, f"{CERTS}/docker.io/hosts.toml")["host"].items()) == [
+        ("https://z.test/v2/hub", {"capabilities": ["pull", "resolve"], "override_path": True}),
+        ("https://r.test:5000", {"capabilities": ["pull", "resolve"], "ca": OURS}),
+    ]
+
+
+def test_reordering_mirrors_that_the_host_has_already_is_a_change():
+    path = f"{CERTS}/docker.io/hosts.toml"
+    first = planned({}, mirrors={"docker.io": ["https://a.test", "https://b.test"]})
+    theirs = {path: first.files[path].entry.content.decode()}
+    second = planned(theirs, mirrors={"docker.io": ["https://b.test", "https://a.test"]})
+    assert list(toml(second, path)["host"]) == ["https://b.test", "https://a.test"]
+
+
+def test_a_new_directory_carries_along_the_default_that_it_hides():
+    default = '[host."https://cache.test"]\nca = "cache.crt"\n'
+    plan = planned({f"{CERTS}/_default/hosts.toml": default}, mirrors={"*": ["https://m.test"]})
+    for name in ("r.test:5000", "_default"):
+        hosts = toml(plan, f"{CERTS}/{name}/hosts.toml")["host"]
+        assert list(hosts) == ["https://m.test", "https://cache.test"]
+        assert hosts["https://cache.test"] == {"ca": f"{CERTS}/_default/cache.crt"}
+
+
+def test_loose_certificates_that_a_hosts_toml_would_hide_are_named_in_it():
+    directory = f"{CERTS}/r.test_5000_"
+    plan = planned({f"{directory}/{name}": "" for name in ("old.crt", "me.cert", "me.key")})
+    document = toml(plan, f"{directory}/hosts.toml")
+    assert document["ca"] == [f"{directory}/old.crt", f"{directory}/nodesmith-ca.crt"]
+    assert document["client"] == [[f"{directory}/me.cert", f"{directory}/me.key"]]
+
+
+def test_someone_elses_mirrors_and_headers_are_kept_after_ours():
+    path = f"{CERTS}/docker.io/hosts.toml"
+    theirs = 'server = "https://hub.test"\n[host."https://old.test".header]\nx-team = "a"\n'
+    document = toml(planned({path: theirs}, mirrors={"docker.io": ["https://m.test"]}), path)
+    assert document["server"] == "https://hub.test"
+    assert list(document["host"]) == ["https://m.test", "https://old.test"]
+    assert document["host"]["https://old.test"] == {"header": {"x-team": "a"}}
+
+
+def test_crio_gets_its_ca_in_the_directory_that_it_reads_today():
+    crio = {"/usr/bin/crio": ""}
+    assert list(planned(crio).files) == ["/etc/containers/certs.d/r.test:5000/nodesmith-ca.crt"]
+    theirs = crio | {"/etc/docker/certs.d/r.test:5000/ca.crt": ""}
+    assert list(planned(theirs).files) == ["/etc/docker/certs.d/r.test:5000/nodesmith-ca.crt"]
+
+
+def test_crios_mirrors_keep_the_entry_that_they_replace():
+    theirs = '[[registry]]\nlocation = "docker.io"\n[[registry.mirror]]\nlocation = "old.test"\n'
+    files = {"/usr/bin/crio": "", "/etc/containers/registries.conf": theirs}
+    plan = planned(files, mirrors={"docker.io": ["https://m.test/v2/hub", "http://plain.test"]})
+    path = "/etc/containers/registries.conf.d/zz-nodesmith.conf"
+    assert toml(plan, path)["registry"][0]["mirror"] == [
+        {"location": "m.test/hub"},
+        {"location": "plain.test", "insecure": True},
+        {"location": "old.test"},
+    ]
+    assert [str(action) for action in plan.files[path].actions] == ["reload crio.service"]
+
+
+def test_docker_is_configured_and_the_containerd_beneath_it_is_not():
+    daemon = "/etc/docker/daemon.json"
+    files = {TOML: 'disabled_plugins = ["cri"]', daemon: '{"registry-mirrors": ["https://o.test"]}'}
+    plan = planned(files, mirrors={"docker.io": ["https://m.test"]})
+    assert list(plan.files) == ["/etc/docker/certs.d/r.test:5000/nodesmith-ca.crt", daemon]
+    mirrors = json.loads(plan.files[daemon].entry.content)["registry-mirrors"]
+    assert mirrors == ["https://m.test", "https://o.test"]
+
+
+@pytest.mark.parametrize(("program", "registry"), [("dockerd", "quay.io"), ("crio", "*")])
+def test_a_mirror_that_the_runtime_cannot_honour_is_an_error(program, registry):
+    with pytest.raises(Fault, match="mirrors"):
+        planned({f"/usr/bin/{program}": ""}, mirrors={registry: ["https://m.test"]})
+
+
+@pytest.mark.parametrize(
+    ("runtime", "directory"),
+    [(CONTAINERD, CERTS), (CRIO, "/etc/containers/certs.d"), (DOCKER, "/etc/docker/certs.d")],
+)
+def test_a_handshake_uses_the_files_that_the_runtime_would(runtime, directory):
+    wanted = config(trust=TRUST, mirrors={"docker.io": ["https://r.test:5000", "https://m.test"]})
+    before = facts({f"/usr/bin/{runtime.program}": ""})
+    files = {path: w.entry.content for path, w in render(wanted, before).files.items()}
+    assert set(endpoints(HostFacts(Overlay(files, before.tree)), runtime, wanted)) == {
+        Endpoint("https://r.test:5000", (f"{directory}/r.test:5000/nodesmith-ca.crt",)),
+        Endpoint("https://m.test", ()),
+    }
