@@ -16,6 +16,7 @@ FILES_ANNOTATION = f"{GROUP}/files-hash"
 MAX_PODS_SIZE = 1 << 20  # the kubelet reads at most 10 MiB from its URL
 
 Delivery = Literal["URL", "Directory"]
+NodenameSource = Literal["Short", "FQDN", "Override", "Kubelet"]
 Readiness = Literal["True", "False", "Unknown"]
 
 
@@ -74,11 +75,13 @@ class StaticPodSettings(Model):
 
 
 class NodenameSpec(Model):
-    nodename: Name = Field(description="The name that the kubelet goes by.")
-    source: Literal["Short", "FQDN", "Override", "Kubelet"] = Field(
-        description="Where it came from. Kubelet: no layer sets one, so it is the kubelet's own."
+    nodename: Name | None = Field(default=None, description="The name that the kubelet goes by.")
+    source: NodenameSource | None = Field(
+        default=None,
+        description="Where it came from. Kubelet: no layer sets one, so it is the kubelet's own.",
     )
     revision: str = Field(description="The RenderedConfig that it was worked from.")
+    problem: str | None = Field(default=None, description="Why that revision gives no name.")
 
 
 class Nodename(Resource):
@@ -88,17 +91,18 @@ class Nodename(Resource):
     COLUMNS = {"Nodename": ".spec.nodename", "Source": ".spec.source"}
 
     spec: NodenameSpec
+    status: Status = Field(default_factory=Status)  # Ready: the kubelet answers to this name
 
 
 class StaticPodSpec(Model):
     manifest: Json = Field(description="The wanted pod.")
+    nodename: Name = Field(description="The node that it was rendered for.")
     delivery: Delivery = Field(description="How it reaches the kubelet.")
     revision: str = Field(description="The RenderedConfig that it was worked from.")
     batch: str = Field(description="A hash of all the wanted pods. A new one ends a rollback.")
     batch_size: int = Field(description="How many pods are wanted, so that none is served alone.")
     deadline: float = Field(description="The seconds that a changed pod has to prove itself.")
     component: bool = Field(default=False, description="It is part of the control plane.")
-    after: str | None = Field(default=None, description="The component that changes before it.")
 
 
 class Rejection(Observed):
@@ -111,7 +115,7 @@ class StaticPodState(Status):
     hash: str | None = Field(default=None, description="The hash of the served pod.")
     since: float | None = Field(default=None, description="When it was first served.")
     last_good: Json | None = Field(default=None, description="The manifest to go back to.")
-    proven: str | None = Field(default=None, description="The last hash that proved itself.")
+    proven: bool = Field(default=False, description="The served pod has passed its trial.")
     rejection: Rejection | None = Field(default=None, description="Why it was rolled back.")
 
 
@@ -135,6 +139,7 @@ class StaticPodReport(Observed):
     hash: str | None = Field(default=None, description="Which version of the pod this is.")
     restarts: int = Field(default=0, description="How often its containers were restarted.")
     message: str | None = Field(default=None, description="Why it is not Ready.")
+    failing: bool = Field(default=False, description="It crashes, or cannot be started.")
 
 
 class StaticPodStatus(Resource):

@@ -1,0 +1,1 @@
+"""The checks of `nodesmith health`. They only read, and need no agent."""

@@ -1,0 +1,176 @@
+"""Each check says what it saw, or raises a Fault with the cause."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from nodesmith.agent.health.expiry import certificates_in_use, judge_expiry
+from nodesmith.agent.health.node import Node
+from nodesmith.agent.staticpods import probes
+from nodesmith.agent.staticpods.client import KubeletClient
+from nodesmith.agent.staticpods.logs import last_error, latest_attempt
+from nodesmith.agent.staticpods.manifests import flag_of
+from nodesmith.agent.staticpods.setup import outside
+from nodesmith.api.conditions import condition
+from nodesmith.api.controlplane import COMPONENT_NAMES, SYSTEM_NAMESPACE
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.staticpods import StaticPodReport
+from nodesmith.formats.terminal import count, one_line, some
+from nodesmith.formats.tls import client_context
+from nodesmith.store.kube.client import KubeClient
+from nodesmith.store.kube.kubeconfig import find_connection
+from nodesmith.store.protocol import StoreError
+
+_TIMEOUT = 10
+
+
+@dataclass(frozen=True)
+class Passed:
+    message: str
+    warning: str | None = None
+
+
+async def kubelet(node: Node) -> Passed:
+    session = await KubeletClient(node.root).session(node.kubelet)
+    await asyncio.to_thread(session.verify)
+    return Passed(f"{node.kubelet.url} answers with a certificate for {node.name}")
+
+
+async def pods(node: Node) -> Passed:
+    etcd_is_here = "//127.0.0.1:" in (flag_of(node.pod("kube-apiserver"), "--etcd-servers") or "")
+    for name in COMPONENT_NAMES:
+        if name not in node.components and (name != "etcd" or etcd_is_here):
+            raise Fault(
+                Reason.POD_NOT_READY,
+                f"{name} is neither in a layer's controlPlane nor in "
+                f"{node.setup.manifests or 'a manifest directory'}; put it back",
+            )
+        if name in node.components and (undone := node.components[name].undone):
+            raise Fault(Reason.APPLY_FAILED, f"{name} was {undone}")
+    try:
+        session = await KubeletClient(node.root).session(node.kubelet)
+        reports = {report.name: report for report in await asyncio.to_thread(session.pods)}
+    except Fault as refusal:
+        # With the API server down, the kubelet cannot tell us why it is down.
+        for name in node.components:
+            if problem := await asyncio.to_thread(_local_problem, node, name):
+                raise Fault(Reason.POD_NOT_READY, f"{name}: {problem}. Also, {refusal}") from None
+        raise
+    for name, wanted in node.components.items():
+        report = reports.get(f"{SYSTEM_NAMESPACE}/{name}-{node.name}")
+        # The kubelet's Ready lags by several probes, and some pods have no readiness probe.
+        local = await asyncio.to_thread(_local_problem, node, name)
+        if problems := [*filter(None, [_reported_problem(report, wanted.version), local])]:
+            raise Fault(Reason.POD_NOT_READY, f"{name}: {'; '.join(problems)}")
+    return Passed(f"{', '.join(node.components)} are Running and Ready at the wanted revision")
+
+
+def _reported_problem(report: StaticPodReport | None, version: str) -> str | None:
+    if report is None:
+        return "the kubelet does not report it; see `journalctl -u kubelet`, and the agent's log"
+    if report.hash != version:
+        return f"the kubelet has revision {report.hash}, not the wanted {version}"
+    if report.ready != "True":
+        restarts = f" after {count(report.restarts, 'restart')}" if report.restarts else ""
+        return (
+            f"it is {report.phase} and not Ready{restarts}: {report.message or 'no reason given'}"
+        )
+    return None
+
+
+def _local_problem(node: Node, name: str) -> str | None:
+    problem = probes.probe(node.components[name].pod)
+    if problem is None:
+        return None
+    attempt = latest_attempt(node.root, node.setup.logs, SYSTEM_NAMESPACE, f"{name}-{node.name}")
+    said = last_error(node.root, attempt) if attempt else ""
+    return f"{problem}, and its log has: {said}" if said else problem
+
+
+async def etcd(node: Node) -> Passed:
+    """Asks each endpoint of the API server's, with the API server's own credentials."""
+    server = node.pod("kube-apiserver")
+    endpoints = (flag_of(server, "--etcd-servers") or "").split(",")
+    for endpoint in endpoints:
+        url = f"{endpoint.rstrip('/')}/health"
+        try:
+            reply = await asyncio.to_thread(_ask_etcd, node, url)
+        except OSError as error:
+            problem = f"GET {url}: {probes.describe(error)}"
+        else:
+            with suppress(ValueError, LookupError, TypeError):
+                if reply.code == 200 and json.loads(reply.body)["health"] == "true":
+                    continue
+            problem = f"GET {url} answered {reply.summary}"
+        raise Fault(Reason.SERVER_ERROR, f"{problem}; read that member's log")
+    return Passed(f"{some(endpoints)} {'is' if len(endpoints) == 1 else 'are'} healthy")
+
+
+def _ask_etcd(node: Node, url: str) -> probes.Reply:
+    if not url.startswith("https://"):
+        return probes.get(url, None, timeout=_TIMEOUT)
+    server = node.pod("kube-apiserver")
+    ca, certificate, key = (
+        flag_of(server, f"--etcd-{name}") for name in ("cafile", "certfile", "keyfile")
+    )
+    context = client_context(system_roots=not ca)
+    if ca:
+        context.load_verify_locations(outside(node.root, ca))
+    if certificate and key:
+        context.load_cert_chain(outside(node.root, certificate), outside(node.root, key), "")
+    return probes.get(url, context, timeout=_TIMEOUT)
+
+
+async def api_server(node: Node) -> Passed:
+    async with _api(node, "/readyz") as client:
+        await client.text("/readyz")
+        return Passed(f"{client.connection.server}/readyz is ok")
+
+
+async def nodes(node: Node) -> Passed:
+    async with _api(node, "/api/v1/nodes") as client:
+        found = await client.list("/api/v1/nodes")
+    ready = {one["metadata"]["name"]: condition(one, "Ready") for one in found}
+    if node.name not in ready:
+        raise Fault(
+            Reason.NODE_NOT_READY, f"{node.name} has not joined; see `journalctl -u kubelet`"
+        )
+    if unready := [name for name, state in ready.items() if state.get("status") != "True"]:
+        cause = one_line(ready[unready[0]].get("message") or "it has reported nothing")
+        raise Fault(Reason.NODE_NOT_READY, f"not Ready: {some(unready)}. {unready[0]}: {cause}")
+    return Passed(f"{count(len(ready), 'node')} Ready")
+
+
+@asynccontextmanager
+async def _api(node: Node, path: str) -> AsyncIterator[KubeClient]:
+    """As the scheduler: every control-plane host has its kubeconfig, and it may list Nodes."""
+    kubeconfig = flag_of(node.pod("kube-scheduler"), "--kubeconfig")
+    kubeconfig = kubeconfig or "/etc/kubernetes/scheduler.conf"
+    try:
+        async with (
+            asyncio.timeout(3 * _TIMEOUT),
+            KubeClient(find_connection(outside(node.root, kubeconfig), None)) as client,
+        ):
+            yield client
+    except (StoreError, TimeoutError) as error:
+        said = str(error) or "no answer"
+        raise Fault(Reason.SERVER_ERROR, f"GET {path} with {kubeconfig}: {said}") from None
+
+
+async def certificates(node: Node) -> Passed:
+    return Passed(*judge_expiry(certificates_in_use(node), datetime.now(UTC)))
+
+
+Check = Callable[[Node], Awaitable[Passed]]
+CHECKS: dict[str, Check] = {
+    "kubelet": kubelet,
+    "pods": pods,
+    "etcd": etcd,
+    "apiserver": api_server,
+    "nodes": nodes,
+    "certificates": certificates,
+}
+ON_WORKERS = ("kubelet", "certificates")

@@ -1,0 +1,58 @@
+"""When the certificates that this node's kubelet and control plane use run out."""
+
+import base64
+import re
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from nodesmith.agent.health.node import Node
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.terminal import count
+from nodesmith.trust.certificates import Certificate, parse_bundle
+
+NOTICE = timedelta(days=30)
+_RENEW = "renew it, as with `kubeadm certs renew`"
+_KUBELET_PKI = ("kubelet-client-current.pem", "kubelet-server-current.pem")
+_PEM = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
+_EMBEDDED = re.compile(rb"client-certificate-data\"?:\s*\"?([A-Za-z0-9+/]+=*)")
+
+
+def certificates_in_use(node: Node) -> dict[str, Certificate]:
+    """By path. Of a bundle of CAs, the one that lasts longest: an old root may linger there."""
+    directory = node.setup.serving_certificate.rpartition("/")[0]
+    paths = {f"{directory}/{name}" for name in _KUBELET_PKI}
+    if not node.root.stat(f"{directory}/kubelet-server-current.pem"):
+        paths.add(node.setup.serving_certificate)
+    for wanted in node.components.values():
+        container = wanted.pod["spec"]["containers"][0]
+        words = [*(container.get("command") or ()), *(container.get("args") or ())]
+        values = (str(word).rpartition("=")[2] for word in words)
+        paths |= {value for value in values if re.fullmatch(r"/.*\.(crt|pem|conf)", value)}
+
+    found = {}
+    for path in sorted(paths):
+        content = node.root.content(path) or b""
+        if embedded := _EMBEDDED.search(content):
+            content = base64.b64decode(embedded[1] + b"==")
+        if blocks := _PEM.findall(content):
+            held = parse_bundle(b"\n".join(blocks), path).certificates
+            leaves = [certificate for certificate in held if not certificate.is_ca]
+            found[path] = max(leaves or held, key=lambda certificate: certificate.not_after)
+    return found
+
+
+def judge_expiry(found: Mapping[str, Certificate], now: datetime) -> tuple[str, str | None]:
+    """What to say, and a warning. Raises Fault for a certificate that is not valid now."""
+    if not found:
+        raise Fault(Reason.INPUT_MISSING, "no certificate was found; run this on a node, as root")
+    for path, certificate in found.items():
+        if certificate.not_before > now:
+            message = f"{path} is not valid before {certificate.not_before:%Y-%m-%d %H:%M} UTC"
+            raise Fault(Reason.CERTIFICATE_EXPIRED, f"{message}; check this host's clock")
+    path = min(found, key=lambda path: found[path].not_after)
+    end = found[path].not_after
+    if end < now:
+        raise Fault(Reason.CERTIFICATE_EXPIRED, f"{path} expired on {end:%Y-%m-%d}; {_RENEW}")
+    warning = f"{path} expires in {count((end - now).days, 'day')}; {_RENEW}"
+    summary = f"{len(found)} valid; the first to expire is {path}, on {end:%Y-%m-%d}"
+    return summary, warning if end - now < NOTICE else None

@@ -1,0 +1,44 @@
+"""What the kubelet's log directory shows of a pod. It can be read while `/pods` is refused."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from nodesmith.agent.root import Root
+from nodesmith.agent.staticpods.podlist import last_words
+from nodesmith.agent.staticpods.setup import outside
+
+_TAIL = 16 << 10
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One start of a pod's container."""
+
+    uid: str
+    path: str
+
+
+def latest_attempt(root: Root, directory: str, namespace: str, name: str) -> Attempt | None:
+    """The kubelet starts a static pod only once its namesake has ended, so this one is current."""
+    prefix = f"{namespace}_{name}_"
+    written = {
+        Attempt(pod.removeprefix(prefix), path): found.st_mtime_ns
+        for pod in root.names(directory) or ()
+        if pod.startswith(prefix)
+        for container in root.names(f"{directory}/{pod}") or ()
+        for log in root.names(f"{directory}/{pod}/{container}") or ()
+        if log.endswith(".log")
+        and (found := root.stat(path := f"{directory}/{pod}/{container}/{log}"))
+    }
+    return max(written, key=written.__getitem__, default=None)
+
+
+def last_error(root: Root, attempt: Attempt) -> str:
+    try:
+        with outside(root, attempt.path).open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL))
+            text = log.read().decode(errors="replace")
+    except OSError:
+        return ""
+    return last_words(re.sub(r"(?m)^\S+ std(out|err) [FP] ", "", text))

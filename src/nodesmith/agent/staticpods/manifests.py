@@ -1,0 +1,99 @@
+"""Pods as the kubelet is given them, and its manifest directory."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+
+from nodesmith.agent.root import Root
+from nodesmith.api.kinds import Json
+from nodesmith.api.podspec import pod_id
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.staticpods import FILES_ANNOTATION, HASH_ANNOTATION, Delivery
+from nodesmith.config.linux.draft import HEADER
+from nodesmith.config.linux.facts import HostFacts
+from nodesmith.config.linux.plan import File
+from nodesmith.formats import yaml
+from nodesmith.formats.digest import short_digest
+from nodesmith.formats.mergepatch import merge_patch
+
+_PREFIX = "nodesmith_"
+# The kubelet adds this to a pod from a file, but not to one from its URL.
+_STAY = {"operator": "Exists", "effect": "NoExecute"}
+
+
+def stamped(manifest: Json, nodename: str, delivery: Delivery, files: str | None = None) -> Json:
+    """Nothing of the pool's revision goes in, so that an edit elsewhere restarts no pod."""
+    digest = short_digest([manifest, files])
+    namespace, name = pod_id(manifest)
+    # Setting the UID tells us where the kubelet will put this very version's logs.
+    uid = uuid.uuid5(uuid.NAMESPACE_URL, f"{delivery}/{nodename}/{namespace}/{name}/{digest}").hex
+    annotations = {HASH_ANNOTATION: digest, FILES_ANNOTATION: files}
+    tolerations = manifest["spec"].get("tolerations") or []
+    pod: Json = merge_patch(
+        manifest,
+        {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"namespace": namespace, "uid": uid, "annotations": annotations},
+            "spec": {"tolerations": tolerations if _STAY in tolerations else [*tolerations, _STAY]},
+        },
+    )
+    return pod
+
+
+def manifest_path(directory: str, pod: Json) -> str:
+    return f"{directory}/{_PREFIX}{'_'.join(pod_id(pod))}.yaml"
+
+
+def _is_ours(path: str) -> bool:
+    return path.rpartition("/")[2].startswith(_PREFIX)
+
+
+def flag_of(pod: Json | None, name: str) -> str | None:
+    container = pod["spec"]["containers"][0] if pod else {}
+    words = [*(container.get("command") or ()), *(container.get("args") or ())]
+    return HostFacts(command_lines={"pod": list(map(str, words))}).flag("pod", name)
+
+
+def manifest_text(pod: Json) -> str:
+    return HEADER + yaml.dump(pod)
+
+
+def write_manifests(root: Root, directory: str, pods: list[Json]) -> None:
+    """Makes our files in the directory be exactly these pods."""
+    wanted = {manifest_path(directory, pod): manifest_text(pod).encode() for pod in pods}
+    for name in root.names(directory) or ():
+        if _is_ours(name) and f"{directory}/{name}" not in wanted:
+            root.remove(f"{directory}/{name}")
+    for path, content in wanted.items():
+        if root.read(path) != File(content, 0o600):
+            steps = directory.split("/")
+            for depth in range(2, len(steps) + 1):
+                root.make_directory("/".join(steps[:depth]))
+            root.write(path, File(content, 0o600))
+
+
+def read_manifests(root: Root, directory: str | None) -> Mapping[str, Json]:
+    """Pods by path. Like the kubelet, it reads every name without a leading dot."""
+    found = {}
+    for name in (root.names(directory) if directory else None) or ():
+        if name.startswith("."):
+            continue
+        path = f"{directory}/{name}"
+        try:
+            pod = yaml.load_all(root.content(path) or b"", path)[0]
+            if pod["kind"] == "Pod" and pod_id(pod) and pod["spec"]["containers"]:
+                found[path] = pod
+        except PermissionError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            continue  # the kubelet passes over it too
+    return found
+
+
+def namesake(root: Root, directory: str | None, pods: Sequence[Json]) -> Fault | None:
+    """Of two pods with one name the kubelet runs whichever it saw first, and says nothing."""
+    for path, other in read_manifests(root, directory).items():
+        if not _is_ours(path) and pod_id(other) in map(pod_id, pods):
+            message = f"{path} holds a pod of the same name; move it out of that directory"
+            return Fault(Reason.POD_CONFLICT, message)
+    return None

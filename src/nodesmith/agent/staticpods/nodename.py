@@ -1,0 +1,67 @@
+"""Keeps the Nodename resource, for as long as this host's revision has a use for it."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable
+
+from nodesmith.agent.root import Root
+from nodesmith.agent.staticpods.names import nodename
+from nodesmith.agent.staticpods.setup import survey
+from nodesmith.api.host import Host
+from nodesmith.api.kinds import (
+    DEFAULT_NAMESPACE,
+    NODENAME,
+    RENDERED_CONFIG,
+    SECRET,
+    STATIC_POD,
+    Key,
+    envelope,
+)
+from nodesmith.api.reasons import Fault
+from nodesmith.api.staticpods import Nodename, NodenameSpec
+from nodesmith.config.revision import load_revision
+from nodesmith.runtime.controller import Controller, Pass
+from nodesmith.store.reader import Reader
+
+KEY = Key(NODENAME, DEFAULT_NAMESPACE, "nodename")
+_INTERVAL = 30.0
+
+
+async def read_nodename(reader: Reader) -> Nodename | None:
+    return await reader.get(Nodename, KEY.namespace, KEY.name)
+
+
+def is_this_machine(host: Host) -> bool:
+    return host.spec.root is not None and os.path.realpath(host.spec.root) == "/"
+
+
+class NodenameController(Controller[Host]):
+    subject = Host
+    inputs = (RENDERED_CONFIG, SECRET, STATIC_POD)
+    outputs = (NODENAME,)
+    writes_status = False
+
+    def __init__(self, root: Root, hostname: Callable[[], str] = socket.gethostname) -> None:
+        self._root = root
+        self._hostname = hostname
+
+    async def reconcile(self, subject: Host, run: Pass) -> None:
+        revision = subject.spec.desired_revision
+        if revision is None or not is_this_machine(subject):
+            return
+        config = await load_revision(run, subject.namespace, revision)
+        if not (config.uses_static_pods or config.nodename):
+            if not await run.list_raw(STATIC_POD):
+                await run.delete(KEY)
+            return
+        run.again_in(_INTERVAL)
+        try:
+            facts = await asyncio.to_thread(survey, self._root)
+            name, source = nodename(config.nodename, self._hostname(), facts)
+            spec = NodenameSpec(nodename=name, source=source, revision=revision)
+        except Fault as fault:
+            earlier = await read_nodename(run)
+            spec = earlier.spec if earlier else NodenameSpec(revision=revision)
+            spec = spec.model_copy(update={"revision": revision, "problem": fault.message})
+        await run.apply(envelope(*KEY) | {"spec": spec.to_json()})

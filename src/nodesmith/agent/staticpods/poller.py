@@ -1,0 +1,85 @@
+"""Keeps one StaticPodStatus for each static pod that the kubelet reports."""
+
+import asyncio
+from dataclasses import replace
+
+from nodesmith.agent.root import Root
+from nodesmith.agent.staticpods.access import grant_kubelet_access
+from nodesmith.agent.staticpods.client import Forbidden, KubeletClient, Target
+from nodesmith.agent.staticpods.setup import Setups
+from nodesmith.api.conditions import State, health
+from nodesmith.api.controlplane import SYSTEM_NAMESPACE
+from nodesmith.api.kinds import STATIC_POD, STATIC_POD_STATUS, Json, Key, envelope
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.staticpods import Nodename, StaticPod, StaticPodReport, StaticPodStatus
+from nodesmith.formats.terminal import count
+from nodesmith.runtime.controller import Controller, Pass
+from nodesmith.runtime.outcome import Outcome, ready, stalled, waiting
+
+_BUSY_INTERVAL = 1.0
+_IDLE_INTERVAL = 10.0
+# A kubelet restarts, and remembers a refusal for 30 s. Past this, waiting will not help.
+PATIENCE = 60.0
+
+
+class PollerController(Controller[Nodename]):
+    """The Nodename's Ready says whether the kubelet answers to that name."""
+
+    subject = Nodename
+    inputs = (STATIC_POD,)
+    outputs = (STATIC_POD_STATUS,)
+
+    def __init__(self, root: Root, setups: Setups, client: KubeletClient) -> None:
+        self._root = root
+        self._setups = setups
+        self._client = client
+        self._failing: tuple[Reason, float] | None = None
+
+    async def reconcile(self, subject: Nodename, run: Pass) -> Outcome:
+        run.again_in(_IDLE_INTERVAL)
+        name = subject.spec.nodename
+        if name is None:
+            return stalled(Reason.INVALID_CONFIG, subject.spec.problem or "there is no name")
+        try:
+            api_server = await _component(run, "kube-apiserver")
+            target = Target(name, await self._setups.current(), api_server)
+            reports = await asyncio.to_thread((await self._client.session(target)).pods)
+        except Fault as fault:
+            return await self._failed(fault, run)
+        self._failing = None
+        await _publish(run, reports)
+        if any(health(pod).state is State.WAITING for pod in await run.list_raw(STATIC_POD)):
+            run.again_in(_BUSY_INTERVAL)
+        return ready(Reason.VERIFIED, f"{name} reports {count(len(reports), 'static pod')}")
+
+    async def forget(self, key: Key, run: Pass) -> None:
+        await _publish(run, [])
+
+    async def _failed(self, fault: Fault, run: Pass) -> Outcome:
+        unknown = "the kubelet cannot be asked"
+        known = await run.list(StaticPodStatus)
+        await _publish(run, [StaticPodReport(name=s.spec.name, message=unknown) for s in known])
+        if self._failing is None or self._failing[0] != fault.reason:
+            self._failing = fault.reason, run.now
+        patient = run.now - self._failing[1] < PATIENCE
+        if patient:
+            run.again_in(_BUSY_INTERVAL)
+        if isinstance(fault, Forbidden) and (scheduler := await _component(run, "kube-scheduler")):
+            await grant_kubelet_access(self._root, scheduler)
+        outcome = waiting(fault.reason, fault.message) if patient else Outcome.of(fault)
+        return replace(outcome, unknown=True)
+
+
+async def _component(run: Pass, name: str) -> Json | None:
+    pod = await run.get(StaticPod, SYSTEM_NAMESPACE, name)
+    return pod.status.served if pod and pod.spec.component else None
+
+
+async def _publish(run: Pass, reports: list[StaticPodReport]) -> None:
+    by_name = {report.name: report for report in reports}
+    for report in by_name.values():
+        namespace, name = report.name.split("/")
+        await run.apply(envelope(STATIC_POD_STATUS, namespace, name) | {"spec": report.to_json()})
+    for status in await run.list(StaticPodStatus):
+        if status.spec.name not in by_name:
+            await run.delete(status.key)

@@ -1,0 +1,87 @@
+"""How this host's kubelet is set up, from its command line and its config files."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Self
+
+from nodesmith.agent.daemons import find_daemons
+from nodesmith.agent.ledger import Records
+from nodesmith.agent.root import Root
+from nodesmith.agent.trees import RootTree
+from nodesmith.config.linux.facts import HostFacts, table
+from nodesmith.config.linux.kubelet import KUBELET
+from nodesmith.config.linux.syntax import Document, Syntax
+from nodesmith.formats.mergepatch import merge_patch
+
+MANIFEST_DIRECTORY = "/etc/kubernetes/manifests"
+_FRESH_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class KubeletSetup:
+    host: str = "127.0.0.1"
+    port: int = 10250
+    manifests: str | None = None
+    logs: str = "/var/log/pods"
+    serving_certificate: str = "/var/lib/kubelet/pki/kubelet.crt"
+    cluster_ca: str | None = None
+
+    @classmethod
+    def of(cls, facts: HostFacts) -> Self:
+        settings = _settings(facts)
+
+        def value(flag: str, *keys: str) -> str:
+            configured = table(settings, *keys[:-1]).get(keys[-1])
+            return facts.flag(KUBELET, flag) or str(configured or "")
+
+        host, port = value("--address", "address"), value("--port", "port")
+        certificates = facts.flag(KUBELET, "--cert-dir") or "/var/lib/kubelet/pki"
+        return cls(
+            host=cls.host if host in ("", "0.0.0.0", "::") else host,
+            port=int(port) if port.isdecimal() else cls.port,
+            manifests=value("--pod-manifest-path", "staticPodPath").rstrip("/") or None,
+            logs=str(settings.get("podLogsDir") or cls.logs),
+            serving_certificate=value("--tls-cert-file", "tlsCertFile")
+            or f"{certificates}/kubelet.crt",
+            cluster_ca=value("--client-ca-file", "authentication", "x509", "clientCAFile") or None,
+        )
+
+
+class Setups:
+    """Shares one look at the host among the passes that fall due together."""
+
+    def __init__(self, root: Root) -> None:
+        self._root = root
+        self._latest: tuple[float, KubeletSetup] | None = None
+        self._lock = asyncio.Lock()
+
+    async def current(self) -> KubeletSetup:
+        async with self._lock:
+            if self._latest is None or time.monotonic() - self._latest[0] > _FRESH_SECONDS:
+                setup = await asyncio.to_thread(lambda: KubeletSetup.of(survey(self._root)))
+                self._latest = time.monotonic(), setup
+            return self._latest[1]
+
+
+def survey(root: Root) -> HostFacts:
+    """While the kubelet restarts, it counts as having the flags that it was last seen with."""
+    ledger = Records(root).ledger()
+    running = {name: daemon.argv for name, daemon in find_daemons(root.directory / "proc").items()}
+    remembered = ledger.command_lines if ledger else {}
+    return HostFacts(RootTree(root), live=True, command_lines={**remembered, **running})
+
+
+def _settings(facts: HostFacts) -> Document:
+    paths = [facts.flag(KUBELET, "--config") or "/var/lib/kubelet/config.yaml"]
+    if directory := facts.flag(KUBELET, "--config-dir"):
+        names = facts.tree.names(directory) or ()
+        paths += [f"{directory}/{name}" for name in names if name.endswith(".conf")]
+    return reduce(merge_patch, (facts.document(path, Syntax.YAML) for path in paths))
+
+
+def outside(root: Root, path: str) -> Path:
+    """One of the host's files as this process must spell it, for code that opens files itself."""
+    return root.directory / root.resolve(path).lstrip("/")

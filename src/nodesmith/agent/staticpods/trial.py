@@ -1,0 +1,107 @@
+"""Decides which version of a pod the kubelet is given, and when to go back to the last good one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodesmith.api.controlplane import COMPONENT_NAMES
+from nodesmith.api.kinds import Json
+from nodesmith.api.reasons import Reason
+from nodesmith.api.staticpods import (
+    HASH_ANNOTATION,
+    Rejection,
+    StaticPod,
+    StaticPodReport,
+    StaticPodState,
+)
+from nodesmith.formats.duration import format_age
+from nodesmith.runtime.outcome import Outcome, ready, stalled, waiting
+
+# A component can serve its health endpoint for a moment before a bad setting ends it.
+STEADY_SECONDS = 10
+UNREPORTED = "the kubelet does not report this version yet"
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What is known of the served version of a pod."""
+
+    report: StaticPodReport | None = None  # of that version, and fresh
+    listing_for: float = 0  # seconds for which the kubelet has been answering
+    steady_for: float = 0  # a component's: seconds for which one container has passed its probe
+    problem: str | None = None  # a component's: why its probe fails
+
+
+def rejection(pod: StaticPod) -> Rejection | None:
+    found = pod.status.rejection
+    return found if found and found.batch == pod.spec.batch else None
+
+
+def blocker(pod: StaticPod, everyone: Sequence[StaticPod]) -> str | None:
+    """The earlier component that must finish its change first. On a first boot all go at once."""
+    if not pod.spec.component or pod.status.last_good in (None, pod.spec.manifest):
+        return None
+    earlier = COMPONENT_NAMES[: COMPONENT_NAMES.index(pod.name)]
+    for other in everyone:
+        settled = (
+            other.spec.batch == pod.spec.batch and other.status.last_good == other.spec.manifest
+        )
+        if other.spec.component and other.name in earlier and not settled:
+            return other.name
+    return None
+
+
+def serving(state: StaticPodState, served: Json | None, now: float) -> StaticPodState:
+    """A different pod starts a new trial."""
+    if served == state.served and state.since is not None:
+        return state
+    digest = served["metadata"]["annotations"][HASH_ANNOTATION] if served else None
+    changes = {"served": served, "hash": digest, "since": now, "proven": False}
+    return state.model_copy(update=changes)
+
+
+def judge(pod: StaticPod, state: StaticPodState, seen: Seen, now: float) -> Outcome:
+    """For a pod whose wanted version is being served."""
+    spec = pod.spec
+    passed = seen.steady_for >= STEADY_SECONDS if spec.component else seen.report is not None
+    state = state.model_copy(update={"rejection": None})
+    if passed or state.proven:
+        state = state.model_copy(update={"proven": True, "last_good": spec.manifest})
+        return _readiness(state, seen)
+
+    age = now - (state.since or now)
+    if spec.component:
+        cause = seen.problem or f"it has to stay healthy for {STEADY_SECONDS} s"
+        overdue = age >= spec.deadline and seen.problem is not None
+        failure = f"it did not turn Ready within {format_age(spec.deadline)}: {cause}"
+    else:
+        cause = UNREPORTED
+        overdue = min(age, seen.listing_for) >= spec.deadline
+        failure = (
+            f"the kubelet did not take it within {format_age(spec.deadline)}, so it probably "
+            "found a pod invalid; `journalctl -u kubelet` names the field"
+        )
+    if not overdue:
+        return waiting(Reason.POD_NOT_READY, cause, state)
+    # An ordinary pod that is refused voids the whole list, so it is taken out even if it is new.
+    if state.last_good == spec.manifest or (spec.component and state.last_good is None):
+        return stalled(Reason.POD_NOT_READY, failure, state)
+    verdict = Rejection(batch=spec.batch, message=failure)
+    return rolled_back(verdict, state.model_copy(update={"rejection": verdict}))
+
+
+def rolled_back(verdict: Rejection, state: StaticPodState, problem: str | None = None) -> Outcome:
+    done = "rolled back to the last good version" if state.last_good else "withdrawn"
+    still = f" (which is not Ready yet: {problem})" if problem else ""
+    message = f"{done}{still}, as {verdict.message}; correct or revert the layer"
+    return stalled(Reason.APPLY_FAILED, message, state)
+
+
+def _readiness(state: StaticPodState, seen: Seen) -> Outcome:
+    report = seen.report
+    if report and not seen.problem and (report.ready == "True" or report.phase == "Succeeded"):
+        return ready(Reason.VERIFIED, f"the kubelet reports {state.hash} {report.phase}", state)
+    if report and report.failing:
+        return stalled(Reason.POD_NOT_READY, report.message or "it has failed", state)
+    told = (report.message or f"it is {report.phase}") if report else None
+    cause = seen.problem or told or UNREPORTED
+    return waiting(Reason.POD_NOT_READY, cause, state)

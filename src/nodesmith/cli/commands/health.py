@@ -1,0 +1,85 @@
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nodesmith.cli.options import output_option, timeout_option
+
+if TYPE_CHECKING:
+    from nodesmith.agent.health.run import Result
+
+_RETRY_SECONDS = 2
+_Directory = click.Path(file_okay=False, path_type=Path)
+
+
+@click.command("health")
+@click.option("--wait", is_flag=True, help="Repeat until all checks pass in one round.")
+@timeout_option
+@click.option(
+    "--state",
+    type=_Directory,
+    default="/var/lib/nodesmith",
+    show_default=True,
+    help="The agent's store, if this node has one.",
+)
+@click.option("--host-root", type=_Directory, default="/", help="In a pod: the host's mount.")
+@output_option
+def command(wait: bool, timeout: float, state: Path, host_root: Path, output: str | None) -> int:
+    """Check this node's kubelet and control plane, and explain the first failure.
+
+    In order: the kubelet, the control-plane pods, etcd, the API server, the nodes and
+    certificate expiry. It changes nothing, needs root, and works on a kubeadm node too.
+
+    \b
+    Example:
+      sudo nodesmith health --wait --timeout 5m
+    """
+    import asyncio
+    import time
+    from dataclasses import asdict
+
+    from nodesmith.agent.health.run import run_checks
+    from nodesmith.agent.root import Root
+    from nodesmith.cli.output import note, show, show_data
+
+    async def one_round(tell: Callable[["Result"], None]) -> list["Result"]:
+        results = []
+        async for result in run_checks(Root(host_root), state):
+            results.append(result)
+            tell(result)
+        return results
+
+    told: dict[str, Result] = {}
+
+    def tell(result: "Result") -> None:
+        if not (wait or output):  # the only round is the result
+            show(_line(result))
+        elif result.status != "skipped" and told.get(result.name) != result:
+            told[result.name] = result
+            note(_line(result))
+
+    deadline = time.monotonic() + (timeout if wait else 0)
+    while True:
+        results = asyncio.run(one_round(tell))
+        ok = all(result.status != "failed" for result in results)
+        if ok or time.monotonic() >= deadline:
+            break
+        time.sleep(_RETRY_SECONDS)
+
+    if output:
+        checks = [{key: str(value) for key, value in asdict(r).items() if value} for r in results]
+        show_data({"ok": ok, "checks": checks}, output)
+    elif wait:
+        show("\n".join(map(_line, results)))
+    return 0 if ok else 1
+
+
+def _line(result: "Result") -> str:
+    from nodesmith.api.conditions import State
+    from nodesmith.cli.output import mark, paint, wrapped
+
+    marks = {"passed": mark(State.READY), "failed": mark(State.STALLED)}
+    lead, indent = f"{marks.get(result.status, paint('-', dim=True))} {result.name:<13}", " " * 15
+    warning = wrapped(f"warning: {result.warning}", indent) if result.warning else []
+    return "\n".join([*wrapped(result.message, indent, lead), *warning])
