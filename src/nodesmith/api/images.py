@@ -1,70 +1,296 @@
 """ImageCatalog, GoldenImage and Disk."""
 
-from typing import Literal
+import re
+from collections import Counter
+from fnmatch import fnmatchcase
+from typing import Annotated, ClassVar, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 
-from nodesmith.api.base import Model, Resource, Status
-from nodesmith.api.fields import DeletionPolicy, Duration, Glob, Name, Quantity, Url
-from nodesmith.api.kinds import DISK, GOLDEN_IMAGE, IMAGE_CATALOG, Json
+from nodesmith.api.base import Model, Observed, Resource, Status
+from nodesmith.api.factory import FactoryImage, FactoryUrl, TalosImage
+from nodesmith.api.fields import DeletionPolicy, Duration, Glob, Name, Quantity, Url, matching
+from nodesmith.api.kinds import DISK, GOLDEN_IMAGE, IMAGE_CATALOG
+from nodesmith.formats.quantity import to_bytes
+
+MAX_IMAGES = 256
+DEFAULT_STALL_TIMEOUT = "10m"
+
+_ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}
+_CHECKSUM = re.compile(
+    r"(?:(?P<algorithm>md5|sha-?[0-9]+)(?: ?[:=] ?| ?\(.*\) ?= ?))?(?P<hex>[0-9a-f]+)(?:\s+\S.*)?"
+)
+_NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+_NAME_RULE = "a name: use lower-case letters, digits, '-' and '.'"
+
+
+def _checksum(text: str) -> str:
+    """`ALGORITHM:hex`, also from a line that sha256sum or openssl printed."""
+    match = _CHECKSUM.fullmatch(text.strip().lower())
+    algorithm = _ALGORITHMS.get(len(match["hex"])) if match else None
+    if (
+        not match
+        or not algorithm
+        or (match["algorithm"] or algorithm).replace("-", "") != algorithm
+    ):
+        raise ValueError(
+            "is not a checksum; write sha256: and 64 hex digits (or use sha512, sha1 or md5)"
+        )
+    return f"{algorithm}:{match['hex']}"
+
+
+def _storage(text: str) -> str:
+    if not 1 << 20 <= to_bytes(text) < 1 << 60:
+        raise ValueError(f"{text!r} is not a size for a disk; write 1Mi or more, such as 20Gi")
+    return text
+
+
+def _without_login(url: str) -> str:
+    if "@" in urlsplit(url).netloc:
+        raise ValueError("holds a login; put that in a Secret and name it in credentials.secret")
+    return url
+
+
+Checksum = Annotated[str, AfterValidator(_checksum)]
+Storage = Annotated[Quantity, AfterValidator(_storage)]
+OnChange = Literal["Refuse", "Replace"]
+# Both leave room for the suffixes of the names that are made from them.
+ImageName = Annotated[str, matching(_NAME, _NAME_RULE, 128)]
+VolumeName = Annotated[str, matching(_NAME, _NAME_RULE, 200)]
+ImageReference = Annotated[
+    str, matching(rf"([a-z0-9][-a-z0-9]{{0,62}}/)?{_NAME}", "[NAMESPACE/]CATALOG.IMAGE", 256)
+]
+
+
+class Login(Model):
+    secret: Name = Field(
+        description="A Secret in this namespace with the keys username and password, or "
+        "accessKeyId and secretKey."
+    )
 
 
 class ImageSettings(Model):
     """What a catalog sets for all its images, and an entry may override."""
 
-    image_factory_url: Url | None = Field(default=None, alias="imageFactoryURL")
-    trust_bundle: str | None = None
-    storage: Quantity | None = None
-    storage_class: Name | None = None
-    stall_timeout: Duration | None = None
-    on_change: Literal["Refuse", "Replace"] | None = None
-    shared_with: list[Glob] | None = None
+    image_factory_url: Annotated[FactoryUrl, AfterValidator(_without_login)] | None = Field(
+        default=None,
+        alias="imageFactoryURL",
+        description="Where Talos images come from; unset is the public Image Factory.",
+    )
+    trust_bundle: Annotated[str, matching(f"({_NAME})?", _NAME_RULE)] | None = Field(
+        default=None, description='A TrustBundle to add to the system roots; "" is none.'
+    )
+    storage: Storage | None = Field(
+        default=None, description="The volume's size. On one machine, an optional upper limit."
+    )
+    storage_class: Name | None = Field(default=None, description="The volume's StorageClass.")
+    stall_timeout: Duration | None = Field(
+        default=None, description="How long an import may make no progress; unset is 10m."
+    )
+    on_change: OnChange | None = Field(
+        default=None,
+        description="For an edit to an imported image: Refuse it (the default), or Replace the "
+        "golden by importing beside it.",
+    )
+    shared_with: list[Glob] | None = Field(
+        default=None, description="Other namespaces that may clone, as names or patterns."
+    )
 
 
 class ImageEntry(ImageSettings):
-    name: Name
-    talos: Json | None = None
-    url: Url | None = None
-    file: str | None = None
-    checksum: str | None = None
-    credentials: Json | None = None
-    data_volume_name: Name | None = None
+    name: ImageName = Field(description="The GoldenImage is called CATALOG.NAME.")
+    talos: TalosImage | None = Field(default=None, description="An image from the Image Factory.")
+    url: Annotated[Url, AfterValidator(_without_login)] | None = Field(
+        default=None, description="A raw or qcow2 image, plain or in xz, zstd or gzip."
+    )
+    file: Annotated[str, matching(r"[^\x00-\x1f]+", "a path", 4096)] | None = Field(
+        default=None, description="The same from a file, on one machine only."
+    )
+    checksum: Checksum | None = Field(
+        default=None, description="Of the bytes as downloaded, such as sha256:9f2a..."
+    )
+    credentials: Login | None = Field(default=None, description="A login for basic auth.")
+    data_volume_name: VolumeName | None = Field(
+        default=None,
+        description="The volume's name; unset is the GoldenImage's. A DataVolume or claim that "
+        "already has this name is used as it is.",
+    )
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.file and self.credentials:
+            raise ValueError("a file needs no credentials; remove them")
+        return self.require_one_of("talos", "url", "file", optional=bool(self.data_volume_name))
 
 
 class ImageCatalogSpec(ImageSettings):
-    images: list[ImageEntry]
-    deletion_policy: DeletionPolicy = "Orphan"
+    images: list[ImageEntry] = Field(max_length=MAX_IMAGES, description="The images to import.")
+    deletion_policy: DeletionPolicy = Field(
+        default="Orphan", description="Whether deleting the catalog deletes its volumes."
+    )
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        for field, names in (
+            ("name", [image.name for image in self.images]),
+            ("dataVolumeName", [image.data_volume_name for image in self.images]),
+        ):
+            for name, count in Counter(names).items():
+                if name and count > 1:
+                    raise ValueError(f"{count} images have the {field} {name}; give each its own")
+        return self
+
+
+class ImageSummary(Observed):
+    name: str = Field(description="The GoldenImage's name.")
+    ready: bool = Field(description="Whether it is Ready.")
+    reason: str = Field(description="The reason on its Ready condition.")
+
+
+class ImageCatalogStatus(Status):
+    images: list[ImageSummary] = Field(default=[], description="Each listed image's health.")
+    ready_images: str | None = Field(default=None, description="How many are Ready, of all.")
 
 
 class ImageCatalog(Resource):
+    """Disk images to import once, each as a GoldenImage that disks and machines clone."""
+
     KIND = IMAGE_CATALOG
+    COLUMNS: ClassVar = {"Images": ".status.readyImages"}
 
     spec: ImageCatalogSpec
-    status: Status = Field(default_factory=Status)
+    status: ImageCatalogStatus = Field(default_factory=ImageCatalogStatus)
+
+    @model_validator(mode="after")
+    def _name_starts_a_golden(self) -> Self:
+        if "." in self.name or len(self.name) > 63:
+            raise ValueError(
+                "metadata.name: a catalog's name has no '.' and at most 63 characters, since its "
+                "images are called CATALOG.IMAGE"
+            )
+        return self
 
 
-class GoldenImageStatus(Status):
-    progress: int | None = Field(default=None, description="How far the import is, in percent.")
-    path: str | None = None
-    claim_name: str | None = None
+class GoldenImageSpec(Model):
+    """A catalog's entry, with the catalog's settings filled in."""
+
+    url: Url | None = Field(default=None, description="Where the image is downloaded from.")
+    file: str | None = Field(default=None, description="The file that it is read from.")
+    talos: FactoryImage | None = Field(default=None, description="The Talos image at that URL.")
+    checksum: Checksum | None = Field(default=None, description="Of the bytes as downloaded.")
+    credentials: Login | None = Field(default=None, description="A login for basic auth.")
+    trust_bundle: Name | None = Field(default=None, description="Added to the system roots.")
+    storage: Storage | None = Field(default=None, description="The volume's size.")
+    storage_class: Name | None = Field(default=None, description="The volume's StorageClass.")
+    data_volume_name: VolumeName | None = Field(default=None, description="The volume's name.")
+    stall_timeout: Duration = Field(
+        default=DEFAULT_STALL_TIMEOUT, description="How long an import may make no progress."
+    )
+    on_change: OnChange = Field(default="Refuse", description="What an edit after import does.")
+    shared_with: list[Glob] = Field(default=[], description="Other namespaces that may clone.")
+    deletion_policy: DeletionPolicy = Field(
+        default="Orphan", description="Whether deleting this deletes its volumes."
+    )
+
+    def shares_with(self, namespace: str) -> bool:
+        return any(fnmatchcase(namespace, pattern) for pattern in self.shared_with)
+
+
+class Failure(Observed):
+    reason: str = Field(description="The kind of failure.")
+    message: str = Field(description="What was seen, and the fix.")
+    transient: bool = Field(default=False, description="Whether a retry may get past it.")
+
+
+class TransferStatus(Observed):
+    """What is remembered of an unfinished import or clone, since each retry erases its error."""
+
+    id: str = Field(description="Tells this transfer from an earlier one.")
+    stage: str = Field(default="", description="The step that it is at.")
+    furthest: float = Field(default=0, description="The most progress that any try has made.")
+    last_progress_time: str = Field(description="When it last got further.")
+    failures: int = Field(default=0, description="Tries that failed.")
+    overcome: int = Field(default=0, description="Failed tries that a later one got further than.")
+    failure: Failure | None = Field(default=None, description="The last failure not overcome.")
+
+
+class VolumeStatus(Status):
+    path: str | None = Field(default=None, description="The raw file, on one machine.")
+    claim_name: str | None = Field(default=None, description="The claim, on a cluster.")
+    size: str | None = Field(default=None, description="The volume's size.")
+    storage_class: str | None = Field(default=None, description="The volume's StorageClass.")
+    progress: int | None = Field(default=None, description="How far the transfer is, in percent.")
+    transfer: TransferStatus | None = Field(default=None, description="The unfinished transfer.")
+
+
+class GoldenImageStatus(VolumeStatus):
+    volume_name: Name | None = Field(default=None, description="The volume that clones come from.")
+    talos: FactoryImage | None = Field(default=None, description="The Talos image that it holds.")
+    digest: str | None = Field(default=None, description="Of the bytes as downloaded, if known.")
+    verified: bool | None = Field(default=None, description="Whether they matched the checksum.")
 
 
 class GoldenImage(Resource):
-    KIND = GOLDEN_IMAGE
+    """One image of a catalog: its own health, and the volume that clones are made from."""
 
-    spec: ImageEntry
+    KIND = GOLDEN_IMAGE
+    COLUMNS: ClassVar = {
+        "Available": '.status.conditions[?(@.type=="Available")].status',
+        "Progress": ".status.progress",
+        "Size": ".status.size",
+        "Verified": ".status.verified",
+    }
+
+    spec: GoldenImageSpec
     status: GoldenImageStatus = Field(default_factory=GoldenImageStatus)
+
+    @property
+    def base_name(self) -> str:
+        """The name of its first volume. A replacement adds a hash."""
+        return self.spec.data_volume_name or self.name
+
+    @property
+    def available(self) -> bool:
+        found = self.status.condition("Available")
+        return bool(found and found.status == "True" and self.status.volume_name)
 
 
 class DiskSpec(Model):
-    image: str | None = None
-    storage: Quantity | None = None
-    storage_class: Name | None = None
-    deletion_policy: DeletionPolicy = "Orphan"
+    image: ImageReference | None = Field(
+        default=None, description="The GoldenImage to clone, or NAMESPACE/NAME; unset is blank."
+    )
+    storage: Storage | None = Field(
+        default=None, description="The size, which can grow; unset is the image's."
+    )
+    storage_class: Name | None = Field(
+        default=None, description="The StorageClass; unset is the image's."
+    )
+    stall_timeout: Duration = Field(
+        default=DEFAULT_STALL_TIMEOUT, description="How long a clone may make no progress."
+    )
+    deletion_policy: DeletionPolicy = Field(
+        default="Orphan", description="Whether deleting the Disk deletes its data."
+    )
+
+    @model_validator(mode="after")
+    def _has_a_size(self) -> Self:
+        if not self.image and not self.storage:
+            raise ValueError("set image to clone a golden, or storage for a blank disk")
+        return self
 
 
 class Disk(Resource):
+    """A writable disk: blank, or a clone of a GoldenImage."""
+
     KIND = DISK
+    COLUMNS: ClassVar = {"Image": ".spec.image", "Size": ".status.size"}
 
     spec: DiskSpec
-    status: GoldenImageStatus = Field(default_factory=GoldenImageStatus)
+    status: VolumeStatus = Field(default_factory=VolumeStatus)
+
+
+def split_reference(reference: str, namespace: str) -> tuple[str, str]:
+    """The namespace and name of the golden that an object in `namespace` refers to."""
+    holder, _, name = reference.rpartition("/")
+    return holder or namespace, name

@@ -1,0 +1,146 @@
+"""CDI's kinds and the storage objects behind them, as far as nodesmith reads them."""
+
+import re
+
+from pydantic import Field
+
+from nodesmith.api.base import Condition, Foreign, Observed
+from nodesmith.api.kinds import CLAIM, Kind
+from nodesmith.formats.quantity import to_bytes
+
+CDI = "cdi.kubevirt.io"
+DATA_VOLUME = Kind(CDI, "DataVolume", "datavolumes", ("v1beta1",), short_names=("dv",))
+DATA_SOURCE = Kind(CDI, "DataSource", "datasources", ("v1beta1",))
+STORAGE_CLASS = Kind("storage.k8s.io", "StorageClass", "storageclasses", ("v1",), namespaced=False)
+
+BIND_IMMEDIATELY = f"{CDI}/storage.bind.immediate.requested"
+# The one name under which every part of CDI's importer finds a CA.
+CA_KEY = "tls.crt"
+
+
+class HttpSource(Observed):
+    url: str = ""
+    cert_config_map: str | None = None
+    secret_ref: str | None = None
+    checksum: str | None = None
+
+
+class ObjectName(Observed):
+    namespace: str = ""
+    name: str = ""
+
+
+class SourceRef(ObjectName):
+    kind: str = ""
+
+
+class Source(Observed):
+    http: HttpSource | None = None
+    pvc: ObjectName | None = None
+
+
+class Resources(Observed):
+    requests: dict[str, str | int] = {}
+
+
+class ClaimSpec(Observed):
+    resources: Resources = Field(default_factory=Resources)
+    storage_class_name: str | None = None
+    volume_mode: str | None = None
+
+    @property
+    def size(self) -> int | None:
+        return _storage(self.resources.requests)
+
+
+class DataVolumeSpec(Observed):
+    source: Source = Field(default_factory=Source)
+    source_ref: SourceRef | None = None
+    storage: ClaimSpec | None = None
+    pvc: ClaimSpec | None = None
+
+    @property
+    def claim(self) -> ClaimSpec:
+        return self.storage or self.pvc or ClaimSpec()
+
+
+class Conditions(Observed):
+    conditions: list[Condition] = []
+
+    def condition(self, type_: str) -> Condition:
+        absent = Condition(type=type_, status="Unknown")
+        return next((found for found in self.conditions if found.type == type_), absent)
+
+
+class DataVolumeStatus(Conditions):
+    phase: str = ""
+    progress: str = ""
+    restart_count: int = 0
+
+    @property
+    def percent(self) -> float | None:
+        match = re.fullmatch(r"([0-9]{1,3}(\.[0-9]+)?)%", self.progress)
+        return float(match[1]) if match else None
+
+
+class DataVolume(Foreign):
+    KIND = DATA_VOLUME
+
+    spec: DataVolumeSpec
+    status: DataVolumeStatus = Field(default_factory=DataVolumeStatus)
+
+    @property
+    def finished(self) -> bool:
+        """The phase alone will not do: it stays Succeeded while a deleted claim is refilled."""
+        return self.status.phase == "Succeeded" and all(
+            self.status.condition(type_).status == "True" for type_ in ("Ready", "Bound")
+        )
+
+    @property
+    def cloned_claim(self) -> tuple[str, str] | None:
+        source = self.spec.source.pvc
+        return (source.namespace or self.namespace, source.name) if source else None
+
+
+class DataSourceSpec(Observed):
+    source: Source = Field(default_factory=Source)
+
+
+class DataSource(Foreign):
+    KIND = DATA_SOURCE
+
+    spec: DataSourceSpec
+
+
+class ClaimStatus(Conditions):
+    phase: str = ""
+    capacity: dict[str, str | int] = {}
+
+    @property
+    def size(self) -> int | None:
+        return _storage(self.capacity)
+
+
+class Claim(Foreign):
+    KIND = CLAIM
+
+    spec: ClaimSpec
+    status: ClaimStatus = Field(default_factory=ClaimStatus)
+
+    def noted(self, name: str) -> str | None:
+        """What CDI has recorded on the claim under `cdi.kubevirt.io/storage.NAME`."""
+        return self.metadata.annotations.get(f"{CDI}/storage.{name}")
+
+    @property
+    def populated(self) -> bool:
+        return self.noted("pod.phase") == "Succeeded" or self.noted("populatedFor") == self.name
+
+
+class StorageClass(Foreign):
+    KIND = STORAGE_CLASS
+
+    provisioner: str = ""
+
+
+def _storage(amounts: dict[str, str | int]) -> int | None:
+    return to_bytes(str(amounts["storage"])) if "storage" in amounts else None

@@ -1,0 +1,64 @@
+"""What a place for volumes must do. Backends deliver and observe; the rules are above them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from nodesmith.api.images import Disk, GoldenImage
+from nodesmith.api.kinds import Key
+from nodesmith.images.access import Access
+from nodesmith.images.use import CloneSource
+from nodesmith.images.volumes import Volume
+from nodesmith.runtime.cache import Source
+from nodesmith.runtime.controller import Pass
+from nodesmith.store.protocol import Store
+from nodesmith.store.reader import Reader
+
+
+class Volumes(Protocol):
+    inputs: Sequence[Source]
+    outputs: Sequence[Source]
+    look_again_in: float | None  # seconds; None where a watch tells of every change
+
+    async def remove(self, store: Store, volume: Volume) -> None:
+        """Deletes a volume of ours, with its contents."""
+
+    async def release(self, owner: Key | None = None) -> None:
+        """Stops what this process is doing for one owner, or for all. It deletes no volume."""
+
+
+class GoldenVolumes(Volumes, Protocol):
+    async def observe(self, reader: Reader, golden: GoldenImage) -> list[Volume]:
+        """Its own, newest first, and any other under a name that it has or would take."""
+
+    async def observe_all(self, reader: Reader, namespace: str | None) -> list[Volume]:
+        """Every one that nodesmith made, even if its GoldenImage is gone."""
+
+    def check(self, golden: GoldenImage) -> None:
+        """Raises a Fault if this spec cannot be imported here."""
+
+    async def fill(self, run: Pass, golden: GoldenImage, name: str, access: Access) -> Volume:
+        """Starts the import, or keeps it going. It never waits for it."""
+
+    async def refresh(self, run: Pass, golden: GoldenImage, access: Access) -> None:
+        """Keeps the CA and login current for whatever imports, now or later."""
+
+    async def publish(
+        self, run: Pass, golden: GoldenImage, serving: Volume | None, clonable: Sequence[Volume]
+    ) -> None:
+        """Lets others find and clone these volumes, and no others."""
+
+
+class DiskVolumes(Volumes, Protocol):
+    async def observe(self, reader: Reader, disk: Disk) -> Volume | None: ...
+
+    async def fill(self, run: Pass, disk: Disk, source: CloneSource | None) -> Volume:
+        """Starts the clone or the blank disk, or keeps it going. It never waits for it."""
+
+    async def grow(self, run: Pass, volume: Volume, size: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class Backend:
+    goldens: GoldenVolumes
+    disks: DiskVolumes

@@ -1,0 +1,1 @@
+"""Goldens and disks as DataVolumes of the Containerized Data Importer."""

@@ -1,0 +1,181 @@
+"""Why a DataVolume is not finished. It needs nothing of nodesmith's on the cluster."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+from nodesmith.api.cdi import CDI, DATA_SOURCE, DATA_VOLUME, Claim, DataSource, DataVolume
+from nodesmith.api.findings import Finding, Link
+from nodesmith.api.kinds import CLAIM, CONFIG_MAP, EVENT, POD, Json, Key
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.redact import redact
+from nodesmith.images.cdi.messages import classify
+from nodesmith.images.cdi.status import transfer_of
+from nodesmith.images.tracking import FAILURES_TO_STALL
+from nodesmith.images.volumes import Transfer
+from nodesmith.store.protocol import Forbidden
+from nodesmith.store.reader import Reader
+
+BARE_TRUST = (
+    "the ConfigMap named by spec.source.http.certConfigMap, under tls.crt (adding that field "
+    "takes a new DataVolume)"
+)
+_LONGEST_CHAIN = 8
+_ERROR_EVENTS = ("ErrImportFailed", "Error", "ImagePullFailed", "ChecksumError")
+_STORAGE_EVENTS = ("ProvisioningFailed", "FailedMount", "FailedAttachVolume", "ErrResourceExists")
+
+
+async def diagnose(
+    reader: Reader, volume: DataVolume, *, trust: str = BARE_TRUST, deep: bool = True
+) -> Finding | None:
+    """None for a finished volume. `trust` names the place where a missing CA would go.
+
+    Without `deep` it reads only DataVolumes, which suits a controller. With it, it also reads
+    claims, pods, events and ConfigMaps, and passes over those that it may not.
+    """
+    return await _Diagnosis(reader, trust, deep).of(volume, _LONGEST_CHAIN)
+
+
+def _by_subject(event: Json) -> Iterable[str]:
+    return (event.get("involvedObject", {}).get("uid", ""),)
+
+
+class _Diagnosis:
+    def __init__(self, reader: Reader, trust: str, deep: bool) -> None:
+        self._reader, self._trust, self._deep = reader, trust, deep
+
+    async def of(self, volume: DataVolume, steps_left: int) -> Finding | None:
+        transfer = transfer_of(volume, self._trust)
+        if transfer is None:
+            return None
+        finding = await self._in_source(volume, steps_left) or await self._own(volume, transfer)
+        restarts = volume.status.restart_count
+        seen = transfer.stage + (f", {restarts} restarts" if restarts else "")
+        return finding.under(volume.key, seen)
+
+    async def _own(self, volume: DataVolume, transfer: Transfer) -> Finding:
+        if transfer.obstacle and not transfer.obstacle.waiting:
+            return _finding(transfer.obstacle)
+        recovering = transfer.running and transfer.done > 0
+        found = _finding(transfer.failure) if transfer.failure else None
+        if found is None and self._deep and not recovering:
+            found = await self._dig(volume, transfer)
+        looping = transfer.failures >= FAILURES_TO_STALL and not recovering
+        if found:
+            return replace(found, waiting=found.waiting and not looping)
+        if looping:
+            fix = "read the log of CDI's pod with kubectl logs --previous"
+            return Finding(Reason.IMPORT_FAILED, "CDI's pod keeps restarting", fix)
+        if transfer.obstacle:
+            return _finding(transfer.obstacle)
+        reason = Reason.IMPORTING if volume.spec.source.http else Reason.PROVISIONING
+        return Finding(reason, f"CDI is at {transfer.stage}", waiting=True)
+
+    async def _in_source(self, volume: DataVolume, steps_left: int) -> Finding | None:
+        """A clone waits for ever on a source that is failing or absent, and does not say so."""
+        source = volume.cloned_claim
+        if self._deep and (pointer := volume.spec.source_ref):
+            key = Key(DATA_SOURCE, pointer.namespace or volume.namespace, pointer.name)
+            with suppress(Forbidden):
+                found = await self._reader.get(DataSource, key.namespace, key.name)
+                if found is None:
+                    return _missing(key)
+                claim = found.spec.source.pvc
+                source = (claim.namespace or key.namespace, claim.name) if claim else None
+        if source is None or not steps_left:
+            return None
+        with suppress(Forbidden):
+            if parent := await self._reader.get(DataVolume, *source):
+                return await self.of(parent, steps_left - 1)
+            if self._deep and await self._reader.get(Claim, *source) is None:
+                return _missing(Key(CLAIM, *source))
+        if any(one.reason == "CloneWithoutSource" for one in volume.status.conditions):
+            return _missing(Key(DATA_VOLUME, *source))
+        return None
+
+    async def _dig(self, volume: DataVolume, transfer: Transfer) -> Finding | None:
+        claim = await self._read(Key(CLAIM, volume.namespace, volume.name))
+        worker = claim
+        if prime := _noted(claim, "populator.pvcPrime"):
+            worker = await self._read(Key(CLAIM, volume.namespace, prime))
+        pod_name = _noted(worker, "import.importPodName")
+        pod = await self._read(Key(POD, volume.namespace, pod_name)) if pod_name else None
+        if pod and (message := _last_error(pod)):
+            return _finding(classify(message, self._trust)).under(
+                Key.of(pod), "exited with an error"
+            )
+
+        uids = {
+            volume.metadata.uid,
+            *(one["metadata"]["uid"] for one in (claim, worker, pod) if one),
+        }
+        for event in await self._warnings(volume.namespace, uids):
+            reason, message = event.get("reason"), event.get("message", "")
+            if reason in _ERROR_EVENTS and transfer.failures:
+                return _finding(classify(message, self._trust))
+            if reason == "CloneValidationFailed":
+                return replace(_finding(classify(message, self._trust)), waiting=False)
+            if reason == "CloneSourceInUse":
+                fix = "stop the pod or VM that writes to the source"
+                return Finding(Reason.PROVISIONING, redact(message), fix, waiting=True)
+            if reason in _STORAGE_EVENTS and not transfer.running:
+                fix = "check the StorageClass, its provisioner and whatever the event names"
+                stuck = Finding(Reason.STORAGE_FAILED, f"{reason}: {redact(message)}", fix)
+                return await self._absent_ca(volume) or stuck
+        return None if transfer.running else await self._absent_ca(volume)
+
+    async def _absent_ca(self, volume: DataVolume) -> Finding | None:
+        http = volume.spec.source.http
+        if http and http.cert_config_map:
+            key = Key(CONFIG_MAP, volume.namespace, http.cert_config_map)
+            with suppress(Forbidden):
+                if await self._reader.get_raw(key) is None:
+                    cause = f"CDI's pod cannot start without {key}, which does not exist"
+                    fix = "create it, with the CA's certificate under tls.crt"
+                    return Finding(Reason.INPUT_MISSING, cause, fix, (Link(key, "missing"),))
+        return None
+
+    async def _read(self, key: Key) -> Json | None:
+        with suppress(Forbidden):
+            return await self._reader.get_raw(key)
+        return None
+
+    async def _warnings(self, namespace: str, uids: set[str]) -> list[Json]:
+        """Newest first. By uid, since an earlier volume of this name left events too."""
+        events: list[Json] = []
+        with suppress(Forbidden):
+            for uid in sorted(uids):
+                events += await self._reader.find_raw(EVENT, _by_subject, uid, namespace)
+        warnings = (event for event in events if event.get("type") == "Warning")
+        return sorted(warnings, key=_when, reverse=True)
+
+
+def _finding(fault: Fault) -> Finding:
+    return Finding(fault.reason, fault.message, waiting=fault.waiting)
+
+
+def _missing(key: Key) -> Finding:
+    return Finding(
+        Reason.IMAGE_MISSING,
+        f"the clone's source {key.namespace}/{key.name} does not exist, and CDI waits for it",
+        "import it, or recreate the clone from a source that exists",
+        (Link(key, "missing"),),
+    )
+
+
+def _noted(claim: Json | None, name: str) -> str | None:
+    annotations: dict[str, str] = (claim["metadata"].get("annotations") or {}) if claim else {}
+    return annotations.get(f"{CDI}/storage.{name}")
+
+
+def _last_error(pod: Json) -> str | None:
+    for container in pod.get("status", {}).get("containerStatuses") or ():
+        for state in ("state", "lastState"):
+            ended = container.get(state, {}).get("terminated")
+            if ended and ended.get("exitCode"):
+                return str(ended.get("message") or ended.get("reason") or "no message")
+    return None
+
+
+def _when(event: Json) -> str:
+    return str(event.get("lastTimestamp") or event.get("eventTime") or "")

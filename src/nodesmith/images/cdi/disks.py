@@ -1,0 +1,88 @@
+"""Disks as DataVolumes. A DataVolume's size cannot change, so growth goes to its claim."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nodesmith.api.cdi import DATA_VOLUME, Claim
+from nodesmith.api.images import Disk
+from nodesmith.api.kinds import GROUP, Json, Key
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.quantity import format_quantity
+from nodesmith.images.cdi.objects import MADE_FOR, disk_volume
+from nodesmith.images.cdi.observing import CLAIMS, read_volume, require_cdi
+from nodesmith.images.use import CloneSource
+from nodesmith.images.volumes import Transfer, Volume
+from nodesmith.runtime.cache import Source
+from nodesmith.runtime.controller import Pass
+from nodesmith.store.protocol import Rejected, Store
+from nodesmith.store.reader import Reader
+
+# The size asked for, in bytes. The claim's own request can be larger, by CDI's overhead.
+GROWN_TO = f"{GROUP}/grown-to"
+
+_TRUST = "the trustBundle of the image's catalog"
+
+
+class CdiDisks:
+    inputs: Sequence[Source] = ()
+    outputs: Sequence[Source] = (DATA_VOLUME, CLAIMS)
+    look_again_in: float | None = None
+
+    async def observe(self, reader: Reader, disk: Disk) -> Volume | None:
+        volume = await read_volume(reader, disk.key, disk.name, _TRUST)
+        if volume is None or volume.held_by:
+            return volume
+        if volume.owner is None:
+            if volume.transfer and volume.transfer.stage == "Terminating":
+                return None
+            handover = f"annotate its DataVolume with {MADE_FOR}={disk.key}"
+            return replace(volume, held_by="someone else", handover=handover)
+        claim = await reader.get(Claim, disk.namespace, disk.name)
+        grown = claim.metadata.annotations.get(GROWN_TO, "") if claim else ""
+        if claim and grown.isdecimal():
+            return replace(volume, size=int(grown), transfer=volume.transfer or _growth(claim))
+        return volume
+
+    async def fill(self, run: Pass, disk: Disk, source: CloneSource | None) -> Volume:
+        await require_cdi(run)
+        if await run.get_raw(Key(DATA_VOLUME, disk.namespace, disk.name)) is None:
+            await run.apply(disk_volume(disk, source))
+        volume = await self.observe(run, disk)
+        if volume is None:
+            raise Fault(Reason.PROVISIONING, "waiting for an old volume to go", waiting=True)
+        return volume
+
+    async def grow(self, run: Pass, volume: Volume, size: int) -> None:
+        claim = await run.get(Claim, volume.namespace, volume.name)
+        if claim is None:
+            raise Fault(Reason.PROVISIONING, "waiting for its claim, to grow it", waiting=True)
+        patch: Json = {"metadata": {"annotations": {GROWN_TO: str(size)}}}
+        if size > (claim.spec.size or 0):
+            patch["spec"] = {"resources": {"requests": {"storage": format_quantity(size)}}}
+        try:
+            await run.patch(claim.key, patch)
+        except Rejected as refusal:
+            raise Fault(
+                Reason.STORAGE_FAILED,
+                f"its claim cannot grow: {refusal}; set allowVolumeExpansion on its StorageClass "
+                "and check the quota, or set storage back",
+            ) from refusal
+
+    async def remove(self, store: Store, volume: Volume) -> None:
+        await store.delete(Key(DATA_VOLUME, volume.namespace, volume.name), uid=volume.uid)
+
+    async def release(self, owner: Key | None = None) -> None:
+        """CDI does the work, and carries on without us."""
+
+
+def _growth(claim: Claim) -> Transfer | None:
+    """The last step of growing a filesystem waits for a pod, which in turn may wait for Ready."""
+    grown = (claim.status.size or 0) >= (claim.spec.size or 0)
+    if grown or claim.status.condition("FileSystemResizePending").status == "True":
+        return None
+    error = claim.status.condition("ControllerResizeError")
+    obstacle = None
+    if error.status == "True":
+        message = f"its driver cannot grow the claim: {error.message}; check the storage system"
+        obstacle = Fault(Reason.STORAGE_FAILED, message)
+    return Transfer(f"{claim.metadata.uid}-{claim.spec.size}", "Growing", obstacle=obstacle)

@@ -1,0 +1,37 @@
+"""What a cluster would get for a catalog or a disk, worked out without an operator."""
+
+from nodesmith.api.images import Disk, ImageCatalog
+from nodesmith.api.kinds import NAMESPACE, Json
+from nodesmith.api.reasons import Fault
+from nodesmith.images.access import resolve_access
+from nodesmith.images.cdi import objects
+from nodesmith.images.entries import goldens_of
+from nodesmith.images.use import source_of, use_golden
+from nodesmith.store.reader import Reader
+
+
+async def render_catalog(reader: Reader, catalog: ImageCatalog) -> list[Json]:
+    """Patterns in sharedWith reach only the namespaces that the reader knows of."""
+    rendered: list[Json] = []
+    for golden in goldens_of(catalog):
+        try:
+            source = await use_golden(reader, golden.name, golden.namespace, predict=True)
+            if golden.spec.url or golden.spec.file:
+                objects.require_importable(golden)
+                access = await resolve_access(reader, golden)
+                rendered += objects.access_objects(golden, access)
+                rendered.append(objects.import_volume(golden, source.claim, access))
+        except Fault as fault:
+            raise Fault(fault.reason, f"image {golden.name}: {fault.message}") from None
+        namespaces = await reader.list_raw(NAMESPACE) if golden.spec.shared_with else []
+        names = (namespace["metadata"]["name"] for namespace in namespaces)
+        rendered.append(objects.data_source(golden, source.claim))
+        rendered += objects.clone_permission(golden, [source.claim], names)
+    return rendered
+
+
+async def render_disk(reader: Reader, disk: Disk) -> list[Json]:
+    try:
+        return [objects.disk_volume(disk, await source_of(reader, disk, predict=True))]
+    except Fault as fault:
+        raise Fault(fault.reason, f"disk {disk.name}: {fault.message}") from None

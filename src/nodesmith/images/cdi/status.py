@@ -1,0 +1,93 @@
+"""Reads a DataVolume's status as a transfer."""
+
+from nodesmith.api.cdi import DataVolume
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.redact import redact
+from nodesmith.images.cdi.messages import classify, is_importer_error
+from nodesmith.images.volumes import Transfer
+
+_CRASHES = ("Error", "ChecksumError", "ImagePullFailed", "OOMKilled")
+_CLAIM_FIXES = {
+    "ErrClaimNotValid": "set a storageClass whose StorageProfile has access modes",
+    "ErrExceededQuota": "raise the namespace's ResourceQuota, or ask for less storage",
+}
+
+
+def transfer_of(volume: DataVolume, trust: str) -> Transfer | None:
+    """None once the volume is finished."""
+    if volume.finished:
+        return None
+    status = volume.status
+    running = status.condition("Running")
+    obstacle = _obstacle(volume, trust)
+    # In back-off, a retry whose exit CDI never saw keeps the reason that it had while it ran.
+    crashed = running.status == "False" and running.reason in (*_CRASHES, "pod is running")
+    crashed = crashed and not obstacle
+    # A refilled claim starts with the progress of the import before it.
+    percent = status.percent if status.phase.endswith("InProgress") else None
+
+    bound = status.condition("Bound").message
+    failure = None
+    if crashed and running.reason in _CRASHES:
+        failure = classify(running.message or running.reason, trust)
+    elif not percent and is_importer_error(bound):
+        failure = classify(bound, trust)
+    return Transfer(
+        id=volume.metadata.uid,
+        stage=_stage(volume),
+        done=percent or 0,
+        percent=percent,
+        running=running.status == "True",
+        failures=max(status.restart_count + crashed, failure is not None),
+        failure=failure,
+        obstacle=obstacle,
+    )
+
+
+def is_lost(volume: DataVolume) -> bool:
+    return volume.status.condition("Bound").reason in ("ClaimLost", "ErrClaimLost")
+
+
+def _stage(volume: DataVolume) -> str:
+    phase = volume.status.phase
+    if volume.metadata.deletion_timestamp:
+        return "Terminating"
+    return "Rebinding" if phase == "Succeeded" else phase or "Submitted"
+
+
+def _obstacle(volume: DataVolume, trust: str) -> Fault | None:
+    bound, running = (volume.status.condition(type_) for type_ in ("Bound", "Running"))
+    if is_lost(volume):
+        return Fault(
+            Reason.VOLUME_LOST,
+            f"the claim {volume.name} has lost its PersistentVolume; restore that, or delete "
+            f"{volume.key} to start afresh",
+        )
+    if volume.status.phase == "Failed":
+        fault = classify(running.message or bound.message or "phase Failed", trust)
+        return Fault(fault.reason, fault.message)
+    if bound.reason in _CLAIM_FIXES:
+        seen = f"CDI cannot make the claim: {_quoted(bound.message or bound.reason)}"
+        return Fault(Reason.STORAGE_FAILED, f"{seen}; {_CLAIM_FIXES[bound.reason]}")
+    for found in volume.status.conditions:
+        if found.reason == "CloneValidationFailed":
+            fault = classify(found.message, trust)
+            return Fault(fault.reason, fault.message)
+    if running.reason == "Unschedulable":
+        message = "no node can run CDI's pod; check node capacity, taints and the claim's binding"
+        return Fault(Reason.UNSCHEDULABLE, message, waiting=True)
+    if running.reason == "ImagePullFailed" and not is_importer_error(running.message):
+        seen = f"CDI's own pod cannot start: {_quoted(running.message)}"
+        return Fault(Reason.IMPORT_FAILED, f"{seen}; mirror CDI's images", waiting=True)
+    if running.reason == "CreateContainerConfigError":
+        seen = f"CDI's pod cannot start: {_quoted(running.message)}"
+        return Fault(Reason.INPUT_MISSING, f"{seen}; add what it names", waiting=True)
+    if bound.status == "False" and running.status != "True" and not running.reason:
+        seen = f"its claim is not bound: {_quoted(bound.message or bound.reason)}"
+        fix = "if that lasts, check the StorageClass and its provisioner"
+        return Fault(Reason.PROVISIONING, f"{seen}; {fix}", waiting=True)
+    return None
+
+
+def _quoted(text: str) -> str:
+    return redact(text).rstrip(". ")

@@ -1,0 +1,91 @@
+"""Makes a Disk's volume once, and from then on only grows it."""
+
+from dataclasses import replace
+
+from nodesmith.api.images import Disk, VolumeStatus
+from nodesmith.api.kinds import Key
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.quantity import format_quantity, to_bytes
+from nodesmith.images.backend import DiskVolumes
+from nodesmith.images.drift import Action, decide_disk
+from nodesmith.images.tracking import follow
+from nodesmith.images.use import GOLDEN_INPUTS, source_of
+from nodesmith.images.volumes import Volume
+from nodesmith.runtime.controller import Controller, Pass
+from nodesmith.runtime.outcome import Outcome, ready, waiting
+
+
+class DiskController(Controller[Disk]):
+    subject = Disk
+
+    def __init__(self, volumes: DiskVolumes) -> None:
+        self._volumes = volumes
+        self.inputs = (*GOLDEN_INPUTS, *volumes.inputs)
+        self.outputs = volumes.outputs
+
+    async def reconcile(self, subject: Disk, run: Pass) -> Outcome | None:
+        if subject.metadata.deletion_timestamp:
+            await self._delete(subject, run)
+            return None
+        await run.set_finalizer(subject, present=subject.spec.deletion_policy == "Delete")
+        if self._volumes.look_again_in:
+            run.again_in(self._volumes.look_again_in)
+        try:
+            outcome = _report(subject, await self._provide(subject, run), run)
+        except Fault as fault:
+            outcome = Outcome.of(fault)
+        return replace(outcome, message=f"disk {subject.name}: {outcome.message}")
+
+    async def forget(self, key: Key, run: Pass) -> None:
+        await self._volumes.release(key)
+
+    async def close(self) -> None:
+        await self._volumes.release()
+
+    async def _provide(self, disk: Disk, run: Pass) -> Volume:
+        decision = decide_disk(disk, await self._volumes.observe(run, disk))
+        if decision.fault:
+            raise decision.fault
+        if decision.serving is None:
+            for volume in decision.discard:
+                await self._volumes.remove(run.store, volume)
+            return await self._create(disk, decision.pending, run)
+        if decision.action is Action.GROW and disk.spec.storage:
+            await self._volumes.grow(run, decision.serving, to_bytes(disk.spec.storage))
+            return await self._volumes.observe(run, disk) or decision.serving
+        return decision.serving
+
+    async def _create(self, disk: Disk, started: Volume | None, run: Pass) -> Volume:
+        source = await source_of(run, disk)
+        # A disk is made once, so it had better be of the image that its author has just named.
+        if source and source.changing and started is None:
+            message = f"waiting for a change to image {disk.spec.image} to take effect"
+            raise Fault(Reason.IMAGE_IMPORTING, message, waiting=True)
+        return await self._volumes.fill(run, disk, source)
+
+    async def _delete(self, disk: Disk, run: Pass) -> None:
+        if disk.spec.deletion_policy == "Delete":
+            volume = await self._volumes.observe(run, disk)
+            if volume and volume.owner:
+                await self._volumes.remove(run.store, volume)
+        await run.set_finalizer(disk, present=False)
+
+
+def _report(disk: Disk, volume: Volume, run: Pass) -> Outcome:
+    size = format_quantity(volume.size) if volume.size else None
+    status = VolumeStatus(
+        path=volume.path if volume.filled else None,
+        claim_name=volume.name if volume.filled and not volume.path else None,
+        size=size,
+        storage_class=volume.storage_class,
+    )
+    if volume.transfer is None:
+        made = f"cloned from {disk.spec.image}" if disk.spec.image else "made blank"
+        return ready(Reason.PROVISIONED, f"{size} at {volume.location}, {made}", status)
+    followed = follow(disk.status.transfer, volume.transfer, disk.spec.stall_timeout, run.now)
+    if followed.look_again_in:
+        run.again_in(followed.look_again_in)
+    status = status.model_copy(update={"progress": followed.percent, "transfer": followed.memory})
+    if followed.fault:
+        return Outcome.of(followed.fault, status)
+    return waiting(Reason.PROVISIONING, f"provisioning ({volume.transfer.stage})", status)

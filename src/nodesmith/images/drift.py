@@ -1,0 +1,207 @@
+"""What an edit means for a volume that already exists. Both backends and `plan` follow this."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from nodesmith.api.images import Disk, GoldenImage, split_reference
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.digest import short_digest
+from nodesmith.formats.quantity import format_quantity, to_bytes
+from nodesmith.formats.redact import redact_url
+from nodesmith.images.volumes import Origin, Volume
+
+
+class Action(StrEnum):
+    KEEP = "keep"
+    ADOPT = "adopt"  # use a volume that something else made, without writing to it
+    IMPORT = "import"
+    REPLACE = "replace"
+    CREATE = "create"
+    GROW = "grow"
+    REFUSE = "refuse"
+    RETIRE = "retire"  # no longer listed; it stays until `prune`
+
+
+@dataclass(frozen=True)
+class Difference:
+    field: str
+    old: str | None
+    new: str | None
+
+    @property
+    def shown(self) -> tuple[str, str]:
+        old, new = (value or "unset" for value in (self.old, self.new))
+        return (redact_url(old), redact_url(new)) if self.field == "url" else (old, new)
+
+    def __str__(self) -> str:
+        old, new = self.shown
+        return f"{self.field} changed from {old} to {new}" + " (in its query)" * (old == new)
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: Action
+    serving: Volume | None = None  # the one to use meanwhile
+    target: str | None = None  # the name of the volume to fill
+    pending: Volume | None = None  # that volume, if it has been started
+    discard: tuple[Volume, ...] = ()  # ours, never filled, and no longer wanted
+    differences: tuple[Difference, ...] = ()
+    fault: Fault | None = None
+
+
+def replacement_name(golden: GoldenImage) -> str:
+    fields = {"url", "file", "checksum", "storage", "storage_class", "trust_bundle"}
+    made_from = Origin.of(golden.spec).model_dump(include=fields, by_alias=True, exclude_none=True)
+    return f"{golden.base_name}-{short_digest(made_from)}"
+
+
+def differences(golden: GoldenImage, volume: Volume) -> tuple[Difference, ...]:
+    old, new = volume.origin, Origin.of(golden.spec)
+    found = [
+        Difference("url", old.url, new.url),
+        Difference("file", old.file, new.file),
+        Difference("storage", old.storage, new.storage),
+        _class_difference(volume, new.storage_class),
+        Difference("trustBundle", old.trust_bundle, new.trust_bundle),
+        _checksum_difference(volume, new.checksum),
+    ]
+    if not _is_named_for(golden, volume):
+        found.append(Difference("dataVolumeName", volume.name, golden.base_name))
+    # Of another's volume, only what both sides state can disagree.
+    return tuple(
+        one for one in found if one.old != one.new and (volume.owner or (one.old and one.new))
+    )
+
+
+def decide_golden(golden: GoldenImage, volumes: Sequence[Volume]) -> Decision:
+    """`volumes` are the golden's own, and any other under a name that it has or would take."""
+    named = {volume.name: volume for volume in volumes}
+    filled = [volume for volume in volumes if volume.filled and not volume.held_by]
+    fitting = [volume for volume in filled if not differences(golden, volume)]
+    current = next((one for one in filled if one.name == golden.status.volume_name), None)
+    current = current or next(iter(fitting or [one for one in filled if one.owner]), None)
+
+    if current and current not in fitting:
+        changed = differences(golden, current)
+        if golden.spec.on_change == "Refuse":
+            fault = _refusal(current, changed)
+            decision = Decision(Action.REFUSE, current, differences=changed, fault=fault)
+        elif fitting:
+            decision = Decision(Action.REPLACE, fitting[0], differences=changed)
+        else:
+            taken = _is_named_for(golden, current) or golden.base_name in named
+            target = replacement_name(golden) if taken else golden.base_name
+            decision = _fill(golden, Action.REPLACE, current, target, named.get(target), changed)
+    elif current:
+        decision = Decision(Action.KEEP if current.owner else Action.ADOPT, current)
+    else:
+        target = golden.base_name
+        decision = _fill(golden, Action.IMPORT, None, target, named.get(target), ())
+
+    unwanted = (one for one in volumes if one.owner == golden.key and not one.filled)
+    return replace(decision, discard=tuple(one for one in unwanted if one is not decision.pending))
+
+
+def decide_disk(disk: Disk, volume: Volume | None) -> Decision:
+    if volume is None:
+        if location := disk.status.path or disk.status.claim_name:
+            message = (
+                f"its volume {location} is gone; restore it, or delete the Disk and apply it "
+                "again to start afresh"
+            )
+            return Decision(Action.REFUSE, fault=Fault(Reason.VOLUME_LOST, message))
+        return Decision(Action.CREATE)
+    if volume.held_by:
+        fault = _not_ours(volume, f"belongs to {volume.held_by}", "give the Disk another name")
+        return Decision(Action.REFUSE, fault=fault)
+
+    changed = _disk_differences(disk, volume)
+    if not volume.filled:
+        discard, pending = ((volume,), None) if changed else ((), volume)
+        return Decision(Action.CREATE, pending=pending, discard=discard, differences=changed)
+    wanted = to_bytes(disk.spec.storage) if disk.spec.storage else 0
+    grows = wanted > (volume.size or 0)
+    if refused := tuple(one for one in changed if not (one.field == "storage" and grows)):
+        message = (
+            f"{', '.join(map(str, refused))}, but a disk that exists can only grow, and its "
+            "data is untouched; undo the change, or make a Disk with a new name"
+        )
+        fault = Fault(Reason.IMMUTABLE_FIELD, message)
+        return Decision(Action.REFUSE, volume, differences=refused, fault=fault)
+    return Decision(Action.GROW if grows else Action.KEEP, volume, differences=changed)
+
+
+def disk_origin(disk: Disk) -> Origin:
+    image = "/".join(split_reference(disk.spec.image, disk.namespace)) if disk.spec.image else ""
+    return Origin(image=image, storage_class=disk.spec.storage_class)
+
+
+def _fill(
+    golden: GoldenImage,
+    action: Action,
+    serving: Volume | None,
+    target: str,
+    found: Volume | None,
+    changed: tuple[Difference, ...],
+) -> Decision:
+    stale = differences(golden, found) if found else ()
+    if found and (found.held_by or (stale and found.owner is None)):
+        seen = f"belongs to {found.held_by}" if found.held_by else _made_otherwise(stale[0])
+        fault = _not_ours(found, seen, "set dataVolumeName to a name that is free")
+        return Decision(Action.REFUSE, serving, fault=fault)
+    if found and found.owner is None:
+        return Decision(Action.ADOPT, serving, target, found)
+    if found and (stale or found.origin.checksum != golden.spec.checksum):
+        found = None  # it never imported, so it simply takes the corrected spec
+    return Decision(action, serving, target, found, differences=changed or stale)
+
+
+def _made_otherwise(difference: Difference) -> str:
+    old, new = difference.shown
+    return f"is someone else's, and has the {difference.field} {old} and not {new}"
+
+
+def _not_ours(volume: Volume, seen: str, fix: str) -> Fault:
+    other_fix = f", or {volume.handover}" if volume.handover else ""
+    return Fault(Reason.OWNED_ELSEWHERE, f"{volume.location} {seen}; {fix}{other_fix}")
+
+
+def _refusal(volume: Volume, changed: Sequence[Difference]) -> Fault:
+    return Fault(
+        Reason.IMMUTABLE_FIELD,
+        f"{', '.join(map(str, changed))}, but the image is already imported, and stays usable as "
+        "it is; undo the change, list the new image under a new name, or set onChange: Replace "
+        f"to import it beside {volume.location}",
+    )
+
+
+def _is_named_for(golden: GoldenImage, volume: Volume) -> bool:
+    suffix = "(-[0-9a-f]{10})?" if volume.owner else ""
+    return bool(re.fullmatch(re.escape(golden.base_name) + suffix, volume.name))
+
+
+def _class_difference(volume: Volume, wanted: str | None) -> Difference:
+    """Spelling out the default class that the volume already has changes nothing."""
+    declared = volume.origin.storage_class
+    return Difference("storageClass", declared or (wanted and volume.storage_class), wanted)
+
+
+def _checksum_difference(volume: Volume, wanted: str | None) -> Difference:
+    """A checksum is drift only if it contradicts what is known of the contents."""
+    algorithm = f"{wanted}".partition(":")[0]
+    recorded = next((one for one in volume.digests if one.startswith(f"{algorithm}:")), None)
+    return Difference("checksum", wanted and (recorded or volume.origin.checksum or wanted), wanted)
+
+
+def _disk_differences(disk: Disk, volume: Volume) -> tuple[Difference, ...]:
+    found = []
+    if volume.origin.image is not None:
+        found.append(Difference("image", volume.origin.image, disk_origin(disk).image))
+    if disk.spec.storage_class:
+        found.append(_class_difference(volume, disk.spec.storage_class))
+    if disk.spec.storage and volume.size:
+        sizes = volume.size, to_bytes(disk.spec.storage)
+        found.append(Difference("storage", *map(format_quantity, sizes)))
+    return tuple(one for one in found if one.old != one.new)

@@ -1,0 +1,68 @@
+"""A catalog's entries as GoldenImages."""
+
+from typing import Any
+
+from nodesmith.api.images import GoldenImage, GoldenImageSpec, ImageCatalog, ImageEntry
+from nodesmith.api.kinds import CATALOG_LABEL, GOLDEN_IMAGE, GROUP, Json, envelope
+from nodesmith.api.reasons import Fault
+from nodesmith.store.reader import Reader
+
+# Marks a golden whose entry set sharedWith itself; the others follow the catalog even when retired.
+OWN_SHARING = f"{GROUP}/own-sharing"
+
+_INHERITED = ("trust_bundle", "storage", "storage_class", "stall_timeout", "on_change")
+
+
+def golden_name(catalog: ImageCatalog, entry: ImageEntry) -> str:
+    return f"{catalog.name}.{entry.name}"
+
+
+def golden_spec(catalog: ImageCatalog, entry: ImageEntry) -> GoldenImageSpec:
+    def setting(name: str) -> Any:
+        own = getattr(entry, name)
+        return getattr(catalog.spec, name) if own is None else own
+
+    talos = entry.talos.at(setting("image_factory_url")) if entry.talos else None
+    return GoldenImageSpec(
+        url=talos.disk_url if talos else entry.url,
+        file=entry.file,
+        talos=talos,
+        checksum=entry.checksum,
+        credentials=entry.credentials,
+        data_volume_name=entry.data_volume_name,
+        shared_with=setting("shared_with") or [],
+        deletion_policy=catalog.spec.deletion_policy,
+        **{name: value for name in _INHERITED if (value := setting(name))},
+    )
+
+
+def golden_object(catalog: ImageCatalog, entry: ImageEntry) -> Json:
+    labels = {CATALOG_LABEL: catalog.name}
+    obj = envelope(GOLDEN_IMAGE, catalog.namespace, golden_name(catalog, entry), labels)
+    if entry.shared_with is not None:
+        obj["metadata"]["annotations"] = {OWN_SHARING: "true"}
+    if catalog.metadata.uid:
+        obj["metadata"]["ownerReferences"] = [catalog.as_owner()]
+    return {**obj, "spec": golden_spec(catalog, entry).to_json()}
+
+
+def goldens_of(catalog: ImageCatalog) -> list[GoldenImage]:
+    """As the catalog declares them, without status."""
+    return [GoldenImage.parse(golden_object(catalog, entry)) for entry in catalog.spec.images]
+
+
+async def listed_spec(reader: Reader, namespace: str, name: str) -> GoldenImageSpec | None:
+    """What a golden's catalog now says of it, which the GoldenImage may not show yet."""
+    catalog_name, _, image = name.partition(".")
+    try:
+        catalog = await reader.get(ImageCatalog, namespace, catalog_name)
+    except Fault:  # a broken catalog changes nothing about its goldens
+        return None
+    if catalog is None or catalog.metadata.deletion_timestamp:
+        return None
+    entry = next((entry for entry in catalog.spec.images if entry.name == image), None)
+    return golden_spec(catalog, entry) if entry else None
+
+
+def trust_field(golden_name: str) -> str:
+    return f"spec.trustBundle of imagecatalog/{golden_name.partition('.')[0]}"

@@ -1,0 +1,1 @@
+"""Goldens and disks as files in the state directory."""

@@ -1,0 +1,111 @@
+"""Disks as raw files: NAMESPACE/DISK/disk.raw. The file gets that name only when it is whole."""
+
+import asyncio
+import shutil
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from nodesmith.api.images import Disk
+from nodesmith.api.kinds import Key
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.quantity import to_bytes
+from nodesmith.images.drift import disk_origin
+from nodesmith.images.files import records
+from nodesmith.images.files.goldens import FileGoldens, intact_record
+from nodesmith.images.files.jobs import Jobs
+from nodesmith.images.files.records import Record, read_record, write_record
+from nodesmith.images.importer.disks import blank_disk, clone_disk, grow_disk
+from nodesmith.images.importer.job import ProgressCallback
+from nodesmith.images.importer.staging import publish, scratch_in, storage_faults
+from nodesmith.images.use import CloneSource
+from nodesmith.images.volumes import Origin, Volume
+from nodesmith.runtime.cache import Source
+from nodesmith.runtime.controller import Pass
+from nodesmith.store.protocol import Store
+from nodesmith.store.reader import Reader
+
+
+class FileDisks:
+    inputs: Sequence[Source] = ()
+    outputs: Sequence[Source] = ()
+    look_again_in: float | None = records.LOOK_AGAIN_SECONDS
+
+    def __init__(self, root: Path, goldens: FileGoldens) -> None:
+        self._root = root
+        self._goldens = goldens
+        self._jobs = Jobs()
+
+    async def observe(self, reader: Reader, disk: Disk) -> Volume | None:
+        cloning, path = self._jobs.unfinished(disk.key), self._path(disk.namespace, disk.name)
+        seen = records.stat(path)
+        if seen is None:
+            return cloning
+        record = read_record(path.with_suffix(".json"))
+        origin = record.origin if record else Origin()
+        return replace(self._empty(disk), origin=origin, filled=True, size=seen.st_size)
+
+    async def fill(self, run: Pass, disk: Disk, source: CloneSource | None) -> Volume:
+        volume, path = self._empty(disk), self._path(disk.namespace, disk.name)
+        golden = self._goldens.path(source.namespace, source.name, source.claim) if source else None
+        imported = golden and records.stat(golden)
+        wanted = volume, golden, imported and imported.st_mtime_ns
+        work = partial(_make, path, golden, volume)
+        return await self._jobs.ensure(volume, wanted, work, run.waker())
+
+    async def grow(self, run: Pass, volume: Volume, size: int) -> None:
+        await asyncio.to_thread(grow_disk, self._path(volume.namespace, volume.name), size)
+
+    async def remove(self, store: Store, volume: Volume) -> None:
+        await self._jobs.stop(volume.owner)
+        directory = self._path(volume.namespace, volume.name).parent
+        with storage_faults(directory), suppress(FileNotFoundError):
+            await asyncio.to_thread(shutil.rmtree, directory)
+
+    async def release(self, owner: Key | None = None) -> None:
+        await self._jobs.stop(owner)
+
+    def _path(self, namespace: str, name: str) -> Path:
+        return self._root / namespace / name / "disk.raw"
+
+    def _empty(self, disk: Disk) -> Volume:
+        return Volume(
+            disk.key,
+            disk.namespace,
+            disk.name,
+            disk_origin(disk),
+            filled=False,
+            size=to_bytes(disk.spec.storage) if disk.spec.storage else None,
+            path=str(self._path(disk.namespace, disk.name)),
+        )
+
+
+def _make(
+    path: Path,
+    golden: Path | None,
+    volume: Volume,
+    progress: ProgressCallback,
+    cancel: threading.Event,
+) -> None:
+    with scratch_in(path.parent) as scratch:
+        made = scratch / path.name
+        if golden is None:
+            blank_disk(made, volume.size or 0)
+        else:
+            record = intact_record(golden)
+            if record is None:
+                message = f"{golden} is lost or damaged; waiting for it to be imported again"
+                raise Fault(Reason.IMAGE_IMPORTING, message, waiting=True)
+            clone_disk(golden, made, size=volume.size, progress=progress, cancel=cancel)
+            if records.fingerprint(made) != record.fingerprint:
+                raise Fault(
+                    Reason.CORRUPT_IMAGE,
+                    f"the clone does not read back as what was imported to {golden}; delete that "
+                    "file to import it again, and check the filesystem",
+                )
+        if not path.exists():
+            write_record(path.with_suffix(".json"), Record(origin=volume.origin))
+            publish(made, path, mode=0o644, replace=False)

@@ -1,0 +1,177 @@
+"""Goldens as read-only raw files: NAMESPACE/GOLDEN/VOLUME.raw, each with a record beside it.
+
+The record is written last, so a file without one is no golden, whenever the process was killed.
+"""
+
+import asyncio
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
+
+from nodesmith.api.images import GoldenImage
+from nodesmith.api.kinds import GOLDEN_IMAGE, Key
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.duration import to_seconds
+from nodesmith.formats.quantity import to_bytes
+from nodesmith.images.access import Access, nothing_to_import
+from nodesmith.images.files import records
+from nodesmith.images.files.jobs import Jobs
+from nodesmith.images.files.records import Record, read_record, write_record
+from nodesmith.images.importer.job import ProgressCallback
+from nodesmith.images.importer.source import Source
+from nodesmith.images.importer.staging import remove_leftovers, storage_faults
+from nodesmith.images.volumes import Origin, Volume
+from nodesmith.runtime import cache
+from nodesmith.runtime.controller import Pass
+from nodesmith.store.protocol import Store
+from nodesmith.store.reader import Reader
+
+
+class FileGoldens:
+    inputs: Sequence[cache.Source] = ()
+    outputs: Sequence[cache.Source] = ()
+    look_again_in: float | None = records.LOOK_AGAIN_SECONDS
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._jobs = Jobs()
+
+    def path(self, namespace: str, golden: str, volume: str) -> Path:
+        return self._root / namespace / golden / f"{volume}.raw"
+
+    async def observe(self, reader: Reader, golden: GoldenImage) -> list[Volume]:
+        importing = self._jobs.unfinished(golden.key)
+        found = await asyncio.to_thread(self._intact_volumes, golden.key)
+        if importing and all(volume.name != importing.name for volume in found):
+            found.append(importing)
+        return found
+
+    async def observe_all(self, reader: Reader, namespace: str | None) -> list[Volume]:
+        """Damaged files and what killed imports left are listed too, as they take up room."""
+        found = []
+        for directory in sorted(self._root.glob(f"{namespace or '*'}/*/")):
+            owner = Key(GOLDEN_IMAGE, directory.parent.name, directory.name)
+            for path in sorted(directory.glob("*.raw")) or [directory / f"{owner.name}.raw"]:
+                found.append(_volume(owner, path, read_record(_record_of(path))))
+        return found
+
+    def check(self, golden: GoldenImage) -> None:
+        file = golden.spec.file
+        if not file and not golden.spec.url:
+            raise nothing_to_import(golden)
+        if file and not Path(file).is_absolute():
+            message = f"file {file} is relative to nothing; store the catalog with nodesmith apply"
+            raise Fault(Reason.INVALID_CONFIG, message)
+
+    async def fill(self, run: Pass, golden: GoldenImage, name: str, access: Access) -> Volume:
+        path, source = self.path(golden.namespace, golden.name, name), access.source(golden)
+        origin = Origin.of(golden.spec)
+        volume = Volume(golden.key, golden.namespace, name, origin, filled=False, path=str(path))
+        wanted = name, origin, source, golden.spec.stall_timeout
+        work = partial(_import, golden, source, path)
+        return await self._jobs.ensure(volume, wanted, work, run.waker())
+
+    async def refresh(self, run: Pass, golden: GoldenImage, access: Access) -> None:
+        """Nothing is stored: each import is handed its CA and login."""
+
+    async def publish(
+        self, run: Pass, golden: GoldenImage, serving: Volume | None, clonable: Sequence[Volume]
+    ) -> None:
+        """`status.path` is all that others need."""
+
+    async def remove(self, store: Store, volume: Volume) -> None:
+        assert volume.owner is not None
+        await self._jobs.stop(volume.owner)
+        path = self.path(volume.namespace, volume.owner.name, volume.name)
+        await asyncio.to_thread(_remove, path)
+
+    async def release(self, owner: Key | None = None) -> None:
+        await self._jobs.stop(owner)
+
+    def _intact_volumes(self, owner: Key) -> list[Volume]:
+        paths = (self._root / owner.namespace / owner.name).glob("*.raw")
+        intact = [(record, path) for path in paths if (record := intact_record(path))]
+        intact.sort(key=lambda pair: pair[0].modified_ns, reverse=True)
+        return [_volume(owner, path, record) for record, path in intact]
+
+
+def intact_record(path: Path) -> Record | None:
+    """The golden's record, if the file is still what was imported."""
+    record, seen = read_record(_record_of(path)), records.stat(path)
+    if record is None or seen is None or seen.st_size != record.size:
+        return None
+    untouched = seen.st_mtime_ns == record.modified_ns
+    return record if untouched or _reread(path, seen.st_mtime_ns) == record.fingerprint else None
+
+
+@lru_cache(maxsize=1024)
+def _reread(path: Path, modified_ns: int) -> int:
+    """A copied or restored state directory has new times, but the same goldens."""
+    return records.fingerprint(path)
+
+
+def _record_of(path: Path) -> Path:
+    return path.with_suffix(".json")
+
+
+def _volume(owner: Key, path: Path, record: Record | None) -> Volume:
+    known = record or Record(origin=Origin())
+    return Volume(
+        owner,
+        owner.namespace,
+        path.stem,
+        known.origin,
+        filled=record is not None,
+        size=known.size,
+        digests=tuple(known.digests),
+        path=str(path),
+    )
+
+
+def _import(
+    golden: GoldenImage,
+    source: Source,
+    path: Path,
+    progress: ProgressCallback,
+    cancel: threading.Event,
+) -> None:
+    # Most runs import nothing, and should not pay for loading the decoders.
+    from nodesmith.images.importer.importing import import_image
+
+    spec = golden.spec
+    with storage_faults(path.parent):
+        _record_of(path).unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+        imported = import_image(
+            source,
+            path,
+            checksum=spec.checksum,
+            size_limit=to_bytes(spec.storage) if spec.storage else None,
+            stall_timeout=to_seconds(spec.stall_timeout),
+            progress=progress,
+            cancel=cancel,
+        )
+        fingerprint, written = records.fingerprint(path), path.stat()
+        if written.st_size != imported.virtual_size:
+            message = f"{path} reads back at another size than was written; check its filesystem"
+            raise Fault(Reason.STORAGE_FAILED, message)
+        algorithms = sorted(imported.digests, key=lambda name: name != "sha256")
+        record = Record(
+            origin=Origin.of(spec),
+            size=written.st_size,
+            digests=[f"{name}:{imported.digests[name]}" for name in algorithms],
+            fingerprint=fingerprint,
+            modified_ns=written.st_mtime_ns,
+        )
+        write_record(_record_of(path), record)
+
+
+def _remove(path: Path) -> None:
+    with storage_faults(path.parent):
+        _record_of(path).unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+    remove_leftovers(path.parent)
+    with suppress(OSError):  # it has other volumes
+        path.parent.rmdir()

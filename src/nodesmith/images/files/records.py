@@ -1,0 +1,74 @@
+"""What is kept beside each raw file: what it was made from, and how to know it again."""
+
+import json
+import os
+from pathlib import Path
+
+from isal.isal_zlib import crc32
+
+from nodesmith.api.base import Observed
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.durable import write_atomically
+from nodesmith.images.importer.disks import data_extents
+from nodesmith.images.volumes import Origin, require_known_version
+
+# Nothing announces a change to a file, so it is looked at this often.
+LOOK_AGAIN_SECONDS = 30
+
+_BLOCK = 64 << 10
+_ZEROS = bytes(_BLOCK)
+
+
+class Record(Observed):
+    origin: Origin
+    size: int = 0
+    digests: list[str] = []
+    fingerprint: int = 0
+    modified_ns: int = 0
+
+
+def read_record(path: Path) -> Record | None:
+    """None for one that is missing or damaged. One from a newer release is a Fault."""
+    try:
+        fields = json.loads(path.read_bytes())
+        require_known_version(fields["origin"]["version"], path)
+        return Record.model_validate(fields)
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_atomically(path, json.dumps(record.to_json(), indent=2).encode())
+
+
+def stat(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def fingerprint(path: Path) -> int:
+    """A CRC of all data and its place, the same however holes lie or the end is padded."""
+    crc = offset = 0
+    try:
+        with path.open("rb", buffering=0) as file:
+            for start, end in data_extents(file.fileno()):
+                offset = max(offset, start - start % _BLOCK)
+                while offset < end:
+                    block = os.pread(file.fileno(), _BLOCK, offset).ljust(_BLOCK, b"\0")
+                    if block != _ZEROS:
+                        crc = crc32(block, crc32(offset.to_bytes(8), crc))
+                    offset += _BLOCK
+    except OSError as error:
+        raise unreadable(path, error) from error
+    return crc
+
+
+def unreadable(path: Path, error: OSError) -> Fault:
+    message = f"cannot read {path}: {error.strerror}; check its permissions and its filesystem"
+    return Fault(Reason.STORAGE_FAILED, message)

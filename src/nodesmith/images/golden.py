@@ -1,0 +1,165 @@
+"""Imports a GoldenImage, and reports what its volume shows."""
+
+from dataclasses import replace
+
+from nodesmith.api.base import Condition
+from nodesmith.api.images import GoldenImage, GoldenImageStatus
+from nodesmith.api.kinds import CONFIG_MAP, SECRET, TRUST_BUNDLE, Key
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.quantity import format_quantity
+from nodesmith.images.access import resolve_access
+from nodesmith.images.backend import GoldenVolumes
+from nodesmith.images.drift import Action, Decision, decide_golden
+from nodesmith.images.tracking import Followed, follow
+from nodesmith.images.users import USER_INPUTS, users_of
+from nodesmith.images.volumes import Volume
+from nodesmith.runtime.controller import Controller, Pass
+from nodesmith.runtime.outcome import Outcome, ready, stalled, waiting
+from nodesmith.store.protocol import Rejected
+
+
+class GoldenController(Controller[GoldenImage]):
+    subject = GoldenImage
+
+    def __init__(self, volumes: GoldenVolumes) -> None:
+        self._volumes = volumes
+        self.inputs = (TRUST_BUNDLE, CONFIG_MAP, SECRET, *USER_INPUTS, *volumes.inputs)
+        self.outputs = volumes.outputs
+
+    async def reconcile(self, subject: GoldenImage, run: Pass) -> Outcome | None:
+        if subject.metadata.deletion_timestamp:
+            return await self._delete(subject, run)
+        await run.set_finalizer(subject, present=subject.spec.deletion_policy == "Delete")
+        if self._volumes.look_again_in:
+            run.again_in(self._volumes.look_again_in)
+
+        serving: Volume | None = None
+        try:
+            found = await self._volumes.observe(run, subject)
+            decision = decide_golden(subject, found)
+            serving = decision.serving
+            await self._publish(subject, serving, found, run)
+            outcome = await self._carry_out(subject, decision, run)
+        except Fault as fault:
+            outcome = Outcome.of(fault, _status(subject, serving))
+        except Rejected as refusal:  # caught here so that Available stays truthful
+            outcome = stalled(Reason.REJECTED, str(refusal), _status(subject, serving))
+        return replace(
+            outcome,
+            message=f"image {subject.name}: {outcome.message}",
+            conditions=(_availability(serving, outcome),),
+        )
+
+    async def forget(self, key: Key, run: Pass) -> None:
+        await self._volumes.release(key)
+
+    async def close(self) -> None:
+        await self._volumes.release()
+
+    async def _publish(
+        self, golden: GoldenImage, serving: Volume | None, found: list[Volume], run: Pass
+    ) -> None:
+        # Machines of an older template still clone the volume that was replaced.
+        clonable = [one for one in found if one.filled and (one is serving or one.owner)]
+        usable = serving if serving and serving.usable else None
+        await self._volumes.publish(run, golden, usable, clonable)
+
+    async def _carry_out(self, golden: GoldenImage, decision: Decision, run: Pass) -> Outcome:
+        for volume in decision.discard:
+            await self._volumes.remove(run.store, volume)
+        serving, busy = decision.serving, decision.pending
+        if decision.fault:
+            raise decision.fault
+        if decision.target and decision.action is not Action.ADOPT:
+            self._volumes.check(golden)
+            access = await resolve_access(run, golden)
+            await self._volumes.refresh(run, golden, access)
+            busy = await self._volumes.fill(run, golden, decision.target, access)
+        elif serving and serving.owner:
+            await self._volumes.refresh(run, golden, await resolve_access(run, golden))
+
+        busy = busy or serving
+        assert busy is not None
+        if busy.transfer is None:
+            return _imported(golden, busy)
+        followed = follow(golden.status.transfer, busy.transfer, golden.spec.stall_timeout, run.now)
+        if followed.look_again_in:
+            run.again_in(followed.look_again_in)
+        return _importing(golden, serving, busy, followed)
+
+    async def _delete(self, golden: GoldenImage, run: Pass) -> Outcome | None:
+        if golden.spec.deletion_policy == "Delete":
+            ours = [one for one in await self._volumes.observe(run, golden) if one.owner]
+            filled = [one.name for one in ours if one.filled]
+            if filled and (users := await users_of(run, golden.key, golden.spec, filled)):
+                return stalled(
+                    Reason.DELETING,
+                    f"image {golden.name} is still used by {', '.join(users)}; remove or change "
+                    "those, or set deletionPolicy: Orphan on the catalog to keep its volumes",
+                )
+            for volume in ours:
+                await self._volumes.remove(run.store, volume)
+        await run.set_finalizer(golden, present=False)
+        return None
+
+
+def _status(golden: GoldenImage, serving: Volume | None) -> GoldenImageStatus:
+    if serving is None:
+        return GoldenImageStatus()
+    as_declared = serving.origin.url in (None, golden.spec.url) and not serving.origin.file
+    talos = golden.spec.talos if as_declared else serving.origin.talos or golden.status.talos
+    checksums = (serving.origin.checksum, golden.spec.checksum)
+    return GoldenImageStatus(
+        volume_name=serving.name,
+        path=serving.path,
+        claim_name=None if serving.path else serving.name,
+        size=format_quantity(serving.size) if serving.size else None,
+        storage_class=serving.storage_class,
+        talos=talos,
+        digest=next(iter(serving.digests), None),
+        verified=any(checksum in serving.digests for checksum in checksums),
+        progress=100,
+    )
+
+
+def _imported(golden: GoldenImage, volume: Volume) -> Outcome:
+    status = _status(golden, volume)
+    if status.verified:
+        evidence = "its checksum is verified"
+    elif golden.spec.checksum is None:
+        evidence = "its contents are unverified, as no checksum is set"
+    elif volume.origin.checksum:
+        evidence = "its contents are unverified, as CDI checks checksums only from v1.65"
+    else:
+        evidence = "its contents are unverified, as it was imported without this checksum"
+    if volume.owner:
+        return ready(Reason.IMPORTED, f"imported to {volume.location}, and {evidence}", status)
+    return ready(Reason.ADOPTED, f"using {volume.location} as it is, and {evidence}", status)
+
+
+def _importing(
+    golden: GoldenImage, serving: Volume | None, busy: Volume, followed: Followed
+) -> Outcome:
+    progress: dict[str, object] = {"progress": followed.percent, "transfer": followed.memory}
+    if serving is None and busy.size:
+        progress["size"] = format_quantity(busy.size)
+    status = _status(golden, serving).model_copy(update=progress)
+    fault = followed.fault
+    if fault is None:
+        beside = f", beside {serving.location}" if serving and serving is not busy else ""
+        return waiting(Reason.IMPORTING, f"importing ({followed.memory.stage}){beside}", status)
+    message = fault.message
+    if not busy.owner:
+        message += f" (nodesmith only observes datavolume/{busy.name}: delete it to start over)"
+    elif fault.reason is Reason.NOT_FOUND and golden.spec.talos:
+        message += " (a factory serves only the schematics posted to its /schematics)"
+    return Outcome.of(Fault(fault.reason, message, waiting=fault.waiting), status)
+
+
+def _availability(serving: Volume | None, outcome: Outcome) -> Condition:
+    if serving and serving.usable:
+        reason = Reason.IMPORTED if serving.owner else Reason.ADOPTED
+        message = f"{serving.location} can be cloned"
+        return Condition(type="Available", status="True", reason=reason, message=message)
+    message = "there is no volume to clone"
+    return Condition(type="Available", status="False", reason=outcome.reason, message=message)

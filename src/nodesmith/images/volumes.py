@@ -1,0 +1,88 @@
+"""What a backend reports of its volumes, in terms that files and DataVolumes share."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from nodesmith.api.base import Observed
+from nodesmith.api.factory import FactoryImage
+from nodesmith.api.images import GoldenImageSpec
+from nodesmith.api.kinds import Key
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.quantity import format_quantity, to_bytes
+
+RECORD_VERSION = 1
+
+
+class Origin(Observed):
+    """What a volume was made from. It is kept with the volume, which can outlive its object."""
+
+    version: int = RECORD_VERSION
+    image: str | None = None  # of a disk: NAMESPACE/NAME, or "" for a blank one
+    url: str | None = None
+    file: str | None = None
+    talos: FactoryImage | None = None
+    checksum: str | None = None
+    storage: str | None = None
+    storage_class: str | None = None
+    trust_bundle: str | None = None
+
+    @classmethod
+    def of(cls, spec: GoldenImageSpec) -> Self:
+        return cls(
+            url=spec.url,
+            file=spec.file,
+            talos=spec.talos,
+            checksum=spec.checksum,
+            storage=spec.storage and format_quantity(to_bytes(spec.storage)),
+            storage_class=spec.storage_class,
+            trust_bundle=spec.trust_bundle,
+        )
+
+
+def require_known_version(version: object, where: object) -> None:
+    if version != RECORD_VERSION:
+        raise Fault(
+            Reason.INVALID_CONFIG,
+            f"{where} has format {version}, and this nodesmith reads only {RECORD_VERSION}, so "
+            "it was left as it is; upgrade nodesmith",
+        )
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """An unfinished import or clone, as it looks now."""
+
+    id: str
+    stage: str
+    done: float = 0  # in any unit
+    percent: float | None = None
+    running: bool = False
+    failures: int = 0
+    failure: Fault | None = None  # the last one, while it can still be seen
+    obstacle: Fault | None = None  # what holds it up now, apart from a failed try
+    times_itself_out: bool = False
+
+
+@dataclass(frozen=True)
+class Volume:
+    owner: Key | None  # the GoldenImage or Disk that it was made for; None: we only observe it
+    namespace: str
+    name: str
+    origin: Origin
+    filled: bool  # it holds, or has held, what it was made for
+    transfer: Transfer | None = None  # None once it can be used
+    size: int | None = None
+    storage_class: str | None = None
+    digests: tuple[str, ...] = ()  # of the bytes as downloaded, each as ALGORITHM:hex
+    path: str | None = None  # None on a cluster, where `name` is the claim's
+    uid: str = ""
+    held_by: str | None = None  # what it belongs to, if that is not the object which asked
+    handover: str | None = None  # how its holder can let that object have it
+
+    @property
+    def usable(self) -> bool:
+        return self.filled and self.transfer is None
+
+    @property
+    def location(self) -> str:
+        return self.path or f"the claim {self.name}"

@@ -1,0 +1,38 @@
+"""The image controllers, over files or over CDI."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nodesmith.images.backend import Backend
+from nodesmith.images.catalog import CatalogController
+from nodesmith.images.cdi.disks import CdiDisks
+from nodesmith.images.cdi.goldens import CdiGoldens
+from nodesmith.images.disk import DiskController
+from nodesmith.images.files.disks import FileDisks
+from nodesmith.images.files.goldens import FileGoldens
+from nodesmith.images.golden import GoldenController
+from nodesmith.runtime.controller import Controller
+
+if TYPE_CHECKING:
+    from nodesmith.store.kube.client import KubeClient
+
+
+def local_backend(state: Path) -> Backend:
+    goldens = FileGoldens(state.absolute() / "goldens")
+    return Backend(goldens, FileDisks(state.absolute() / "disks", goldens))
+
+
+def cluster_backend() -> Backend:
+    return Backend(CdiGoldens(), CdiDisks())
+
+
+def controllers(backend: Backend) -> list[Controller[Any]]:
+    return [CatalogController(), GoldenController(backend.goldens), DiskController(backend.disks)]
+
+
+def local_controllers(state: Path) -> list[Controller[Any]]:
+    return controllers(local_backend(state))
+
+
+def cluster_controllers(client: "KubeClient", install_namespace: str) -> list[Controller[Any]]:
+    return controllers(cluster_backend())

@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import pytest
+
+from nodesmith.api.images import Disk, ImageCatalog
+from nodesmith.api.kinds import Key
+from nodesmith.images.planning import plan_catalog, plan_disk
+from nodesmith.images.pruning import find_unused, remove_unused
+from nodesmith.images.use import use_golden
+from nodesmith.images.wiring import local_backend
+from nodesmith.store.reader import LiveReader, Overlay
+from tests.harness import resource
+from tests.images.manifests import catalog, disk, golden, image
+
+
+@pytest.fixture
+def plan(local_store, state):
+    async def actions(base, *disks):
+        reader, backend = Overlay([base, *disks], LiveReader(local_store)), local_backend(state)
+        merged = await reader.get(ImageCatalog, "default", "base")
+        planned = await plan_catalog(reader, backend, merged)
+        for obj in disks:
+            merged = await reader.get(Disk, "default", obj["metadata"]["name"])
+            planned.append(await plan_disk(reader, backend, merged))
+        return {one.key.name: one.action for one in planned}
+
+    return actions
+
+
+@pytest.fixture
+def prune(local_store, state):
+    async def removed():
+        backend = local_backend(state)
+        unused = await find_unused(LiveReader(local_store), backend, None)
+        for one in unused:
+            await remove_unused(local_store, backend, one)
+        return [str(one) for one in unused]
+
+    return removed
+
+
+async def settled(world, *objects):
+    await world.apply(*objects)
+    for obj in objects:
+        await world.ready(obj)
+
+
+async def test_a_plan_says_what_apply_then_does(world, server, plan, state):
+    first = catalog(*(image(name, server.a) for name in "abc")), disk(image="base.a")
+    assert await plan(*first) == {**{f"base.{name}": "import" for name in "abc"}, "db": "create"}
+    assert not (state / "goldens").exists()
+    await settled(world, *first)
+    assert set((await plan(*first)).values()) == {"keep"}
+
+    edited = catalog(image("a", server.b), image("b", server.b, onChange="Replace"))
+    disks = disk(image="base.a", storage="1Gi"), disk("new", image="base.nope")
+    assert await plan(edited, *disks) == {
+        "base.a": "refuse",
+        "base.b": "replace",
+        "base.c": "retire",
+        "db": "grow",
+        "new": "refuse",
+    }
+    overlay = Overlay([edited], LiveReader(world.store))
+    predicted = [await use_golden(overlay, f"base.{n}", "default", predict=True) for n in "ab"]
+    await world.apply(edited)
+    after = [await world.stalled(golden("a")), await world.ready(golden("b"))]
+    assert [one.claim for one in predicted] == [one["status"]["volumeName"] for one in after]
+
+
+@pytest.mark.parametrize("policy", ["Orphan", "Delete"])
+async def test_prune_takes_an_unlisted_golden_though_no_controller_runs(
+    start, server, prune, state, policy
+):
+    async with start() as world:
+        both = catalog(image("a", server.a), image("b", server.b), deletionPolicy=policy)
+        await settled(world, both, disk(image="base.b"))
+        assert await prune() == []
+        await settled(world, catalog(image("a", server.a), deletionPolicy=policy))
+    assert await prune() == ["goldenimage/base.b (no catalog lists it)"]
+    assert await world.store.get(golden("b")) is None
+    assert {path.name for path in state.rglob("*.raw")} == {"base.a.raw", "disk.raw"}
+    assert await prune() == []
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        disk(image="base.a", storage="1Mi"),
+        resource("NodePool", "md0", {"talos": {"osImage": {"builtin": {"image": "base.a"}}}}),
+    ],
+)
+async def test_prune_spares_a_golden_that_an_unfinished_disk_or_a_pool_needs(
+    world, server, prune, user
+):
+    await settled(world, catalog(image("a", server.a)))
+    await world.apply(user)
+    await settled(world, catalog())
+    assert await prune() == []
+    await world.store.delete(Key.of(catalog()))
+    assert await prune() == []
+    await world.store.delete(Key.of(user))
+    assert len(await prune()) == 1
+
+
+async def test_prune_takes_a_replaced_volume_only_once_its_successor_is_ready(world, server, prune):
+    await settled(world, catalog(image("a", server.a), onChange="Replace"))
+    old = Path((await world.ready(golden("a")))["status"]["path"])
+    await world.apply(catalog(image("a", f"{server.url}/typo"), onChange="Replace"))
+    await world.stalled(catalog())
+    assert await prune() == []
+    await settled(world, catalog(image("a", server.b), onChange="Replace"))
+    assert len(await prune()) == 1
+    assert not old.exists() and Path((await world.ready(golden("a")))["status"]["path"]).exists()
