@@ -285,7 +285,7 @@ spec:
                 type: string
               storage:
                 description: The volume's size. On one machine, an optional upper limit.
-                pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                pattern: "^([0-9]{1,22}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
                 type: string
               storageClass:
                 description: The volume's StorageClass.
@@ -331,7 +331,7 @@ spec:
                       type: string
                     storage:
                       description: The volume's size. On one machine, an optional upper limit.
-                      pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                      pattern: "^([0-9]{1,22}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
                       type: string
                     storageClass:
                       description: The volume's StorageClass.
@@ -700,7 +700,7 @@ spec:
                 type: string
               storage:
                 description: The volume's size.
-                pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                pattern: "^([0-9]{1,22}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
                 type: string
               storageClass:
                 description: The volume's StorageClass.
@@ -943,7 +943,7 @@ spec:
                 type: string
               storage:
                 description: The size, which can grow; unset is the image's.
-                pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                pattern: "^([0-9]{1,22}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
                 type: string
               storageClass:
                 description: The StorageClass; unset is the image's.
@@ -2426,7 +2426,7 @@ spec:
                         type: integer
                       memory:
                         description: Guest memory.
-                        pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                        pattern: "^([0-9]{1,22}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
                         type: string
                       instanceType:
                         description: A VirtualMachineClusterInstancetype, instead of cpu and memory.
@@ -2435,7 +2435,7 @@ spec:
                         type: string
                       disk:
                         description: "The size of the system disk. Default: 20Gi."
-                        pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                        pattern: "^([0-9]{1,22}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
                         type: string
                       storageClass:
                         description: "Default: the golden's class."
@@ -2468,19 +2468,19 @@ spec:
                         properties:
                           systemReservedCpu:
                             description: "Default: 5%, 50m-500m."
-                            pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                            pattern: "^([0-9]{1,22}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
                             type: string
                           kubeReservedCpu:
                             description: "Default: 5%, 50m-500m."
-                            pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                            pattern: "^([0-9]{1,22}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
                             type: string
                           systemReservedMemory:
                             description: "Default: 5%, 256Mi-1Gi."
-                            pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                            pattern: "^([0-9]{1,22}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
                             type: string
                           kubeReservedMemory:
                             description: "Default: 5%, 256Mi-1Gi."
-                            pattern: "^([0-9]{1,20}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+                            pattern: "^([0-9]{1,22}(\\.[0-9]{0,9})?|\\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
                             type: string
                           evictionHardMemory:
                             description: "Evict at once below this. Default: 7%."

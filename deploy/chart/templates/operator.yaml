@@ -20,10 +20,14 @@ rules:
   - ""
   resources:
   - configmaps
+  - secrets
   verbs:
   - get
   - list
   - watch
+  - create
+  - patch
+  - delete
 - apiGroups:
   - ""
   resources:
@@ -34,7 +38,17 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - namespaces
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
   - nodes
+  - persistentvolumeclaims
   verbs:
   - get
   - list
@@ -47,17 +61,6 @@ rules:
   verbs:
   - list
 - apiGroups:
-  - ""
-  resources:
-  - secrets
-  verbs:
-  - get
-  - list
-  - watch
-  - create
-  - patch
-  - delete
-- apiGroups:
   - apiextensions.k8s.io
   resources:
   - customresourcedefinitions
@@ -66,15 +69,105 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - bootstrap.cluster.x-k8s.io
+  resources:
+  - talosconfigs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bootstrap.cluster.x-k8s.io
+  resources:
+  - talosconfigtemplates
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - cdi.kubevirt.io
+  resources:
+  - datasources
+  - datavolumes
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
   - cdi.kubevirt.io
   resources:
   - datavolumes/source
   verbs:
   - create
 - apiGroups:
-  - nodesmith.dev
+  - cluster.x-k8s.io
   resources:
-  - goldenimages
+  - clusters
+  - machines
+  - machinesets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinedeployments
+  - machinehealthchecks
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - controlplane.cluster.x-k8s.io
+  resources:
+  - kamajicontrolplanes
+  - kubeadmcontrolplanes
+  - taloscontrolplanes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - kubevirtmachines
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - kubevirtmachinetemplates
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - instancetype.kubevirt.io
+  resources:
+  - virtualmachineclusterinstancetypes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubevirt.io
+  resources:
+  - virtualmachines
   verbs:
   - get
   - list
@@ -82,6 +175,32 @@ rules:
 - apiGroups:
   - nodesmith.dev
   resources:
+  - disks
+  - imagecatalogs
+  - machineconfigs
+  - nodepools
+  - trustbundles
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - nodesmith.dev
+  resources:
+  - disks/status
+  - goldenimages/status
+  - hosts/status
+  - imagecatalogs/status
+  - machineconfigs/status
+  - nodepools/status
+  - trustbundles/status
+  verbs:
+  - patch
+- apiGroups:
+  - nodesmith.dev
+  resources:
+  - goldenimages
   - hosts
   - renderedconfigs
   verbs:
@@ -92,31 +211,25 @@ rules:
   - patch
   - delete
 - apiGroups:
-  - nodesmith.dev
+  - rbac.authorization.k8s.io
   resources:
-  - hosts/status
-  - machineconfigs/status
-  - nodepools/status
-  - trustbundles/status
-  verbs:
-  - patch
-- apiGroups:
-  - nodesmith.dev
-  resources:
-  - machineconfigs
-  - nodepools
-  - trustbundles
+  - rolebindings
+  - roles
   verbs:
   - get
   - list
   - watch
+  - create
   - patch
+  - delete
 - apiGroups:
-  - policy
+  - storage.k8s.io
   resources:
-  - poddisruptionbudgets
+  - storageclasses
   verbs:
+  - get
   - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -148,6 +261,7 @@ rules:
   resources:
   - leases
   verbs:
+  - get
   - list
 - apiGroups:
   - coordination.k8s.io

@@ -30,10 +30,9 @@ _UNDECLARED = (
     Need("", "events", ["create"]),
     Need("coordination.k8s.io", "leases", ["get", "create", "patch"], local=True, name=OPERATOR),
     # Agents' heartbeats, and drains.
-    Need("coordination.k8s.io", "leases", ["list"], local=True),
+    Need("coordination.k8s.io", "leases", ["get", "list"], local=True),
     Need("", "pods", ["list"]),
     Need("", "pods/eviction", ["create"]),
-    Need("policy", "poddisruptionbudgets", ["list"]),
     # CDI checks this on a clone across namespaces, and one can grant only what one holds.
     Need("cdi.kubevirt.io", "datavolumes/source", ["create"]),
     # Its schema tells whether this CDI verifies checksums.

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-import signal
 import socket
 from contextlib import AsyncExitStack
 from typing import Any
@@ -11,14 +10,16 @@ from typing import Any
 from nodesmith import __version__
 from nodesmith.api.kinds import GROUP, Kind
 from nodesmith.config import wiring as config
+from nodesmith.images import wiring as images
 from nodesmith.install.permissions import OPERATOR
 from nodesmith.pools.hosts import wiring as hosts
+from nodesmith.pools.talos import wiring as talos
 from nodesmith.processes.events import EventRecorder
 from nodesmith.processes.metrics import Metrics
 from nodesmith.processes.probes import serving
 from nodesmith.runtime.controller import Controller
 from nodesmith.runtime.leadership import Leadership
-from nodesmith.runtime.runtime import Runtime, in_background
+from nodesmith.runtime.runtime import Runtime
 from nodesmith.store.kube.client import KubeClient
 from nodesmith.store.kube.kubeconfig import Connection
 from nodesmith.store.kube.store import KubeStore
@@ -31,6 +32,8 @@ def cluster_controllers(client: KubeClient, namespace: str) -> list[Controller[A
     return [
         *trust.controllers(),
         *config.controllers(),
+        *images.cluster_controllers(client, namespace),
+        *talos.cluster_controllers(client, namespace),
         *hosts.cluster_controllers(client, namespace),
     ]
 
@@ -50,18 +53,13 @@ class Operator:
         self._metrics = Metrics(lambda: self._runtime)
 
     async def run(self, listen: tuple[str, int] | None) -> None:
-        """Runs until SIGTERM or SIGINT."""
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        """Runs until it is cancelled."""
         async with AsyncExitStack() as stack:
             if listen:
                 endpoints = serving(*listen, self._obstacle, self._metrics.registry)
                 await stack.enter_async_context(endpoints)
             log.info("nodesmith %s is starting on %s", __version__, self._store.description)
-            async with in_background(self._leadership.run(self._lead)):
-                await stop.wait()
-        log.info("stopped")
+            await self._leadership.run(self._lead)
 
     async def _lead(self) -> None:
         events = EventRecorder(self._store.client)

@@ -71,10 +71,9 @@ def command(
     Example:
       nodesmith operator --context staging --listen 127.0.0.1:8080
     """
-    import asyncio
-
     from nodesmith.processes.logs import log_to_stderr
     from nodesmith.processes.operator import Operator
+    from nodesmith.processes.signals import run_until_stopped
     from nodesmith.store.kube.connect import open_cluster
 
     log_to_stderr(
@@ -85,4 +84,4 @@ def command(
         async with open_cluster(kubeconfig, context) as store:
             await Operator(store, namespace, lease_seconds).run(listen)
 
-    asyncio.run(operate())
+    run_until_stopped(operate())
