@@ -82,6 +82,10 @@ REFUSALS = {
     "DER beside PEM": (A.pem.encode() + B.der, "outside its PEM"),
     "commented out": (A.pem + textwrap.indent(B.pem, "# "), "commented out"),
     "not X.509": (block("CERTIFICATE", b"\x30\x03\x30\x01\x00"), "not a readable X.509"),
+    "a name that only OpenSSL finds damaged": (
+        A.der.replace(b"\x0c\x06A Root", b"\x04\x06A Root"),
+        "not a readable X.509",
+    ),
     "too many": (A.pem * (MAX_CERTIFICATES + 1), "more than the limit"),
     "too large": (b"#" * (5 << 20), "limit of 4 MiB"),
 }

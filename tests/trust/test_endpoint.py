@@ -22,6 +22,7 @@ HOST = "images.corp.test"
 ROOT = make_ca("Corp Root")
 ISSUING = ROOT.intermediate("Corp Issuing CA")
 LEAF = ISSUING.leaf(HOST)
+EXPIRED_TWIN = make_ca("Corp Root", key=ROOT.key, expired=True)
 SELF_SIGNED = issue(HOST, hosts=[HOST])
 
 
@@ -47,6 +48,15 @@ CASES = {
     "a 1024-bit CA": (*under(make_ca(key_type="rsa1024")), None),
     "a CA constrained to our domain": (*under(constrained_to("corp.test")), None),
     "a wildcard": (ROOT.leaf("*.CORP.test"), None, ROOT.pem, None),
+    "an expired root beside its renewal": (LEAF, None, EXPIRED_TWIN.pem + ROOT.pem, None),
+    "two roots of one name": (LEAF, None, make_ca("Corp Root").pem + ROOT.pem, None),
+    "a damaged block beside the root": (
+        LEAF,
+        None,
+        ROOT.pem.replace("MII", "AAA") + ROOT.pem,
+        None,
+    ),
+    "a root behind a BOM": (LEAF, None, "\ufeff" + ROOT.pem + make_ca("Other").pem, UNKNOWN),
     "another CA": (LEAF, None, make_ca("Other").pem, UNKNOWN),
     "a lone leaf and another CA": (ROOT.leaf(HOST), None, make_ca("Other").pem, UNKNOWN),
     "a CA made again under its name": (LEAF, None, make_ca("Corp Root").pem, UNKNOWN),

@@ -103,13 +103,17 @@ def merge_bundles(bundles: Iterable[Bundle]) -> Bundle:
     return Bundle.of(certificate for bundle in bundles for certificate in bundle.certificates)
 
 
-def fingerprints(pem: str) -> set[str]:
-    """What Go would find in a file as it stands, such as a system bundle. Nothing is repaired."""
-    found = set()
+def blocks_go_finds(pem: str) -> list[bytes]:
+    """The DER in a file as it stands, such as a system bundle. Nothing is repaired or refused."""
+    found = []
     for body in _BLOCK.findall(pem):
         with contextlib.suppress(ValueError):
-            found.add(hashlib.sha256(base64.b64decode(body)).hexdigest())
+            found.append(base64.b64decode(body))
     return found
+
+
+def fingerprints(pem: str) -> set[str]:
+    return {hashlib.sha256(der).hexdigest() for der in blocks_go_finds(pem)}
 
 
 def load_certificate(der: bytes) -> Certificate:
@@ -124,8 +128,10 @@ def load_certificate(der: bytes) -> Certificate:
 
 def _numbered(der: bytes, number: int) -> Certificate:
     try:
+        # Each parser accepts damage that the other does not, and a bundle must suit both.
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=der)
         return load_certificate(der)
-    except ValueError:
+    except (ValueError, ssl.SSLError):
         raise SpellingError(
             f"has an entry (number {number}) that is not a readable X.509 certificate;"
             " copy it again, or remove it"

@@ -12,7 +12,7 @@ def authority(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def dial(host: str, port: int, proxy: SplitResult | None, timeout: float) -> socket.socket:
+def dial(host: str, port: int, proxy: SplitResult | None, timeout: float | None) -> socket.socket:
     """A TCP connection, or a tunnel. Raises OSError: see `connection_fault`."""
     if proxy is None:
         return socket.create_connection((host, port), timeout)

@@ -1,5 +1,6 @@
 """Would a Go client trust this endpoint? A real handshake answers."""
 
+import contextlib
 import os
 import ssl
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from urllib.parse import urlsplit
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats import tls
 from nodesmith.formats.proxy import proxy_for
-from nodesmith.trust.certificates import Certificate, parse_bundle
+from nodesmith.trust.certificates import Certificate, blocks_go_finds
 from nodesmith.trust.dial import authority, connection_fault, dial
 from nodesmith.trust.handshake import handshake_fault, readable
 
@@ -57,20 +58,24 @@ def check_endpoint(
     *,
     system_roots: bool = True,
     fix: str = "add that CA to a TrustBundle",
-    timeout: float = 5.0,
+    timeout: float | None = 5.0,
     environ: Mapping[str, str] = os.environ,
 ) -> Verdict:
-    """Shake hands and hang up. It blocks. `environ` holds the proxy settings to honour."""
+    """Shake hands and hang up. It blocks.
+
+    `pem` is read as Go reads a file: what it would pass over is passed over. `environ` holds the
+    proxy settings to honour.
+    """
     try:
         endpoint = Endpoint.parse(target) if isinstance(target, str) else target
         host, port = endpoint.host, endpoint.port
-        pem = parse_bundle(pem, "the CA bundle").pem if pem else None
         proxy = proxy_for("https", host, port, environ)
-    except Fault as fault:
-        return Verdict(fault)
     except ValueError as error:
         return Verdict(Fault(Reason.INVALID_CONFIG, str(error)))
-    context = tls.client_context(pem, system_roots=system_roots)
+    context = tls.client_context(system_roots=system_roots)
+    for der in blocks_go_finds(pem or ""):
+        with contextlib.suppress(ssl.SSLError, ValueError):
+            context.load_verify_locations(cadata=der)
     try:
         with (
             dial(host, port, proxy, timeout) as plain,

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats import tls
 from nodesmith.formats.terminal import some
-from nodesmith.trust.certificates import Certificate, load_certificate, parse_bundle
+from nodesmith.trust.certificates import Certificate, blocks_go_finds, load_certificate
 from nodesmith.trust.dial import authority
 
 # OpenSSL's codes for a chain that reaches no anchor, a bad signature among them.
@@ -26,7 +26,7 @@ def handshake_fault(
     if not isinstance(error, tls.CertificateRefused):
         return _protocol_fault(error, endpoint)
     chain = readable(error.chain)
-    anchors = parse_bundle(pem, "the CA bundle").certificates if pem else ()
+    anchors = readable(blocks_go_finds(pem or ""))
     code, now = error.verify_code, datetime.now(UTC)
     # Go judges the leaf's dates, then its names, then the chain, and reports the first fault.
     if fault := _date_fault(chain[:1], endpoint, now):
@@ -51,10 +51,10 @@ def handshake_fault(
 
 
 def readable(chain: Iterable[bytes]) -> list[Certificate]:
-    """The chain up to the first certificate that OpenSSL can parse and we cannot."""
+    """For describing only, so one that we cannot parse is passed over."""
     certificates = []
-    with contextlib.suppress(ValueError):
-        for der in chain:
+    for der in chain:
+        with contextlib.suppress(ValueError):
             certificates.append(load_certificate(der))
     return certificates
 
