@@ -1,0 +1,97 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nodesmith.api.conditions import State
+from nodesmith.api.kinds import Json
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.cli.endpoints import certificate_data, parse_endpoint, show_chain
+from nodesmith.cli.options import output_option
+from nodesmith.cli.output import mark, paint, show, show_data, warn, wrapped
+from nodesmith.formats.duration import to_seconds
+
+if TYPE_CHECKING:
+    from nodesmith.trust.certificates import Bundle
+    from nodesmith.trust.endpoint import Endpoint, Verdict
+
+_FIX = "pass the CA with --ca, and put it in a TrustBundle for imports and nodes"
+
+
+@click.command("check")
+@click.argument("endpoint", metavar="URL", callback=parse_endpoint)
+@click.option(
+    "--ca",
+    "ca_files",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path),
+    help="CA certificates to trust beside the system's roots. Repeats.",
+)
+@click.option("--no-system-roots", is_flag=True, help="Trust only what --ca gives.")
+@click.option(
+    "--timeout",
+    type=to_seconds,
+    default="5s",
+    show_default=True,
+    metavar="DURATION",
+    help="How long to wait for the server.",
+)
+@output_option
+def command(
+    endpoint: "Endpoint",
+    ca_files: tuple[Path, ...],
+    no_system_roots: bool,
+    timeout: float,
+    output: str | None,
+) -> int:
+    """Say whether a Go client, such as CDI or containerd, would trust an endpoint, and why not.
+
+    It shakes hands and sends no request. HTTPS_PROXY and NO_PROXY are honoured.
+
+    \b
+    Example:
+      nodesmith check https://factory.corp.example --ca corp-ca.pem
+    """
+    from nodesmith.trust.certificates import merge_bundles
+    from nodesmith.trust.endpoint import check_endpoint
+
+    bundle = merge_bundles(map(_read, ca_files))
+    for warning in bundle.warnings:
+        warn(warning)
+    verdict = check_endpoint(
+        endpoint, bundle.pem, system_roots=not no_system_roots, fix=_FIX, timeout=timeout or None
+    )
+    if verdict.fault:
+        reason, message = verdict.fault.reason, verdict.fault.message
+    else:
+        origin = "--ca" if verdict.anchor in bundle.certificates else "this machine's system roots"
+        anchor = verdict.anchor.subject if verdict.anchor else "a root"
+        reason, message = Reason.VERIFIED, f"{endpoint} is trusted through {anchor}, from {origin}"
+    if output:
+        head = {"ok": verdict.ok, "reason": reason, "message": message, "endpoint": str(endpoint)}
+        show_data(head | _chain_data(verdict), output)
+    else:
+        lead = f"{mark(State.READY if verdict.ok else State.STALLED)} "
+        show("\n".join(wrapped(f"{reason}: {message}", "  ", lead)))
+        if verdict.chain:
+            show(f"\n{paint('The server sent:')}")
+            show_chain(verdict.chain)
+    return 0 if verdict.ok else 1
+
+
+def _read(path: Path) -> "Bundle":
+    from nodesmith.trust.certificates import MAX_SOURCE_SIZE, parse_bundle
+
+    with click.open_file(path, "rb") as file:
+        data = file.read(MAX_SOURCE_SIZE + 1)
+    try:
+        return parse_bundle(data, click.format_filename(path))
+    except Fault as fault:
+        raise click.BadParameter(fault.message, param_hint="--ca") from None
+
+
+def _chain_data(verdict: "Verdict") -> Json:
+    return {
+        "chain": [certificate_data(certificate) for certificate in verdict.chain],
+        "anchor": verdict.anchor and certificate_data(verdict.anchor),
+    }

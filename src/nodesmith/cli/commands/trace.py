@@ -1,0 +1,159 @@
+import asyncio
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING
+
+import click
+
+from nodesmith.api.kinds import NODE_POOL, Json
+from nodesmith.cli.endpoints import certificate_data, parse_endpoint
+from nodesmith.cli.options import (
+    all_namespaces_option,
+    namespace_option,
+    output_option,
+    target_options,
+)
+from nodesmith.cli.output import paint, show, show_data, show_table, warn, warn_unseen, wrapped
+from nodesmith.cli.target import Target
+from nodesmith.formats.terminal import some
+
+if TYPE_CHECKING:
+    from nodesmith.explain.trace import Row, Trace
+    from nodesmith.explain.trace_advice import Advice
+    from nodesmith.trust.endpoint import Endpoint
+
+_COVERS = {True: "yes", False: "no", None: "unknown"}
+
+
+@click.command("trace")
+@click.argument("endpoint", metavar="HOST[:PORT]", callback=parse_endpoint)
+@click.option("--offline", is_flag=True, help="Contact no endpoint; use only the nodes' evidence.")
+@namespace_option
+@all_namespaces_option
+@output_option
+@target_options
+def command(
+    endpoint: "Endpoint",
+    offline: bool,
+    namespace: str | None,
+    all_namespaces: bool,
+    output: str | None,
+    target: Target,
+) -> int:
+    """Show which of import, system and registry trust covers an endpoint, and on what evidence.
+
+    It looks at every namespace that it may, unless given -n. It exits 1 if an import or a pool
+    lacks trust, and prints the YAML that would add it.
+
+    \b
+    Example:
+      nodesmith trace registry.corp.example:5000 --cluster
+    """
+    from nodesmith.explain.onlooker import Onlooker
+    from nodesmith.explain.trace import trace
+    from nodesmith.explain.trace_advice import advise
+    from nodesmith.explain.trace_probe import Probe
+
+    async def look() -> tuple["Trace", list[str]]:
+        async with target.open() as store:
+            reader, scope = Onlooker(store, target.install_namespace), namespace
+            if all_namespaces or scope is None:
+                await reader.visible(NODE_POOL, None)
+                whole = all_namespaces or (NODE_POOL, None) not in reader.refused
+                scope = None if whole else target.namespace(None)
+            probe = await Probe.of(endpoint, offline=offline)
+            return await trace(reader, probe, scope), reader.unseen
+
+    found, unseen = asyncio.run(look())
+    advice, obstacle = advise(found), found.probe.obstacle
+    # A workstation often cannot reach what nodes can, and their handshakes then decide.
+    ok = not found.gaps and (obstacle is None or any(row.covers for row in found.rows))
+    for problem in found.problems:
+        warn(problem)
+    warn_unseen(unseen)
+    if output:
+        show_data({"ok": ok, **_data(found, advice), "unseen": unseen}, output)
+    else:
+        _show(found, advice)
+    return 0 if ok else 1
+
+
+def _summary(found: "Trace") -> str:
+    probe = found.probe
+    if probe.obstacle:
+        return f"From here, {probe.obstacle.message}."
+    if probe.issuer is None:
+        return f"{probe.endpoint} was not contacted."
+    signed = f"{probe.endpoint} is signed by {probe.issuer}"
+    if found.covering:
+        return f"{signed}, which is in {some([str(key) for key in found.covering])}."
+    if probe.trusted_here:
+        return (
+            f"{signed}, which is in no TrustBundle but is among this machine's roots. "
+            "Nodes and importers have it only if it is a public CA."
+        )
+    return f"{signed}, which is in no TrustBundle."
+
+
+def _show(found: "Trace", advice: list["Advice"]) -> None:
+    from nodesmith.formats.yaml import dump
+
+    show("\n".join([*wrapped(_summary(found), ""), ""]))
+    if found.rows:
+        show_table(("PATH", "FOR", "BUNDLE", "COVERS", "EVIDENCE"), _table(found.rows))
+    else:
+        show("No catalog imports from it, and there is no pool.")
+    for one in advice:
+        show("\n".join(["", *wrapped(f"{one.action}:", ""), ""]))
+        show("\n".join(f"  {paint(line, 'cyan')}" for line in dump(one.lines).splitlines()))
+
+
+def _table(rows: list["Row"]) -> list[list[str]]:
+    """Pools that stand alike share a line, with what is not covered first."""
+    groups: dict[tuple[object, ...], list[Row]] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: (row.covers is not False, row.path)):
+        groups[row.path, row.user.kind, row.bundles, row.covers, row.through_system].append(row)
+    several = len({row.user.namespace for row in rows}) > 1
+    return [_line(group, several) for group in groups.values()]
+
+
+def _line(group: list["Row"], with_namespace: bool) -> list[str]:
+    first = group[0]
+    names = [f"{r.user.namespace}/{r.user.name}" if with_namespace else r.user.name for r in group]
+    levels = sum((Counter(row.evidence) for row in group), Counter[str]())
+    total, unit = sum(row.total for row in group), "images" if first.images else "nodes"
+    evidence = ", ".join(f"{level} {number}/{total}" for level, number in levels.items())
+    return [
+        first.path,
+        f"{'catalog' if first.images else 'pool'} {some(names, 2)}",
+        (some(list(first.bundles), 2) or "-") + " (system)" * first.through_system,
+        _COVERS[first.covers],
+        f"{evidence} {unit}" if evidence else "-",
+    ]
+
+
+def _data(found: "Trace", advice: list["Advice"]) -> Json:
+    from nodesmith.formats.yaml import dump
+
+    probe = found.probe
+    return {
+        "endpoint": str(probe.endpoint),
+        "message": _summary(found),
+        "reason": probe.obstacle and probe.obstacle.reason,
+        "chain": [certificate_data(c) for c in (probe.verdict.chain if probe.verdict else ())],
+        "paths": [
+            {
+                "path": row.path,
+                "kind": row.user.kind.name,
+                "namespace": row.user.namespace,
+                "name": row.user.name,
+                "bundles": list(row.bundles),
+                "covers": row.covers,
+                "throughSystem": row.through_system,
+                "total": row.total,
+                "evidence": row.evidence,
+            }
+            for row in found.rows
+        ],
+        "advice": [{"action": one.action, "yaml": dump(one.lines)} for one in advice],
+        "problems": found.problems,
+    }

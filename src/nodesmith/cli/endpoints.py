@@ -1,0 +1,48 @@
+"""What `check` and `trace` share: the endpoint argument, and a chain as people read it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from nodesmith.api.kinds import Json
+from nodesmith.cli.output import paint, show
+from nodesmith.formats.terminal import some
+
+if TYPE_CHECKING:
+    from nodesmith.trust.certificates import Certificate
+    from nodesmith.trust.endpoint import Endpoint
+
+
+def parse_endpoint(_: click.Context, __: click.Parameter, text: str | None) -> "Endpoint | None":
+    from nodesmith.trust.endpoint import Endpoint
+
+    try:
+        return None if text is None else Endpoint.parse(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def certificate_data(certificate: "Certificate") -> Json:
+    return {
+        "subject": certificate.subject,
+        "issuer": certificate.issuer,
+        "names": list(certificate.names),
+        "notBefore": f"{certificate.not_before:%Y-%m-%dT%H:%M:%SZ}",
+        "notAfter": f"{certificate.not_after:%Y-%m-%dT%H:%M:%SZ}",
+        "sha256": certificate.sha256,
+    }
+
+
+def show_chain(chain: Sequence["Certificate"]) -> None:
+    for number, certificate in enumerate(chain, 1):
+        show(f"  {number}. {paint(certificate.subject, bold=True)}")
+        facts = {
+            "names": some(list(certificate.names), 5),
+            "issuer": "itself" if certificate.self_issued else certificate.issuer,
+            "valid": f"{certificate.not_before:%Y-%m-%d} to {certificate.not_after:%Y-%m-%d}",
+            "sha256": certificate.sha256,
+        }
+        for label, fact in facts.items():
+            if fact:
+                show(f"     {paint(label.ljust(6), dim=True)}  {paint(fact)}")

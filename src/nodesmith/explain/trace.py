@@ -1,0 +1,266 @@
+"""Which trust path covers an endpoint, for which imports and nodes, and on what evidence."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Literal
+
+from nodesmith.api.conditions import condition
+from nodesmith.api.factory import PUBLIC_FACTORY
+from nodesmith.api.host import Host
+from nodesmith.api.images import GoldenImage, ImageCatalog
+from nodesmith.api.kinds import HOST, IMAGE_CATALOG, NODE_POOL, TRUST_BUNDLE, Key, Kind
+from nodesmith.api.nodepool import NodePool
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.revision import NodeConfig, RenderedConfig
+from nodesmith.config.layers import Merged, merge_layers
+from nodesmith.explain.onlooker import Onlooker
+from nodesmith.explain.trace_probe import Probe
+from nodesmith.images.entries import golden_name, golden_spec
+from nodesmith.store.protocol import Forbidden
+from nodesmith.trust.bundles import resolve_bundle
+from nodesmith.trust.certificates import Bundle, fingerprints, parse_bundle
+
+TrustPath = Literal["import", "system", "registry"]
+LEVELS = ("Delivered", "Loaded", "Verified")
+
+
+@dataclass(frozen=True)
+class Row:
+    path: TrustPath
+    user: Key  # a catalog or a pool
+    bundles: tuple[str, ...]  # those that cover the endpoint, or else all that are set
+    covers: bool | None  # None: it cannot be told from here
+    total: int  # images or machines
+    evidence: dict[str, int] = field(default_factory=dict)  # how many are at each level
+    through_system: bool = False  # a registry that only system trust covers
+    needed: bool = False  # the user's own settings name the endpoint for this path
+    images: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Trace:
+    probe: Probe
+    rows: list[Row]
+    covering: list[Key]  # every bundle that covers the endpoint, used or not
+    problems: list[str]
+
+    @property
+    def gaps(self) -> list[Row]:
+        """For each user that lacks trust, the path to add it to."""
+        served = {row.user for row in self.rows if row.path != "import" and row.covers is not False}
+        pulling = {row.user for row in self.rows if row.path == "registry" and row.needed}
+        return [
+            row
+            for row in self.rows
+            if row.covers is False
+            and (row.needed or (row.path == "system" and row.user not in served | pulling))
+        ]
+
+
+async def trace(reader: Onlooker, probe: Probe, namespace: str | None) -> Trace:
+    tracer, rows, covering = _Tracer(reader, probe), [], []
+    for key in await _keys(reader, TRUST_BUNDLE, namespace):
+        if await probe.covered_by(await tracer.bundle(key.namespace, key.name) or Bundle()):
+            covering.append(key)
+    for kind, trace_one in ((IMAGE_CATALOG, tracer.catalog), (NODE_POOL, tracer.pool)):
+        for key in await _keys(reader, kind, namespace):
+            try:
+                rows += await trace_one(key)
+            except (Fault, Forbidden) as error:
+                tracer.problems.add(f"{key} is left out: {error}")
+    return Trace(probe, rows, covering, sorted(tracer.problems))
+
+
+async def _keys(reader: Onlooker, kind: Kind, namespace: str | None) -> list[Key]:
+    return [Key.of(obj) for obj in await reader.visible(kind, namespace)]
+
+
+_Bundles = dict[str, Bundle | None]  # by the name to show; None for one that may not be read
+
+
+class _Tracer:
+    def __init__(self, reader: Onlooker, probe: Probe) -> None:
+        self._reader = reader
+        self._probe = probe
+        self.problems: set[str] = set()
+
+    async def bundle(self, namespace: str, name: str) -> Bundle | None:
+        try:
+            return await resolve_bundle(self._reader, namespace, name)
+        except Fault as fault:
+            self.problems.add(fault.message)
+            return Bundle()
+        except Forbidden:
+            return None
+
+    async def catalog(self, key: Key) -> list[Row]:
+        catalog = await self._reader.get(ImageCatalog, key.namespace, key.name)
+        assert catalog is not None
+        imported: dict[str | None, dict[str, bool]] = defaultdict(dict)
+        for entry in catalog.spec.images:
+            spec = golden_spec(catalog, entry)
+            if self._probe.is_at(spec.url):
+                live = await self._reader.get(
+                    GoldenImage, key.namespace, golden_name(catalog, entry)
+                )
+                ready = live.status.condition("Ready") if live and live.spec == spec else None
+                done = bool(ready and ready.reason == Reason.IMPORTED)
+                imported[spec.trust_bundle][entry.name] = done
+        return [
+            replace(
+                await self._import_row(key, name, len(images)),
+                evidence=_tally("Verified" for done in images.values() if done),
+                images=tuple(images),
+            )
+            for name, images in imported.items()
+        ]
+
+    async def pool(self, key: Key) -> list[Row]:
+        pool = await self._reader.get(NodePool, key.namespace, key.name)
+        assert pool is not None
+        rows = await self._node_rows(pool)
+        factory = pool.spec.talos.os_image.factory if pool.spec.talos else None
+        if factory and self._probe.is_at(factory.image_factory_url or PUBLIC_FACTORY):
+            row = await self._import_row(key, factory.trust_bundle, pool.status.wanted or 0)
+            rows.insert(0, replace(row, evidence=_tally(["Verified"] * (pool.status.ready or 0))))
+        return rows
+
+    async def _import_row(self, user: Key, name: str | None, total: int) -> Row:
+        bundles = {name: await self.bundle(user.namespace, name)} if name else {}
+        bundles, covers = await self._judge(bundles)
+        return Row("import", user, tuple(bundles), covers, total, needed=True)
+
+    async def _judge(self, bundles: _Bundles) -> tuple[_Bundles, bool | None]:
+        covering: _Bundles = {
+            name: b for name, b in bundles.items() if b and await self._probe.covered_by(b)
+        }
+        if covering:
+            return covering, True
+        # A root that this machine trusts may be a public one, or one that only it was given.
+        unsure = self._probe.issuer is None or self._probe.trusted_here or not all(bundles.values())
+        return bundles, None if unsure else False
+
+    async def _node_rows(self, pool: NodePool) -> list[Row]:
+        config, system, registry = await self._wanted(pool)
+        mirrors = (url for urls in config.mirrors.values() for url in urls)
+        pulls = any(map(self._probe.is_at, (*config.trust.registries, *mirrors)))
+        verifies = any(map(self._probe.is_at, config.trust.verify))
+        system, system_covers = await self._judge(system)
+        registry, registry_covers = await self._judge(registry)
+        system_row = await self._node_row(pool, "system", system, system_covers)
+        # Runtimes add a registry's CAs to the system's.
+        if system_covers and not registry_covers:
+            registry_row = await self._node_row(pool, "registry", system, True, through_system=True)
+        else:
+            registry_row = await self._node_row(pool, "registry", registry, registry_covers)
+        return [replace(system_row, needed=verifies), replace(registry_row, needed=pulls)]
+
+    async def _wanted(self, pool: NodePool) -> tuple[NodeConfig, _Bundles, _Bundles]:
+        """From the layers; or from the last revision, which a pool keeps while they fail."""
+        try:
+            merged = await merge_layers(self._reader, pool)
+        except (Fault, Forbidden) as error:
+            self.problems.add(f"{pool.key} is traced by its last revision: {error}")
+            config = await self._revision(pool.namespace, pool.status.revision)
+            name = f"({pool.status.revision})"
+            pems = config.trust.system, self._registry_pem(config)
+            return config, _as_bundles(name, pems[0]), _as_bundles(name, pems[1])
+        return (
+            merged.config,
+            await self._named(merged, "system"),
+            await self._named(merged, "registry"),
+        )
+
+    async def _named(self, merged: Merged, path: TrustPath) -> _Bundles:
+        found: _Bundles = {}
+        for layer in merged.layers:
+            trust = layer.spec.trust
+            spellings = (layer.name, f"{layer.namespace}/{layer.name}")
+            if trust and path == "system":
+                names = {("system", name): name for name in trust.system}
+            elif trust:
+                names = {
+                    ("registries", h): n
+                    for h, n in trust.registries.items()
+                    if self._probe.is_at(h)
+                }
+            else:
+                continue
+            for setting, name in names.items():
+                if merged.origins.get(("trust", *setting)) in spellings:
+                    found[name] = await self.bundle(layer.namespace, name)
+        return found
+
+    async def _node_row(
+        self,
+        pool: NodePool,
+        path: TrustPath,
+        bundles: _Bundles,
+        covers: bool | None,
+        *,
+        through_system: bool = False,
+    ) -> Row:
+        wanted = {c.sha256 for bundle in bundles.values() if bundle for c in bundle.certificates}
+        store = "system" if through_system else path
+
+        async def holds(revision: str | None) -> bool:
+            config = await self._revision(pool.namespace, revision)
+            pem = config.trust.system if store == "system" else self._registry_pem(config)
+            return bool(wanted) and covers is not False and wanted <= _fingerprints(pem)
+
+        if pool.spec.hosts:
+            hosts = await self._hosts(pool)
+            levels = [
+                self._level(host, path, store if await holds(host.status.revision) else None)
+                for host in hosts
+            ]
+            # A node knows best: its image may hold the CA, or it may see another server.
+            proofs = zip((host.status.revision for host in hosts), levels, strict=True)
+            covers = True if (pool.status.revision, "Verified") in proofs else covers
+        else:
+            updated = (pool.status.updated or 0) if await holds(pool.status.revision) else 0
+            levels = [pool.status.evidence or "Delivered"] * updated
+        total = len(levels) if pool.spec.hosts else pool.status.wanted or 0
+        return Row(path, pool.key, tuple(bundles), covers, total, _tally(levels), through_system)
+
+    def _level(self, host: Host, path: TrustPath, store: str | None) -> str | None:
+        """A handshake speaks for itself. Lower levels count only if `store` has the bundles."""
+        about_it = [
+            c for c in host.status.evidence if c.path == path and self._probe.is_at(c.target)
+        ]
+        if about_it and all(claim.level == "Verified" for claim in about_it):
+            return "Verified"
+        general = [c for c in host.status.evidence if c.path == store and not c.target]
+        claims = (about_it or general) if store else []
+        return min((claim.level for claim in claims), key=LEVELS.index, default=None)
+
+    async def _hosts(self, pool: NodePool) -> list[Host]:
+        """A silent host's evidence is stale, so it counts as having none."""
+        assert pool.spec.hosts is not None
+        selector, hosts = pool.spec.hosts.selector, []
+        for obj in await self._reader.list_raw(HOST, pool.namespace, selector.match_labels):
+            if selector.matches(obj["metadata"].get("labels") or {}):
+                silent = condition(obj, "Ready").get("status") == "Unknown"
+                hosts.append(Host.parse({**obj, "status": {}} if silent else obj))
+        return hosts
+
+    async def _revision(self, namespace: str, name: str | None) -> NodeConfig:
+        rendered = await self._reader.get(RenderedConfig, namespace, name) if name else None
+        return rendered.spec.config if rendered else NodeConfig()
+
+    def _registry_pem(self, config: NodeConfig) -> str:
+        return "".join(p for host, p in config.trust.registries.items() if self._probe.is_at(host))
+
+
+_fingerprints = lru_cache(maxsize=64)(fingerprints)
+
+
+def _as_bundles(name: str, pem: str) -> _Bundles:
+    return {name: parse_bundle(pem, name)} if pem else {}
+
+
+def _tally(levels: Iterable[str | None]) -> dict[str, int]:
+    counts = Counter(levels)
+    return {level: counts[level] for level in reversed(LEVELS) if counts[level]}

@@ -1,0 +1,170 @@
+import json
+
+import pytest
+
+from nodesmith.api.kinds import HOST, Key
+from nodesmith.explain.onlooker import Onlooker
+from nodesmith.explain.trace import trace
+from nodesmith.explain.trace_advice import advise
+from nodesmith.explain.trace_probe import Probe
+from nodesmith.formats.yaml import dump_all
+from nodesmith.store.sqlite.store import SqliteStore
+from nodesmith.trust.endpoint import Endpoint
+from tests.harness import nodesmith, resource
+from tests.lab import disks
+from tests.lab.imageserver import ImageServer
+from tests.lab.pki import make_ca
+
+
+@pytest.fixture(scope="module")
+def server():
+    with ImageServer() as server:
+        server.address = f"localhost:{server.port}"
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def bundle(name, ca):
+    return resource("TrustBundle", name, {"sources": [{"inline": ca.pem}]})
+
+
+def pool(name, hosts=1, **layer):
+    labels = {"pool": name}
+    return [
+        resource("NodePool", name, {"hosts": {"selector": {"matchLabels": labels}}}),
+        resource("MachineConfig", name, {"pools": [name], **layer}),
+        *(
+            resource("Host", f"{name}{n}", {"root": f"{name}{n}"}, labels=labels)
+            for n in range(hosts)
+        ),
+    ]
+
+
+def apply(*objects):
+    nodesmith("apply", "-f", "-", input=dump_all(objects))
+
+
+def traced(server, *flags, expect):
+    data = json.loads(nodesmith("trace", server.address, "-ojson", *flags, expect=expect).stdout)
+    rows = {
+        (row["path"], row["name"]): (row["bundles"], row["covers"], row["evidence"], row["total"])
+        for row in data["paths"]
+    }
+    return rows, data
+
+
+def test_each_path_shows_its_bundle_and_evidence_and_the_advice_closes_the_gaps(server, tmp_path):
+    disks.filesystem(tmp_path / "disk.raw", size_mib=8, programs_mib=1)
+    image = {"name": "a", "url": server.add("/disk.raw", tmp_path / "disk.raw")}
+    apply(
+        bundle("corp", server.ca),
+        bundle("other", make_ca("Image Server Root CA")),
+        resource("ImageCatalog", "base", {"trustBundle": "corp", "images": [image]}),
+        *pool("sys", 2, trust={"system": ["other", "corp"]}),
+        *pool("reg", trust={"registries": {server.address: "corp"}}),
+        *pool("wrong", trust={"system": ["other"]}),
+        *pool("mirror", mirrors={"docker.io": [server.url]}),
+    )
+    rows, data = traced(server, expect=1)
+    assert rows == {
+        ("import", "base"): (["corp"], True, {"Verified": 1}, 1),
+        ("system", "sys"): (["corp"], True, {"Delivered": 2}, 2),
+        ("registry", "sys"): (["corp"], True, {"Delivered": 2}, 2),
+        ("system", "reg"): ([], False, {}, 1),
+        ("registry", "reg"): (["corp"], True, {"Delivered": 1}, 1),
+        ("system", "wrong"): (["other"], False, {}, 1),
+        ("registry", "wrong"): ([], False, {}, 1),
+        ("system", "mirror"): ([], False, {}, 1),
+        ("registry", "mirror"): ([], False, {}, 1),
+    }
+    shown = nodesmith("trace", server.address, expect=1).stdout
+    assert "which is in trustbundle/corp" in shown
+    assert "Delivered 2/2 nodes" in shown
+
+    nodesmith("apply", "-f", "-", input="---\n".join(one["yaml"] for one in data["advice"]))
+    rows, data = traced(server, expect=0)
+    assert (
+        rows["system", "wrong"]
+        == rows["registry", "mirror"]
+        == (["corp"], True, {"Delivered": 1}, 1)
+    )
+    assert data["advice"] == []
+
+
+async def look(store, address, *, offline=False):
+    probe = await Probe.of(Endpoint.parse(address), offline=offline)
+    return await trace(Onlooker(store), probe, None)
+
+
+async def test_a_handshake_on_a_node_counts_offline_unless_its_agent_is_silent(server, tmp_path):
+    apply(bundle("corp", server.ca), *pool("p", 3, trust={"registries": {server.address: "corp"}}))
+    with SqliteStore(tmp_path / ".nodesmith") as store:
+        before = (await look(store, server.address, offline=True)).rows[1]
+        for name, ready in (("p0", "True"), ("p1", "Unknown")):
+            host = await store.get(key := Key(HOST, "default", name))
+            host["status"]["evidence"][-1]["level"] = "Verified"
+            host["status"]["conditions"][0]["status"] = ready
+            await store.write_status(key, host["status"], uid=host["metadata"]["uid"])
+        after = (await look(store, server.address, offline=True)).rows[1]
+    assert (before.covers, before.evidence) == (None, {"Delivered": 3})
+    assert (after.covers, after.evidence) == (True, {"Verified": 1, "Delivered": 1})
+
+
+async def test_a_bundle_that_has_not_rolled_out_has_no_evidence(server, local_store):
+    objects = [bundle("corp", server.ca), *pool("p", trust={"system": ["corp"]})]
+    await local_store.apply_all(objects, manager="test")
+    system = (await look(local_store, server.address)).rows[0]
+    assert (system.covers, system.evidence, system.total) == (True, {}, 1)
+
+
+async def test_without_any_bundle_the_advice_asks_for_the_ca_and_names_the_field(
+    server, local_store
+):
+    images = [{"name": "a", "url": f"{server.url}/a"}]
+    await local_store.apply(resource("ImageCatalog", "base", {"images": images}), manager="test")
+    new, setting = advise(await look(local_store, server.address))
+    assert "CN=Image Server Root CA" in new.action
+    name = new.lines["metadata"]["name"]
+    assert setting.lines == {"spec": {"images": [{"name": "a", "trustBundle": name}]}}
+
+
+async def test_no_ca_is_advised_for_an_expired_certificate(local_store):
+    await local_store.apply_all(pool("p"), manager="test")
+    with ImageServer(make_ca().leaf(expired=True).server_context()) as server:
+        found = await look(local_store, server.url)
+    assert (found.probe.obstacle.reason, advise(found)) == ("CertificateExpired", [])
+
+
+def test_a_reader_who_may_not_see_a_secret_is_told_unknown_rather_than_no(
+    server, cluster, namespace
+):
+    images = [{"name": "a", "url": f"{server.url}/a"}]
+    rbac = {
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "metadata": {"name": "v", "namespace": namespace},
+    }
+    rule = {"apiGroups": ["nodesmith.dev"], "resources": ["*"], "verbs": ["get", "list"]}
+    cluster.apply(
+        resource(
+            "TrustBundle", "corp", {"sources": [{"secret": {"name": "ca"}}]}, namespace=namespace
+        ),
+        resource(
+            "ImageCatalog", "base", {"trustBundle": "corp", "images": images}, namespace=namespace
+        ),
+        {**rbac, "kind": "Role", "rules": [rule]},
+        {
+            **rbac,
+            "kind": "RoleBinding",
+            "roleRef": {"kind": "Role", "name": "v"},
+            "subjects": [{"kind": "ServiceAccount", "name": "default", "namespace": namespace}],
+        },
+    )
+    kubeconfig = cluster.kubeconfig_for_service_account(namespace, "default")
+    rows, data = traced(server, "--kubeconfig", kubeconfig, expect=0)
+    assert rows == {("import", "base"): (["corp"], None, {}, 1)}
+    assert f"secrets in namespace {namespace}" in data["unseen"]
+    assert cluster.writes(f"system:serviceaccount:{namespace}:default") == []
