@@ -1,7 +1,7 @@
 """What is wrong with users' files, each fault with its place."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodesmith.api.base import field_path
 from nodesmith.formats.redact import redact
@@ -19,6 +19,9 @@ class Problem:
     message: str
     field: str = ""
     subject: str = ""  # the object, as KIND/NAME
+
+    def has_place_of(self, other: "Problem") -> bool:
+        return replace(self, message="") == replace(other, message="")
 
     def __str__(self) -> str:
         place = f"{self.source}:{self.line}" if self.line else self.source
@@ -47,6 +50,7 @@ class Origin:
     document: Document
     prefix: tuple[str | int, ...] = ()
     subject: str = ""
+    has_lines: bool = True  # False for a document that no user wrote
 
     def __str__(self) -> str:
         return f"{self.document.source}:{self.document.line_at(self.prefix)}"
@@ -55,5 +59,5 @@ class Origin:
         return self.document.text_at((*self.prefix, *path))
 
     def problem(self, path: FieldPath, message: str) -> Problem:
-        line = self.document.line_at((*self.prefix, *path))
+        line = self.document.line_at((*self.prefix, *path)) if self.has_lines else None
         return Problem(self.document.source, line, message, field_path(tuple(path)), self.subject)

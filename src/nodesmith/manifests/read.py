@@ -154,9 +154,8 @@ def _strip_what_a_server_added(kind: Kind, obj: Json) -> None:
     if _is_exported(obj):
         metadata.pop("ownerReferences", None)
         metadata.pop("finalizers", None)
-        if kind == kinds.HOST and isinstance(obj.get("spec"), dict):
-            obj["spec"].pop("desiredRevision", None)
-            obj["spec"].pop("onDrift", None)
+        if kind == kinds.HOST and isinstance(spec := obj.get("spec"), dict):
+            obj["spec"] = {"root": spec.get("root")}  # the rest is the rollout's
     obj.pop("status", None)
     for name in _SERVER_METADATA:
         metadata.pop(name, None)

@@ -37,15 +37,16 @@ class _Reference:
     def text(self) -> str:
         return str(self.holder[self.field])
 
-    def path(self) -> Path:
+    def path(self) -> str:
         if not self.text or not self.text.isprintable():
             raise ValueError("is not a path; write one relative to this manifest")
-        expanded = os.path.expanduser(self.text)  # noqa: PTH111 (Path raises on an unknown user)
+        # Path cannot collapse `..`, and raises on an unknown user.
+        joined = os.path.join(self.directory, os.path.expanduser(self.text))  # noqa: PTH111, PTH118
         # POSIX keeps two leading slashes, which would hide that a root is `/`.
-        return Path(re.sub("^//", "/", os.path.normpath(self.directory / expanded)))
+        return os.path.normpath(joined).replace("//", "/")
 
     def read(self, limit: int) -> bytes:
-        path = self.path()
+        path = Path(self.path())
         try:
             if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (never raises)
                 raise ValueError("is not a regular file")
@@ -92,7 +93,7 @@ def _inline_content(reference: _Reference) -> tuple[str, ...]:
 
 
 def _make_absolute(reference: _Reference) -> tuple[str, ...]:
-    reference.holder[reference.field] = str(reference.path())
+    reference.holder[reference.field] = reference.path()
     return ()
 
 
@@ -122,7 +123,9 @@ def resolve_references(
                     texts = resolve(_Reference(holder, field, directory))
                     warnings += [origin.problem((*path, field), text) for text in texts]
                 except (ValueError, Fault) as error:
-                    problems.append(origin.problem((*path, field), str(error)))
+                    problem = origin.problem((*path, field), str(error))
+                    if not any(problem.has_place_of(other) for other in problems):
+                        problems.append(problem)
     return warnings
 
 

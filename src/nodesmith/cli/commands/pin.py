@@ -1,0 +1,177 @@
+import asyncio
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from nodesmith.api.conditions import State
+from nodesmith.api.kinds import Json
+from nodesmith.api.reasons import Fault
+from nodesmith.cli.options import (
+    files_option,
+    namespace_option,
+    output_option,
+    recursive_option,
+    target_options,
+)
+from nodesmith.cli.output import bar, is_fancy, mark, note, paint, show, show_data, wrapped
+from nodesmith.cli.screen import live_region
+from nodesmith.cli.target import Target
+from nodesmith.formats.duration import to_seconds
+from nodesmith.formats.quantity import format_size
+from nodesmith.formats.redact import redact
+
+if TYPE_CHECKING:
+    from nodesmith.images.importer.job import Progress
+    from nodesmith.images.importer.source import Source
+    from nodesmith.manifests.pinning import Entry
+    from nodesmith.store.reader import Reader
+
+_AT_ONCE = 3
+
+
+@click.command("pin")
+@files_option
+@recursive_option
+@click.option("--refresh", is_flag=True, help="Also replace the checksums that are already there.")
+@namespace_option
+@output_option
+@target_options
+def command(
+    files: tuple[str, ...],
+    recursive: bool,
+    refresh: bool,
+    namespace: str | None,
+    output: str | None,
+    target: Target,
+) -> int:
+    """Download each catalog image once, and write its checksum into the manifest.
+
+    Comments and layout are kept. A CA or a login that the files lack is read from the target,
+    which is not changed.
+
+    \b
+    Example:
+      nodesmith pin -f catalog.yaml
+    """
+    from nodesmith.manifests.pinning import find_entries, write_checksums
+    from nodesmith.manifests.read import read_manifests
+    from nodesmith.store.reader import LiveReader, Overlay
+
+    for name, path in zip(files, map(Path, files), strict=True):
+        if name == "-" or (path.exists() and not (path.is_file() or path.is_dir())):
+            raise click.UsageError("pin edits manifests in place, so give it files, not a pipe.")
+    scope = target.namespace(namespace)
+    manifests = read_manifests(files, namespace=scope, recursive=recursive)
+    entries = find_entries(manifests, scope)
+    wanted = [entry for entry in entries if refresh or not entry.golden.spec.checksum]
+
+    async def download() -> dict["Entry", str | Fault]:
+        async with target.open(may_be_empty=True) as store:
+            with live_region(sys.stderr) if is_fancy(sys.stderr) else nullcontext() as draw:
+                return await _Downloads(Overlay(manifests.objects, LiveReader(store)), draw).of(
+                    wanted
+                )
+
+    found = asyncio.run(download()) if wanted else {}
+    unwritten = write_checksums(
+        {e: r for e, r in found.items() if isinstance(r, str) and r != e.golden.spec.checksum}
+    )
+    items = [_item(entry, found.get(entry), unwritten.get(entry)) for entry in entries]
+    if output:
+        show_data({"items": items}, output)
+    else:
+        _show(items)
+    return int(any(item["result"] == "failed" for item in items))
+
+
+class _Downloads:
+    """Fetches each source once, however many entries name it."""
+
+    def __init__(self, reader: "Reader", draw: Callable[[list[str]], None] | None) -> None:
+        self._reader = reader
+        self._draw = draw
+        self._tasks: dict[Source, asyncio.Task[str]] = {}
+        self._lines: dict[str, str] = {}
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._cancel = threading.Event()
+
+    async def of(self, entries: list["Entry"]) -> dict["Entry", str | Fault]:
+        try:
+            return dict(zip(entries, await asyncio.gather(*map(self._one, entries)), strict=True))
+        finally:
+            self._cancel.set()
+
+    async def _one(self, entry: "Entry") -> str | Fault:
+        from nodesmith.images.access import resolve_access
+
+        try:
+            source = (await resolve_access(self._reader, entry.golden)).source(entry.golden)
+            if source not in self._tasks:
+                self._tasks[source] = asyncio.create_task(self._digest(entry, source))
+            return await self._tasks[source]
+        except Fault as fault:
+            return fault
+
+    async def _digest(self, entry: "Entry", source: "Source") -> str:
+        from nodesmith.images.importer.importing import download_digest
+
+        name, loop = entry.key.name, asyncio.get_running_loop()
+
+        def report(progress: "Progress") -> None:
+            loop.call_soon_threadsafe(self._advance, name, progress)
+
+        async with self._slots:
+            if self._draw is None:
+                note(f"Downloading {name}")
+            try:
+                return await asyncio.to_thread(
+                    download_digest,
+                    source,
+                    stall_timeout=to_seconds(entry.golden.spec.stall_timeout),
+                    progress=report,
+                    cancel=self._cancel,
+                )
+            finally:
+                self._lines.pop(name, None)
+
+    def _advance(self, name: str, progress: "Progress") -> None:
+        if self._draw:
+            done, total = progress.done, progress.total
+            self._lines[name] = f"{name}  {bar(100 * done / total) if total else format_size(done)}"
+            self._draw(list(self._lines.values()))
+
+
+def _item(entry: "Entry", found: str | Fault | None, unwritten: str | None) -> Json:
+    item = {"namespace": entry.key.namespace, "name": entry.key.name, "file": entry.file.name}
+    before = entry.golden.spec.checksum
+    if isinstance(found, Fault):
+        return {
+            **item,
+            "result": "failed",
+            "reason": found.reason,
+            "message": redact(found.message),
+        }
+    if unwritten:
+        message = f"{unwritten}; its checksum is {found}"
+        return {**item, "result": "failed", "checksum": found, "message": message}
+    result = "kept" if found in (None, before) else "replaced" if before else "pinned"
+    return {**item, "result": result, "checksum": found or before}
+
+
+def _show(items: list[Json]) -> None:
+    for item in items:
+        if item["result"] == "failed":
+            show(
+                "\n".join(
+                    wrapped(f"{item['name']}: {item['message']}", "  ", f"{mark(State.STALLED)} ")
+                )
+            )
+        else:
+            show(f"{mark(State.READY)} {item['name']}: {item['result']} {paint(item['checksum'])}")
+    if not items:
+        note("These files hold no catalog image to pin.")

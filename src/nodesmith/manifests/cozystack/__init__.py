@@ -1,0 +1,1 @@
+"""Turns the values and objects of Cozystack's charts into manifests."""

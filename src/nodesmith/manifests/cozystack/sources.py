@@ -1,0 +1,93 @@
+"""Finds Cozystack's releases in files or on a cluster."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from nodesmith.api.cdi import DATA_VOLUME
+from nodesmith.api.clusterapi import (
+    KUBEVIRT_MACHINE_TEMPLATE,
+    MACHINE_DEPLOYMENT,
+    MACHINE_HEALTH_CHECK,
+)
+from nodesmith.api.kinds import CLAIM, Json, Kind
+from nodesmith.manifests.cozystack import values as cozy
+from nodesmith.manifests.cozystack.objects import releases_in
+from nodesmith.manifests.cozystack.values import Release
+from nodesmith.manifests.files import objects_in, read_documents, read_files
+from nodesmith.manifests.problems import ManifestError, Origin, Problem
+
+HELM_RELEASE = Kind(
+    "helm.toolkit.fluxcd.io", "HelmRelease", "helmreleases", ("v2", "v2beta2", "v2beta1")
+)
+_LIVE_KINDS = (
+    HELM_RELEASE,
+    DATA_VOLUME,
+    CLAIM,
+    MACHINE_DEPLOYMENT,
+    MACHINE_HEALTH_CHECK,
+    KUBEVIRT_MACHINE_TEMPLATE,
+)
+_HELM_HEADINGS = ("USER-SUPPLIED VALUES", "COMPUTED VALUES")  # from `helm get values`
+_Lister = Callable[[Kind, str | None], Awaitable[list[Json]]]
+
+
+async def releases_on_cluster(visible: _Lister, namespace: str | None) -> list[Release]:
+    """Those of a namespace, or of all, and the catalogs that they clone from."""
+    objects = [obj for kind in _LIVE_KINDS for obj in await visible(kind, namespace)]
+    objects += await visible(DATA_VOLUME, cozy.PUBLIC_NAMESPACE)
+    return releases_in(objects, "")
+
+
+def releases_in_files(
+    paths: Iterable[str], namespace: str, *, chart: str | None, name: str | None
+) -> list[Release]:
+    """`chart` and `name` are for values files, which do not state them. Raises ManifestError."""
+    problems: list[Problem] = []
+    releases: list[Release] = []
+    objects: list[Json] = []
+    for file in read_files(paths, problems):
+        for document in read_documents(file, problems):
+            for value, origin in objects_in(document.value, Origin(document)):
+                if isinstance(value, dict) and isinstance(value.get("kind"), str):
+                    objects.append(value)
+                    continue
+                try:
+                    releases.append(_from_values(value, origin, namespace, chart, name))
+                except ValueError as error:
+                    problems.append(origin.problem((), str(error)))
+    if problems:
+        raise ManifestError(problems)
+    return releases + releases_in(objects, namespace)
+
+
+def _from_values(
+    values: Any, origin: Origin, namespace: str, chart: str | None, name: str | None
+) -> Release:
+    if not isinstance(values, dict):
+        raise ValueError("expected a chart's values, or an object with a kind")
+    for heading in _HELM_HEADINGS:
+        values.pop(heading, None)
+    chart = chart or _chart_of(values)
+    if chart in (cozy.DEFAULT_IMAGES, cozy.WORKER_IMAGES):
+        return Release(chart, cozy.PUBLIC_NAMESPACE, "", values, origin)
+    if name is None:
+        raise ValueError(
+            f"the values of {chart} do not say what the release is called; give --name"
+        )
+    return Release(chart, namespace, name.removeprefix(f"{chart}-"), values, origin)
+
+
+def _chart_of(values: Json) -> str:
+    images = values["images"] if isinstance(values.get("images"), list) else []
+    entry_fields = {field for image in images if isinstance(image, dict) for field in image}
+    if "nodeGroups" in values:
+        raise ValueError("holds the values of a whole cluster; read its pools with --cluster")
+    if "cluster" in values:
+        return cozy.NODES
+    if "schematicID" in entry_fields or "imageFactoryURL" in values:
+        return cozy.WORKER_IMAGES
+    if entry_fields:
+        return cozy.DEFAULT_IMAGES
+    if values.keys() & {"source", "optical"}:
+        return cozy.DISK
+    raise ValueError(f"could be the values of any chart; give --chart ({', '.join(cozy.CHARTS)})")
