@@ -216,7 +216,7 @@ async def test_the_cozystack_base_is_built_from_the_secrets_and_services():
     [
         ("machine: {network: {nameservers: [dns.example]}}", "must be an IP address"),
         ("machine: {network: {searchDomains: ['a b']}}", "must be a DNS name"),
-        ("machine: {certSANs: one.example}", "machine.certSANs is not valid"),
+        ("machine: {certSANs: one.example}", "machine.certSANs is a list"),
         ("machine: {type: controlplane}", "holds workers"),
         ("machine: {token: {$patch: delete}}", "machine.token is missing"),
         ("machine: {ca: {crt: bm90IGEgY2VydA==}}", "base64 of PEM"),
@@ -281,7 +281,7 @@ machine:
   files: [{path: /var/creds, op: create, content: planted-4}]
   pods:
     - metadata: {name: p}
-      spec: {containers: [{env: [{name: DB_PASSWORD, value: planted-5}], args: [--token=planted-6]}]}
+      spec: {containers: [{env: [{name: DB_PASS, value: planted-5}], args: [--token=planted-6]}]}
   registries: {config: {r.example: {auth: {username: me, password: planted-7}}}}
 ---
 {apiVersion: v1alpha1, kind: RegistryAuthConfig, name: s.example, identityToken: planted-8}

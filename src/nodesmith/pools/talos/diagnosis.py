@@ -108,8 +108,8 @@ def _outdated(fleet: Fleet, member: Member, rolling: bool) -> Iterator[Finding]:
     for template in fleet.edited_templates(member):
         yield Finding(
             Reason.MACHINES_OUTDATED,
-            f"{template.key} had other content when this machine was built, and Cluster API compares "
-            "only names, so the change will never reach it",
+            f"{template.key} had other content when this machine was built, and Cluster API "
+            "compares only names, so the change will never reach it",
             "give the new content a new name and point the deployment at that, or delete the "
             "Machine to have it rebuilt",
             (Link(machine.key, "built from older content"), Link(template.key, "changed since")),
