@@ -114,6 +114,7 @@ class StaticPodState(Status):
     served: Json | None = Field(default=None, description="The pod that the kubelet is given.")
     hash: str | None = Field(default=None, description="The hash of the served pod.")
     since: float | None = Field(default=None, description="When it was first served.")
+    started: float | None = Field(default=None, description="When it was first seen to start.")
     last_good: Json | None = Field(default=None, description="The manifest to go back to.")
     proven: bool = Field(default=False, description="The served pod has passed its trial.")
     rejection: Rejection | None = Field(default=None, description="Why it was rolled back.")

@@ -84,6 +84,7 @@ class SupervisorController(Controller[StaticPod]):
             return seen
 
         attempt, problem = await asyncio.to_thread(self._probe, state.served, name, setup)
+        seen = replace(seen, started=attempt is not None)
         if attempt is None or problem:
             self._passing.pop(pod.key, None)
             told = seen.report.message if seen.report and seen.report.failing else None

@@ -18,6 +18,8 @@ from nodesmith.runtime.outcome import Outcome, ready, stalled, waiting
 
 # A component can serve its health endpoint for a moment before a bad setting ends it.
 STEADY_SECONDS = 10
+# Time for the old version to end, which a short deadline must not count against the new one.
+HANDOVER_SECONDS = 60
 UNREPORTED = "the kubelet does not report this version yet"
 
 
@@ -27,6 +29,7 @@ class Seen:
 
     report: StaticPodReport | None = None  # of that version, and fresh
     listing_for: float = 0  # seconds for which the kubelet has been answering
+    started: bool = False  # a component's: the kubelet has started a container of it
     steady_for: float = 0  # a component's: seconds for which one container has passed its probe
     problem: str | None = None  # a component's: why its probe fails
 
@@ -55,7 +58,7 @@ def serving(state: StaticPodState, served: Json | None, now: float) -> StaticPod
     if served == state.served and state.since is not None:
         return state
     digest = served["metadata"]["annotations"][HASH_ANNOTATION] if served else None
-    changes = {"served": served, "hash": digest, "since": now, "proven": False}
+    changes = {"served": served, "hash": digest, "since": now, "started": None, "proven": False}
     return state.model_copy(update=changes)
 
 
@@ -71,7 +74,10 @@ def judge(pod: StaticPod, state: StaticPodState, seen: Seen, now: float) -> Outc
     age = now - (state.since or now)
     if spec.component:
         cause = seen.problem or f"it has to stay healthy for {STEADY_SECONDS} s"
-        overdue = age >= spec.deadline and seen.problem is not None
+        if seen.started and state.started is None:
+            state = state.model_copy(update={"started": now})
+        running_for = now - state.started if state.started else age - HANDOVER_SECONDS
+        overdue = running_for >= spec.deadline and seen.problem is not None
         failure = f"it did not turn Ready within {format_age(spec.deadline)}: {cause}"
     else:
         cause = UNREPORTED

@@ -59,6 +59,8 @@ def api_server(plane: ControlPlane) -> Flags:
     return {
         "advertise-address": NODE_ADDRESS,
         "secure-port": str(plane.port),
+        # Otherwise open watches keep it from ending, and its successor from starting, for 30 s.
+        "shutdown-send-retry-after": "true",
         "tls-cert-file": Mounted(f"{pki}/apiserver.crt"),
         "tls-private-key-file": Mounted(f"{pki}/apiserver.key"),
         "tls-min-version": "VersionTLS12",

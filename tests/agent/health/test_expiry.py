@@ -1,0 +1,44 @@
+import base64
+from datetime import UTC, datetime
+
+import pytest
+
+from nodesmith.agent.health.expiry import certificates_in_use, judge_expiry
+from nodesmith.agent.health.node import Node, Wanted
+from nodesmith.agent.root import Root
+from nodesmith.agent.staticpods.setup import KubeletSetup
+from nodesmith.api.reasons import Fault
+from tests.lab.pki import make_ca
+
+CA = make_ca()
+
+
+def verdict(tmp_path, **files):
+    for name, text in files.items():
+        (tmp_path / name.replace("_", ".")).write_text(text)
+    command = [f"--file=/{name.replace('_', '.')}" for name in files]
+    wanted = Wanted({"spec": {"containers": [{"command": command}]}})
+    node = Node(Root(tmp_path), "n", KubeletSetup(), {"kube-scheduler": wanted})
+    return judge_expiry(certificates_in_use(node), datetime.now(UTC))
+
+
+def test_a_certificate_inside_a_kubeconfig_counts(tmp_path):
+    data = base64.b64encode(CA.leaf(expired=True).pem.encode()).decode()
+    with pytest.raises(Fault, match=r"/scheduler\.conf expired on"):
+        verdict(tmp_path, ca_crt=CA.pem, scheduler_conf=f"    client-certificate-data: {data}\n")
+
+
+def test_one_that_expires_within_a_month_passes_with_a_warning(tmp_path):
+    leaf = CA.leaf(days=(-1, 10))
+    assert (
+        "/tls.pem expires in 9 days" in verdict(tmp_path, tls_pem=leaf.chain_pem + leaf.key_pem)[1]
+    )
+
+
+def test_an_old_root_that_lingers_in_a_bundle_is_no_failure(tmp_path):
+    assert verdict(tmp_path, ca_crt=make_ca("Old", expired=True).pem + CA.pem)[1] is None
+
+
+def test_finding_no_certificate_is_no_pass(tmp_path):
+    with pytest.raises(Fault, match="no certificate"):
+        verdict(tmp_path)
