@@ -1,6 +1,7 @@
 """Scenarios that mount filesystems. test_faults.py runs each in a mount namespace of its own."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -55,7 +56,7 @@ def read_only(root):
     for directory in (root / "usr", root / "gone", root / "var", root):
         mount("--bind", "-o", "ro", directory, directory)
         fault = attempt(applier)
-        assert "Read-only file system; mount it read-write" in fault.message, fault
+        assert re.search("Read-only file system.*; mount it read-write", fault.message), fault
         assert picture(root) == old
         subprocess.run(["umount", directory], check=True)
     assert attempt(applier) is None

@@ -50,7 +50,9 @@ def test_a_unit_that_dies_after_its_restart_is_rolled_back_and_retried_slowly(ho
     for delay in AFTER_RESTARTS:
         for waited in (0, delay - 1):  # the second by an agent that has been restarted
             host.now += waited
-            with pytest.raises(Fault, match=r"app.service exited.*journalctl.*was rolled back"):
+            with pytest.raises(
+                Fault, match=r"app.service exited.*was rolled back; read `journalctl"
+            ):
                 Applier(host.applier.root, host.applier.machine, lambda: host.now).apply(
                     app("bad"), "two"
                 )
@@ -121,9 +123,15 @@ def test_a_unit_of_the_hosts_own_gets_its_earlier_state_back(host):
     assert host.enabled == {"app.service", "containerd.service"}
 
 
+def test_a_template_is_written_and_only_its_instance_is_started(host):
+    host.installed.add("job@a.service")
+    host.applier.apply(config(units=[{"name": "job@", "content": "x"}, {"name": "job@a"}]), "one")
+    assert host.take() == ["daemon-reload", "enable job@a.service", "start job@a.service"]
+
+
 def test_a_new_unit_that_crashes_leaves_nothing_behind(host):
     host.crashes = lambda unit: True
-    with pytest.raises(Fault, match=r"new.service exited.*The host was rolled back"):
+    with pytest.raises(Fault, match=r"new.service exited.*the host was rolled back"):
         host.applier.apply(config(units=[{"name": "new", "content": "x"}]), "one")
     assert (host.active["new.service"], "new.service" in host.enabled) == ("inactive", False)
     assert not (host.root / "etc/systemd").exists()

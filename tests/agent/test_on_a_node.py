@@ -73,7 +73,7 @@ def test_a_system_ca_reaches_pulls_and_leaves_by_way_of_a_restart(node, registry
 def test_kubelet_settings_load_and_ones_that_it_refuses_are_rolled_back(node):
     assert apply(node, kubelet={"config": {"maxPods": 77}})["levels"]["kubelet"] == "Loaded"
     (fault,) = apply(node, kubelet={"config": {"maxPods": -1}})["faults"]
-    assert "kubelet.service exited" in fault and "The host was rolled back" in fault
+    assert "kubelet.service exited" in fault and "the host was rolled back" in fault
     assert yaml.safe_load(node.read(KUBELET_CONFIG))["maxPods"] == 77
     kubelet = node.main_pid("kubelet")
     assert apply(node, kubelet={"config": {"maxPods": -1}})["faults"] == [fault]
@@ -84,7 +84,7 @@ def test_a_config_that_containerds_cri_plugin_rejects_is_rolled_back(node):
     broken = 'version = 2\n[plugins."io.containerd.grpc.v1.cri".containerd]\nsnapshotter = "none"\n'
     files = [file(CONTAINERD_CONFIG, broken, onChange={"restart": ["containerd"]})]
     (fault,) = apply(node, files=files)["faults"]
-    assert "without its CRI plugin" in fault and "The host was rolled back" in fault
+    assert "without its CRI plugin" in fault and "the host was rolled back" in fault
 
 
 def test_an_agent_in_a_container_changes_the_host_through_its_mount(node):

@@ -176,7 +176,7 @@ class _Survey:
         if mark in self._known or changed is None or daemon.started_after(changed.st_mtime):
             self.marks.add(mark)
             return True
-        message = f"{program} started before {path} last changed, so restart {program}"
+        message = f"{program} started before {path} last changed; restart {program}"
         self._findings.faults.append(Fault(Reason.RUNTIME_NOT_READING, message))
         return False
 

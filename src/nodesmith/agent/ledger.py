@@ -186,8 +186,8 @@ class Records:
             if stored["version"] > VERSION:
                 raise Fault(
                     Reason.APPLY_FAILED,
-                    f"{path} has format {stored['version']}, from a newer nodesmith; this one "
-                    f"reads up to {VERSION} and changed nothing. Upgrade nodesmith on this host",
+                    f"{path} has format {stored['version']}, from a newer nodesmith, and this one "
+                    f"reads up to {VERSION} and changed nothing; upgrade nodesmith on this host",
                 )
             return model.model_validate(stored)
         except (ValueError, KeyError, TypeError):

@@ -37,7 +37,8 @@ def file_fault(error: OSError) -> Fault:
 
 class RolledBack(Fault):
     def __init__(self, cause: Fault, outcome: str, *, disturbed: bool) -> None:
-        super().__init__(cause.reason, f"{cause.message}. {outcome}")
+        seen, _, fix = cause.message.rpartition("; ")
+        super().__init__(cause.reason, f"{seen}, {outcome}; {fix}")
         self.disturbed = disturbed  # units were restarted, so a retry is not free
 
 
@@ -55,7 +56,7 @@ class Transaction:
             journal = self._begin(changes, ledger, attempt)
         except OSError as error:
             self._records.sweep(ledger)
-            raise RolledBack(file_fault(error), "Nothing was changed", disturbed=False) from None
+            raise RolledBack(file_fault(error), "so nothing was changed", disturbed=False) from None
         try:
             if self._machine:
                 self._machine.stand_down(_wanted(changes.units))
@@ -167,10 +168,12 @@ class Transaction:
         try:
             problems = self._roll_back(journal, ledger)
         except OSError as error:
-            return f"The rollback failed too, and will be tried again ({file_fault(error)})"
+            return f"and the rollback must be tried again ({error.filename}: {error.strerror})"
         if problems:
-            return f"The files were rolled back, but {problems[0]}"
-        return "The host was rolled back"
+            return (
+                f"so the files were rolled back, but then {problems[0].message.rpartition('; ')[0]}"
+            )
+        return "so the host was rolled back"
 
     def _roll_back(self, journal: Journal, ledger: Ledger) -> list[Fault]:
         if self._machine:

@@ -197,6 +197,13 @@ def test_docker_is_configured_and_the_containerd_beneath_it_is_not():
     assert mirrors == ["https://m.test", "https://o.test"]
 
 
+def test_an_empty_list_clears_dockers_mirrors_without_a_restart():
+    plan = planned({"/usr/bin/dockerd": ""}, mirrors={"docker.io": []})
+    assert json.loads(plan.files["/etc/docker/daemon.json"].entry.content) == {
+        "registry-mirrors": []
+    }
+
+
 @pytest.mark.parametrize(("program", "registry"), [("dockerd", "quay.io"), ("crio", "*")])
 def test_a_mirror_that_the_runtime_cannot_honour_is_an_error(program, registry):
     with pytest.raises(Fault, match="mirrors"):

@@ -119,6 +119,6 @@ def _obstacle(facts: HostFacts, registry: Document, file: str, version: tuple[in
     else:
         return ""
     return (
-        f"it refuses config_path beside {inline}, so move those entries from {file} "
+        f"move {inline}, which excludes config_path, from {file} "
         "into the MachineConfig's mirrors and trust.registries"
     )

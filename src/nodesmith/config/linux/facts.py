@@ -58,10 +58,13 @@ class HostFacts:
     # The command line that each daemon was last seen with, by program name.
     command_lines: Mapping[str, Sequence[str]] = field(default_factory=dict)
     containerd_version: tuple[int, ...] | None = None
+    _installed: dict[str, bool] = field(default_factory=dict, init=False, compare=False)
 
     def has_program(self, name: str) -> bool:
-        paths = (posixpath.join(directory, name) for directory in _PROGRAM_DIRECTORIES)
-        return name in self.command_lines or any(map(self.tree.exists, paths))
+        if name not in self._installed:
+            paths = (posixpath.join(directory, name) for directory in _PROGRAM_DIRECTORIES)
+            self._installed[name] = name in self.command_lines or any(map(self.tree.exists, paths))
+        return self._installed[name]
 
     def has_unit(self, name: str) -> bool:
         return any(self.tree.exists(f"{directory}/{name}") for directory in _UNIT_DIRECTORIES)

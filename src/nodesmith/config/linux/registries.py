@@ -127,7 +127,8 @@ def _docker_mirrors(draft: Draft, mirrors: dict[str, list[str]], *, only_runtime
             Reason.INVALID_CONFIG,
             f"mirrors[{others[0]}]: Docker mirrors only docker.io; remove the entry for this pool",
         )
-    if ours := mirrors.get("docker.io"):
+    # An empty list is written too: on a reload, Docker keeps a setting whose key is gone.
+    if (ours := mirrors.get("docker.io")) is not None:
         path = draft.facts.flag(DOCKER.program, "--config-file") or DOCKER.config
         document = draft.facts.document(path, Syntax.JSON)
         urls = list(dict.fromkeys([*ours, *document.get("registry-mirrors", ())]))

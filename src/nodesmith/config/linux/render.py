@@ -47,7 +47,7 @@ def render(config: NodeConfig, facts: HostFacts, *, may_edit_runtime: bool = Tru
     return HostPlan(
         files=dict(sorted(draft.files.items())),
         sysctls=config.sysctls,
-        units={unit.name: unit.enabled for unit in config.units},
+        units={unit.name: unit.enabled for unit in config.units if not _is_template(unit)},
         anchors=anchors,
         unread=draft.unread,
     )
@@ -71,11 +71,19 @@ def _actions(file: NodeFile) -> list[Action]:
     ]
 
 
+def _is_template(unit: Unit) -> bool:
+    """Only its instances can be enabled or run."""
+    return "@." in unit.name
+
+
 def _render_unit(draft: Draft, unit: Unit) -> None:
     if unit.content is None:
         return
-    actions = Action(Verb.DAEMON_RELOAD), Action(Verb.TRY_RESTART, unit.name)
-    draft.add(f"{_UNITS}/{unit.name}", File(unit.content.encode()), *actions)
+    path, entry = f"{_UNITS}/{unit.name}", File(unit.content.encode())
+    if _is_template(unit):
+        draft.add(path, entry, Action(Verb.DAEMON_RELOAD))
+        return
+    draft.add(path, entry, Action(Verb.DAEMON_RELOAD), Action(Verb.TRY_RESTART, unit.name))
     if unit.enabled and not draft.facts.live:  # no systemctl will run, so make its links
         wanted_by = re.findall(r"^\s*WantedBy\s*=(.*)", unit.content, re.M)
         for target in sorted(set(re.findall(r"\w[-\w.:@]*", " ".join(wanted_by)))):
