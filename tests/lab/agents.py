@@ -1,25 +1,139 @@
-"""Credentials as the agent's DaemonSet would have them."""
+"""Real nodes with real agents and the real operator, each under the RBAC that we ship."""
 
-from nodesmith.api.agents import AGENT_SERVICE_ACCOUNT
+import sys
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import yaml
+
+from nodesmith.api.agents import AGENT_GROUP, AGENT_SERVICE_ACCOUNT, AGENT_USER_PREFIX
+from nodesmith.api.conditions import health
+from nodesmith.api.crds import crds
 from nodesmith.api.kinds import INSTALL_NAMESPACE
-from tests.lab.cluster import Cluster
+from nodesmith.install.agent import HOST_MOUNT, agent_objects
+from nodesmith.install.settings import Settings
+from tests.harness import nodesmith, resource
+from tests.lab.cluster import CONTROLLERS, Cluster
+from tests.lab.nodes import images
+from tests.lab.nodes.joined import SandboxCluster
+from tests.lab.nodes.node import Node
+from tests.lab.nodes.registry import Registry
+from tests.lab.nodes.sandbox import Sandbox
+from tests.lab.operator import Operator
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+UNIT = "nodesmith-agent.service"
+POOL = "workers"
+_IMAGE = "lab.test/nodesmith:1"
+_PROGRAM = str(Path(sys.executable).with_name("nodesmith"))
 
 
-def pod_login(cluster: Cluster, node: str, server: str | None = None):
-    """A kubeconfig with a token that is bound to a pod on that node. The pod itself never runs."""
-    spec = {
-        "nodeName": node,
-        "serviceAccountName": AGENT_SERVICE_ACCOUNT,
-        "automountServiceAccountToken": False,
-        "hostNetwork": True,
-        "containers": [{"name": "agent", "image": "absent", "imagePullPolicy": "Never"}],
-    }
-    name = f"agent-{node}"
-    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": AGENT_SERVICE_ACCOUNT}
+def ours(kind, name, spec):
+    return resource(kind, name, spec, namespace=INSTALL_NAMESPACE)
+
+
+EVERY_NODE = ours("NodePool", POOL, {"hosts": {"selector": {}}})
+
+
+def layer(name, **spec):
+    return ours("MachineConfig", name, {"pools": [POOL], **spec})
+
+
+def bundle(name, *authorities):
+    return ours("TrustBundle", name, {"sources": [{"inline": ca.pem} for ca in authorities]})
+
+
+def daemon_pod(cluster: Cluster, node: str) -> dict:
+    """The pod that the installed DaemonSet stands for on a node. The lab has no scheduler."""
     daemons = cluster.get("DaemonSet", AGENT_SERVICE_ACCOUNT, INSTALL_NAMESPACE)
-    owners = [owner | {"uid": daemons["metadata"]["uid"], "controller": True}]
-    metadata = {"name": name, "namespace": INSTALL_NAMESPACE, "ownerReferences": owners}
-    pod = cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
-    bound = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": pod["metadata"]["uid"]}
-    token = cluster.token(INSTALL_NAMESPACE, AGENT_SERVICE_ACCOUNT, boundObjectRef=bound)
-    return cluster.kubeconfig_with({"token": token}, server=server)
+    template = daemons["spec"]["template"]
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "controller": True}
+    owner |= {field: daemons["metadata"][field] for field in ("name", "uid")}
+    metadata = {"name": f"agent-{node}", "namespace": INSTALL_NAMESPACE, "ownerReferences": [owner]}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata | {"labels": template["metadata"]["labels"]},
+        "spec": template["spec"] | {"nodeName": node},
+    }
+
+
+def install_unit(node: Node, options: str = "") -> None:
+    """The shipped unit, with the lab's own path to the program."""
+    unit = (REPOSITORY / "deploy/systemd" / UNIT).read_text()
+    node.write(
+        f"/etc/systemd/system/{UNIT}", unit.replace("/opt/nodesmith/bin/nodesmith", _PROGRAM)
+    )
+    node.write("/etc/default/nodesmith-agent", f'NODESMITH_AGENT_OPTIONS="{options}"\n')
+    node.run("systemctl", "enable", "--now", UNIT)
+
+
+class AgentLab:
+    """The last node's agent is the DaemonSet's pod; the others run from the systemd unit."""
+
+    def __init__(self, sandbox: Sandbox, cluster: SandboxCluster, operator: Operator, names):
+        self.sandbox, self.cluster, self.operator = sandbox, cluster, operator
+        self.registry = Registry(sandbox)
+        self.nodes = [Node(sandbox, name) for name in names]
+        cluster.join(*self.nodes)
+        for node in self.nodes[:-1]:
+            login = cluster.kubeconfig_inside(AGENT_USER_PREFIX + node.name, AGENT_GROUP)
+            install_unit(node, f"--kubeconfig {login}")
+        self._start_daemon_pod(self.nodes[-1])
+        for name in names:
+            cluster.wait_for(lambda name=name: self.health("Host", name).state == "Ready", name)
+        self.apply(EVERY_NODE)
+
+    def nodesmith(self, *arguments, **options):
+        target = ["--kubeconfig", self.cluster.kubeconfig]
+        return nodesmith(*arguments, *target, "-n", INSTALL_NAMESPACE, **options)
+
+    def apply(self, *objects, flags=(), expect=0):
+        manifests = yaml.safe_dump_all(objects)
+        return self.nodesmith("apply", "-f", "-", "--yes", *flags, input=manifests, expect=expect)
+
+    def remove(self, name):
+        """Deletes a layer, and waits until every host has done without it."""
+        self.nodesmith("delete", f"machineconfig/{name}")
+        self.nodesmith("wait", f"nodepool/{POOL}")
+
+    def get(self, kind, name):
+        return self.cluster.get(kind, name, INSTALL_NAMESPACE)
+
+    def health(self, kind="NodePool", name=POOL):
+        return health(self.get(kind, name) or {})
+
+    def _start_daemon_pod(self, node: Node) -> None:
+        """Its image holds only links to the node's Python, so that none has to be built."""
+        node.import_image(_IMAGE, images.build({}, [], _links_to_host()))
+        settings = Settings(image=_IMAGE, image_pull_policy="Never")
+        self.cluster.apply(*agent_objects(settings))
+        pod = daemon_pod(self.cluster, node.name)
+        container = pod["spec"]["containers"][0]
+        container["command"] = [_PROGRAM]
+        environment = {
+            "PATH": "/usr/local/bin:/usr/bin",
+            # No kube-proxy leads the usual address to the API server.
+            "KUBERNETES_SERVICE_HOST": self.sandbox.address,
+            "KUBERNETES_SERVICE_PORT": str(self.cluster.port),
+        }
+        container["env"] += [{"name": name, "value": value} for name, value in environment.items()]
+        self.cluster.apply(pod)
+
+
+def _links_to_host() -> dict[str, str]:
+    needed = {Path(path) for path in ("/usr", "/lib", "/lib64", sys.prefix, sys.base_prefix)}
+    needed.add(REPOSITORY)
+    outermost = [path for path in needed if needed.isdisjoint(path.parents)]
+    return {str(path).lstrip("/"): f"{HOST_MOUNT}{path}" for path in outermost}
+
+
+@contextmanager
+def agent_lab(directory: Path, names=("node-a", "node-b", "node-c")):
+    """One pool holds every node, and is Ready with no layers."""
+    with ExitStack() as stack:
+        sandbox = stack.enter_context(Sandbox(directory))
+        controllers = (*CONTROLLERS, "root-ca-cert-publisher")
+        cluster = stack.enter_context(SandboxCluster(sandbox, crds=crds(), controllers=controllers))
+        operator = stack.enter_context(Operator(cluster, agent=True))
+        yield AgentLab(sandbox, cluster, operator, names)

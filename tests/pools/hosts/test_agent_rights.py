@@ -11,8 +11,16 @@ from nodesmith.api.kinds import INSTALL_NAMESPACE, LEASE, SECRET, Key, envelope
 from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.protocol import Forbidden, Selection
 from tests.harness import resource
-from tests.lab.agents import pod_login
+from tests.lab.agents import daemon_pod
 from tests.pools.hosts.fleet import host_key
+
+
+def pod_login(cluster, node):
+    """A kubeconfig with the token that a pod of the DaemonSet would get on that node."""
+    pod = cluster.apply(daemon_pod(cluster, node))["metadata"]
+    bound = {"apiVersion": "v1", "kind": "Pod", "name": pod["name"], "uid": pod["uid"]}
+    token = cluster.token(INSTALL_NAMESPACE, "nodesmith-agent", boundObjectRef=bound)
+    return cluster.kubeconfig_with({"token": token})
 
 
 async def test_an_agent_reads_its_revisions_secret_and_no_other(site):

@@ -1,0 +1,148 @@
+"""Rollouts to three real nodes, as a user makes them. Each test takes its layer away again."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nodesmith.api.kinds import INSTALL_NAMESPACE
+from tests.lab.agents import EVERY_NODE, POOL, UNIT, agent_lab, bundle, layer
+from tests.lab.nodes.node import pod
+from tests.lab.nodes.processes import wait_until
+from tests.lab.pki import make_ca
+
+UNTRUSTED = "x509: certificate signed by unknown authority"
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with agent_lab(tmp_path_factory.mktemp("nodes")) as made:
+        yield made
+
+
+def pull_errors(lab):
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(lambda node: node.pull_error(lab.registry.image), lab.nodes))
+
+
+def all_refuse(lab):
+    return all(UNTRUSTED in (error or "") for error in pull_errors(lab))
+
+
+def runtimes(lab):
+    return [node.main_pid("containerd") for node in lab.nodes]
+
+
+def test_a_registry_ca_cures_pulls_with_no_restart_rotates_with_overlap_and_goes(lab):
+    old, new, before = lab.registry.ca, make_ca("Next Registry CA"), runtimes(lab)
+    assert all_refuse(lab)
+
+    lab.apply(
+        bundle("corp", old), layer("trust", trust={"registries": {lab.registry.host: "corp"}})
+    )
+    assert pull_errors(lab) == [None] * 3
+    assert [lab.health("Host", node.name).reason for node in lab.nodes] == ["Verified"] * 3
+
+    lab.apply(bundle("corp", old, new), EVERY_NODE)
+    lab.registry.reissue(new)
+    assert pull_errors(lab) == [None] * 3
+    lab.apply(bundle("corp", new), EVERY_NODE)
+    assert pull_errors(lab) == [None] * 3
+    lab.registry.reissue(old)
+    assert all_refuse(lab), "the old CA is no longer trusted"
+    lab.registry.reissue(new)
+
+    lab.remove("trust")
+    assert all_refuse(lab)
+    assert runtimes(lab) == before
+
+
+def test_a_system_ca_cures_pulls_by_restarting_the_runtime_and_so_does_its_removal(lab):
+    before = runtimes(lab)
+    trust = {"system": ["corp"], "verify": [f"https://{lab.registry.host}"]}
+
+    lab.apply(bundle("corp", lab.registry.ca), layer("trust", trust=trust))
+    assert pull_errors(lab) == [None] * 3
+    assert all(now != then for now, then in zip(runtimes(lab), before, strict=True))
+
+    lab.remove("trust")
+    assert all_refuse(lab)
+
+
+def test_a_disruptive_change_goes_node_by_node_and_waits_on_a_budget(lab):
+    cluster = lab.cluster
+    for name, node in (("web", "node-a"), ("db-0", "node-b")):
+        manifest = pod(name, nodeName=node, automountServiceAccountToken=False)
+        manifest["metadata"]["labels"] = {"app": name}
+        cluster.apply(manifest)
+    budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "db-0"}}}
+    head = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}
+    cluster.apply({**head, "metadata": {"name": "keep-db"}, "spec": budget})
+    cluster.wait_for(lambda: cluster.get(head["kind"], "keep-db")["status"]["currentHealthy"])
+
+    def cordoned():
+        return [
+            n["metadata"]["name"] for n in cluster.list("Node") if n["spec"].get("unschedulable")
+        ]
+
+    def changed():
+        return [node.name for node in lab.nodes if node.exists("/etc/tuning.conf")]
+
+    def blocked():
+        assert len(cordoned()) <= 1
+        return lab.health().reason == "DrainBlocked"
+
+    file = {"path": "/etc/tuning.conf", "content": "fast\n", "onChange": {"drain": True}}
+    lab.apply(layer("tuning", files=[file]), flags=["--no-wait"])
+    cluster.wait_for(blocked, "the budget to block")
+    assert "pod default/db-0" in lab.health().message and "keep-db" in lab.health().message
+    assert (changed(), cordoned()) == (["node-a"], ["node-b"])
+    assert [found["metadata"]["name"] for found in cluster.list("Pod", "default")] == ["db-0"]
+
+    cluster.delete(head["kind"], "keep-db")
+    lab.nodesmith("wait", f"nodepool/{POOL}")
+    assert (changed(), cordoned()) == (["node-a", "node-b", "node-c"], [])
+    assert cluster.list("Pod", "default") == []
+    assert cluster.get("Pod", "agent-node-c", INSTALL_NAMESPACE)["status"]["phase"] == "Running"
+    lab.remove("tuning")
+
+
+def test_a_layer_that_cannot_apply_stops_at_the_first_node_and_deleting_it_recovers(lab):
+    good = lab.get("NodePool", POOL)["status"]["revision"]
+    bad = layer(
+        "bad",
+        sysctls={"net.ipv4.no_such_setting": "1"},
+        files=[{"path": "/etc/motd", "content": "half\n"}],
+    )
+
+    said = lab.apply(bad, expect=1).stdout
+    assert "ApplyFailed" in said and "host/node-a" in said and "no_such_setting" in said
+    assert not any(node.exists("/etc/motd") for node in lab.nodes)
+    for name in ("node-b", "node-c"):
+        assert lab.get("Host", name)["spec"]["desiredRevision"] == good
+
+    lab.remove("bad")
+    assert lab.get("NodePool", POOL)["status"]["revision"] == good
+
+
+def test_a_node_boots_and_repairs_itself_with_the_api_server_down_and_can_be_restored(lab):
+    node = lab.nodes[0]
+    node.write("/etc/issue", "original\n")
+    lab.apply(layer("banner", files=[{"path": "/etc/issue", "content": "ours\n"}]))
+    uninstall = ["nodesmith", "agent", "--uninstall"]
+    assert "an agent is running" in node.run(*uninstall, check=False).stderr
+
+    lab.cluster.kill_apiserver()
+    node.write("/etc/issue", "by hand\n")
+    node.reboot()
+    wait_until(lambda: node.read("/etc/issue") == "ours\n", "the repair")
+    hosts = node.run("nodesmith", "get", "host", "-o", "json", "--state", "/var/lib/nodesmith")
+    assert [host["metadata"]["name"] for host in json.loads(hosts.stdout)["items"]] == ["node-a"]
+
+    lab.cluster.start_apiserver()
+    lab.cluster.wait_for(lambda: lab.get("Host", "node-a")["status"]["repaired"] == ["/etc/issue"])
+
+    node.run("systemctl", "disable", "--now", UNIT)
+    assert "restored /etc/issue" in node.run(*uninstall).stdout
+    assert node.read("/etc/issue") == "original\n"
+    assert "nothing to restore" in node.run(*uninstall).stdout
