@@ -64,7 +64,8 @@ def install_unit(node: Node, options: str = "") -> None:
     node.write(
         f"/etc/systemd/system/{UNIT}", unit.replace("/opt/nodesmith/bin/nodesmith", _PROGRAM)
     )
-    node.write("/etc/default/nodesmith-agent", f'NODESMITH_AGENT_OPTIONS="{options}"\n')
+    environment = f'NODESMITH_AGENT_OPTIONS="{options}"\nTMPDIR={node.temporary_directory}\n'
+    node.write("/etc/default/nodesmith-agent", environment)
     node.run("systemctl", "enable", "--now", UNIT)
 
 
@@ -112,7 +113,8 @@ class AgentLab:
         container = pod["spec"]["containers"][0]
         container["command"] = [_PROGRAM]
         environment = {
-            "PATH": "/usr/local/bin:/usr/bin",
+            "PATH": "/usr/local/bin:/usr/local/sbin:/usr/bin",
+            "TMPDIR": node.temporary_directory,
             # No kube-proxy leads the usual address to the API server.
             "KUBERNETES_SERVICE_HOST": self.sandbox.address,
             "KUBERNETES_SERVICE_PORT": str(self.cluster.port),

@@ -115,7 +115,7 @@ def test_a_layer_that_cannot_apply_stops_at_the_first_node_and_deleting_it_recov
         files=[{"path": "/etc/motd", "content": "half\n"}],
     )
 
-    said = lab.apply(bad, expect=1).stdout
+    said = lab.apply(bad, EVERY_NODE, expect=1).stdout
     assert "ApplyFailed" in said and "host/node-a" in said and "no_such_setting" in said
     assert not any(node.exists("/etc/motd") for node in lab.nodes)
     for name in ("node-b", "node-c"):

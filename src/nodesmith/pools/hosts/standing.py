@@ -33,7 +33,9 @@ def standing_of(host: Json, *, node_ready: bool = True) -> Standing:
     if standing.reason in (Reason.AGENT_SILENT, Reason.NODE_NOT_READY):
         return replace(standing, health=Health.HELD)
     if standing.target != standing.desired:
-        return replace(standing, health=Health.CHANGING, message="it is being prepared")
+        return replace(
+            standing, health=Health.CHANGING, message="it gets the revision once any drain is done"
+        )
     if standing.health is Health.FAILED:
         return standing
     return replace(standing, health=Health.CHANGING)
