@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from nodesmith.agent.applier import Applier
 from nodesmith.agent.root import Root
 from nodesmith.api.reasons import Fault, Reason
@@ -63,5 +65,24 @@ def read_only(root):
     assert (root / "usr/b").read_text() == "new"
 
 
+def unprivileged(root):
+    mount("-t", "tmpfs", "tmpfs", root)
+    lay_out(root, {"/theirs/x": "theirs"})
+    applier = Applier(Root(root))
+    applier.apply(OLD, "old")  # so that all is imported while the sources can still be read
+    applier.uninstall()
+    subprocess.run(["rm", "-r", root / "var"], check=True)
+    os.chdir(root)
+    os.setegid(65534)
+    os.seteuid(65534)
+    applier = Applier(Root(Path()))
+    for bad in (file("/theirs/y"), file("/unreadable", mode="0200")):
+        applier.apply(OLD, "old")
+        old = picture(Path())
+        with pytest.raises(Fault, match=bad["path"] + ".*the host was rolled back"):
+            applier.apply(config(files=[file("/etc/a"), bad]), "bad")
+        assert picture(Path()) == old
+
+
 if __name__ == "__main__":
-    {"full_disk": full_disk, "read_only": read_only}[sys.argv[1]](Path(sys.argv[2]))
+    globals()[sys.argv[1]](Path(sys.argv[2]))

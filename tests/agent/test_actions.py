@@ -123,6 +123,17 @@ def test_a_unit_of_the_hosts_own_gets_its_earlier_state_back(host):
     assert host.enabled == {"app.service", "containerd.service"}
 
 
+def test_a_file_can_leave_together_with_the_unit_that_it_restarts(host):
+    files = [
+        file("/etc/job", onChange={"restart": ["job"]}),
+        file("/etc/systemd/system/job.service"),
+    ]
+    host.applier.apply(config(files=files), "one")
+    assert host.take() == ["daemon-reload", "restart job.service"]
+    host.applier.apply(config(), "two")
+    assert host.take() == ["daemon-reload"]
+
+
 def test_a_template_is_written_and_only_its_instance_is_started(host):
     host.installed.add("job@a.service")
     host.applier.apply(config(units=[{"name": "job@", "content": "x"}, {"name": "job@a"}]), "one")

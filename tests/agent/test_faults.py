@@ -112,3 +112,7 @@ def test_on_a_disk_with_too_little_room_nothing_changes_and_the_next_run_recover
 
 def test_with_a_read_only_directory_nothing_changes_and_the_next_run_recovers(root):
     in_its_own_mount_namespace("read_only", root)
+
+
+def test_a_user_who_may_not_write_or_read_back_a_file_changes_nothing(root):
+    in_its_own_mount_namespace("unprivileged", root)

@@ -87,6 +87,28 @@ def test_a_config_that_containerds_cri_plugin_rejects_is_rolled_back(node):
     assert "without its CRI plugin" in fault and "the host was rolled back" in fault
 
 
+def test_kill_9_in_the_middle_of_a_restart_is_undone_by_the_next_run(node):
+    script = 'cat /etc/app >>/run/seen; ! grep -q new /etc/app || kill -9 "$(cat /run/pid)"'
+    unit = "[Service]\nType=oneshot\nExecStart=/bin/sh /etc/app.sh\n"
+
+    def revision(content):
+        app = file("/etc/app", content, onChange={"restart": ["app"]})
+        return {
+            "files": [
+                app,
+                file("/etc/app.sh", script),
+                file("/etc/systemd/system/app.service", unit),
+            ]
+        }
+
+    apply(node, **revision("old"))
+    command = "sh", "-c", 'echo $$ >/run/pid; exec "$@"', "sh", sys.executable, ON_NODE, "/"
+    assert node.run(*command, input=json.dumps(revision("new")), check=False).returncode != 0
+    assert node.read("/etc/app") == "new"
+    assert apply(node, **revision("old"))["faults"] == []
+    assert node.read("/run/seen") == "old" + "new" + "old"
+
+
 def test_an_agent_in_a_container_changes_the_host_through_its_mount(node):
     unit = "[Service]\nExecStart=/bin/sleep 1000\n[Install]\nWantedBy=multi-user.target\n"
     fields = {

@@ -135,6 +135,8 @@ class Machine:
         yield None, partial(self.systemd.require_steady, started, self._settle)
 
     def _perform(self, action: Action, removed: list[str], started: list[str]) -> None:
+        if any(path.endswith(f"/{action.target}") for path in removed) and not self.has(action):
+            return  # the unit left with the file that names it
         log.info("%s", action)
         if action.verb is Verb.UPDATE_TRUST:
             self.system_store(action.target).update(removed)
@@ -142,7 +144,7 @@ class Machine:
             self.systemd.daemon_reload()
         elif action.verb is Verb.RELOAD:
             self.systemd.reload(action.target)
-        elif action.verb is Verb.RESTART or (action.verb is Verb.TRY_RESTART and self.has(action)):
+        elif action.verb in ON_UNITS:
             self.systemd.restart(action.target)
             if action.target == CONTAINERD.unit:  # it tells systemd when it is up
                 require_cri(self.facts(self.daemons()), self._commands)

@@ -133,7 +133,8 @@ class Transaction:
             if not self._holds(path, entry):
                 raise Fault(
                     Reason.APPLY_FAILED,
-                    f"{path} did not read back as written; stop whatever else writes it",
+                    f"{path} did not read back as written; check that its mode lets "
+                    "nodesmith read it, and that nothing else writes it",
                 )
 
     def _holds(self, path: str, entry: Entry | None) -> bool:
@@ -141,6 +142,8 @@ class Transaction:
             return self._root.read(path) == entry
         except IsADirectoryError:
             return entry is None
+        except PermissionError:  # a mode that shuts us out must not block its own rollback
+            return False
 
     def _committed(
         self, changes: Changes, ledger: Ledger, journal: Journal, revision: str | None

@@ -32,7 +32,7 @@ def render_kubelet(draft: Draft, settings: Document) -> None:
     restart = Action(Verb.RESTART, KUBELET_UNIT)
     # Mode 0600, since staticPodURLHeader may hold a token.
     if facts.flag(KUBELET, "--config-dir"):
-        draft.write(path, yaml.dump(_TYPE | settings).splitlines(), restart, mode=0o600)
+        draft.write(path, [yaml.dump(_TYPE | settings).removesuffix("\n")], restart, mode=0o600)
     else:
         wanted = merge_patch(_TYPE | facts.document(path, Syntax.YAML), settings)
         draft.edit(path, Syntax.YAML, wanted, restart, mode=0o600)
