@@ -10,7 +10,10 @@ import os
 import pytest
 
 from nodesmith.api.crds import crds
+from nodesmith.api.kinds import GROUP
 from tests.harness import NODESMITH, nodesmith, resource
+from tests.images.manifests import catalog, image
+from tests.lab.cdi import install_cdi
 from tests.lab.children import Child
 from tests.lab.operator import Operator
 from tests.lab.parts import program
@@ -66,6 +69,7 @@ def run_pod(cluster, pod, operator):
 
 def test_helm_waits_for_the_operators_word_and_uninstalls_no_data(cluster, helm, tmp_path):
     cluster.create_namespace(HOME, {"pod-security.kubernetes.io/enforce": "restricted"})
+    install_cdi(cluster)
     nodesmith("manifests", "--chart", tmp_path / "chart")
     installing = helm("install", "nodesmith", tmp_path / "chart", "--wait")
     [pod] = cluster.wait_for(lambda: cluster.list("Pod", HOME), "the pod")
@@ -88,6 +92,9 @@ def test_helm_waits_for_the_operators_word_and_uninstalls_no_data(cluster, helm,
         broken = install_bundle("broken", {"secret": {"name": "nowhere"}}, timeout="10m")
         assert broken.process.wait(120) == 1
         assert "nowhere" in broken.output()
+        entry = image("a", "https://images.test/a.raw")
+        cluster.apply(catalog(entry, namespace=HOME, storage="64Mi", deletionPolicy="Delete"))
+        volumes = cluster.wait_for(lambda: cluster.list("DataVolume", HOME))
         assert not operator.refusals()
     finally:
         operator.kill()
@@ -95,18 +102,9 @@ def test_helm_waits_for_the_operators_word_and_uninstalls_no_data(cluster, helm,
     succeeds(helm("uninstall", "nodesmith"))
     assert cluster.get("Deployment", "nodesmith-operator", HOME) is None
     assert cluster.get("ClusterRole", "nodesmith-operator") is None
-    kept = cluster.list("CustomResourceDefinition")
+    kept = [
+        crd for crd in cluster.list("CustomResourceDefinition") if crd["spec"]["group"] == GROUP
+    ]
     assert [crd["metadata"].get("deletionTimestamp") for crd in kept] == [None] * len(crds())
-    assert cluster.get("TrustBundle", "sound")
-
-
-def test_kubectl_installs_and_uninstalls_the_manifests(make_cluster):
-    cluster = make_cluster(crds=[])
-    applied = cluster.kubectl(
-        "apply", "--server-side", "-f-", input=nodesmith("manifests", "--agent").stdout
-    )
-    assert applied.stderr == ""
-    removable = nodesmith("manifests", "--agent", "--for-uninstall").stdout
-    cluster.kubectl("delete", "-f-", "--wait=false", input=removable)
-    assert cluster.list("DaemonSet") == cluster.list("Deployment") == []
-    assert len(cluster.list("CustomResourceDefinition")) == len(crds())
+    assert "deletionTimestamp" not in cluster.get("ImageCatalog", "base", HOME)["metadata"]
+    assert cluster.list("DataVolume", HOME) == volumes

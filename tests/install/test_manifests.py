@@ -85,3 +85,15 @@ def test_a_chart_is_not_written_over_other_files(tmp_path):
     (tmp_path / "Chart.yaml").write_text("name: mine")
     assert "holds other files" in nodesmith("manifests", "--chart", tmp_path, expect=2).stderr
     assert (tmp_path / "Chart.yaml").read_text() == "name: mine"
+
+
+def test_kubectl_installs_and_uninstalls_the_manifests(cluster):
+    applied = cluster.kubectl(
+        "apply", "--server-side", "-f-", input=nodesmith("manifests", "--agent").stdout
+    )
+    assert applied.stderr == ""
+    removable = nodesmith("manifests", "--agent", "--for-uninstall").stdout
+    cluster.kubectl("delete", "-f-", "--wait=false", input=removable)
+    assert cluster.list("DaemonSet") == cluster.list("Deployment") == []
+    assert cluster.get("Namespace", "nodesmith-system")["status"]["phase"] == "Active"
+    assert cluster.list("NodePool") == []  # still served

@@ -10,6 +10,8 @@ from nodesmith.api.conditions import health
 from nodesmith.api.crds import crds
 from nodesmith.api.kinds import INSTALL_NAMESPACE
 from tests.harness import nodesmith, resource
+from tests.images.manifests import catalog, image
+from tests.lab.cdi import Cdi, install_cdi
 from tests.lab.operator import Operator, install
 from tests.lab.pki import make_ca
 
@@ -35,10 +37,11 @@ def wait_for_renewals(operator, times):
     operator.cluster.wait_for(lambda: renewals() >= enough, "the Lease to be renewed")
 
 
-def said(operator, text):
-    return operator.cluster.wait_for(
-        lambda: [entry for entry in operator.log() if text in entry["message"]], text
-    )
+def said(operator, *words):
+    def found():
+        return any(all(word in entry["message"] for word in words) for entry in operator.log())
+
+    operator.cluster.wait_for(found, f"the log to say {words}", 60)
 
 
 def test_a_change_of_state_is_told_in_status_events_log_and_metrics(cluster):
@@ -114,29 +117,46 @@ def test_a_standby_takes_over_from_a_leader_that_froze_and_hands_back_on_sigterm
         wait_until(cluster, bundle("afterwards"), "Ready")
 
 
-def test_it_waits_for_its_crds_and_outlives_the_api_server(make_cluster):
+def test_late_crds_and_kills_during_an_import_lose_and_repeat_nothing(make_cluster):
     cluster = make_cluster(crds=[])
     install(cluster)
-    operator = Operator(cluster, flags=["--lease-seconds=4"])
+    operator = Operator(cluster, flags=["--lease-seconds=3"])
+    base = catalog(image("a", "https://images.test/a.raw"), storage="64Mi")
+
+    def reason():
+        golden = cluster.get("GoldenImage", "base.a")
+        return golden and health(golden).reason
+
     try:
         operator.launch()
-        assert "trustbundles.nodesmith.dev" in str(said(operator, "not installed"))
+        said(operator, "not installed", "datavolumes.cdi.kubevirt.io")
         cluster.wait_for(lambda: "nodesmith manifests --crds" in operator.get("/readyz")[1])
         cluster.install_crds(*crds())
-        cluster.apply(bundle("before"))
-        wait_until(cluster, bundle("before"), "Ready")
-        said(operator, "now installed")
-        version = cluster.get("TrustBundle", "before")["metadata"]["resourceVersion"]
-
-        cluster.kill_apiserver()
-        said(operator, "lost the Lease")
-        assert operator.get("/healthz")[0] == 200
-        assert "cannot reach the API server" in operator.get("/readyz")[1]
-        cluster.start_apiserver()
-        cluster.apply(bundle("after"))
-        wait_until(cluster, bundle("after"), "Ready")
+        cluster.apply(base)
+        cluster.wait_for(lambda: reason() == "NotInstalled")
         cluster.wait_for(lambda: operator.get("/readyz")[0] == 200)
-        assert cluster.get("TrustBundle", "before")["metadata"]["resourceVersion"] == version
+
+        install_cdi(cluster)
+        with Cdi(cluster) as cdi:
+            cdi.hold("a.raw")
+            said(operator, "now installed", "datavolumes.cdi.kubevirt.io")
+            [volume] = cluster.wait_for(lambda: cluster.list("DataVolume", "default"))
+            cluster.wait_for(lambda: reason() == "Importing")
+
+            operator.kill(free_lease=False)
+            operator.start()
+            cluster.kill_apiserver()
+            said(operator, "lost the Lease")
+            assert operator.get("/healthz")[0] == 200
+            assert "cannot use lease/nodesmith-operator" in operator.get("/readyz")[1]
+            cluster.start_apiserver()
+            cdi.heal("a.raw")
+            wait_until(cluster, base, "Ready")
+
+        [finished] = cluster.list("DataVolume", "default")
+        assert finished["metadata"]["uid"] == volume["metadata"]["uid"]
+        assert [write[0] for write in operator.writes() if write[1] == "datavolumes"] == ["patch"]
+        assert not operator.refusals()
         assert "Traceback" not in operator.child.output()
     finally:
         operator.kill(free_lease=False)

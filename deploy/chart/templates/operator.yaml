@@ -61,14 +61,6 @@ rules:
   verbs:
   - list
 - apiGroups:
-  - apiextensions.k8s.io
-  resources:
-  - customresourcedefinitions
-  resourceNames:
-  - datavolumes.cdi.kubevirt.io
-  verbs:
-  - get
-- apiGroups:
   - bootstrap.cluster.x-k8s.io
   resources:
   - talosconfigs

@@ -35,13 +35,6 @@ _UNDECLARED = (
     Need("", "pods/eviction", ["create"]),
     # CDI checks this on a clone across namespaces, and one can grant only what one holds.
     Need("cdi.kubevirt.io", "datavolumes/source", ["create"]),
-    # Its schema tells whether this CDI verifies checksums.
-    Need(
-        "apiextensions.k8s.io",
-        "customresourcedefinitions",
-        ["get"],
-        name="datavolumes.cdi.kubevirt.io",
-    ),
 )
 
 

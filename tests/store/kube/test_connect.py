@@ -3,17 +3,19 @@
 import asyncio
 import json
 import sys
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import pytest
 import yaml
 from aiohttp import web
 
+from nodesmith.api.kinds import CONFIG_MAP
 from nodesmith.store.kube.client import KubeClient
 from nodesmith.store.kube.connect import open_cluster, open_inline_client
 from nodesmith.store.kube.errors import ApiError
 from nodesmith.store.kube.kubeconfig import Connection, find_connection
-from nodesmith.store.protocol import Forbidden, Unavailable
+from nodesmith.store.kube.store import KubeStore
+from nodesmith.store.protocol import Forbidden, Listed, Selection, Unavailable
 from tests.lab.cluster import free_port
 from tests.lab.pki import issue, make_ca
 from tests.store.kube.relay import relay_to
@@ -157,6 +159,30 @@ async def test_throttling_is_waited_out_but_an_evictions_refusal_is_an_answer():
             await client.request("POST", "/eviction", {})
     assert (caught.value.code, caught.value.reason) == (429, "TooManyRequests")
     assert seen == [f"/k8s/clusters/a/{name}" for name in ("a", "a", "eviction")]
+
+
+async def test_a_watch_resumes_from_a_bookmark_and_lists_again_after_an_error_in_the_stream():
+    streams = [
+        {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "7"}}},
+        {"type": "ERROR", "object": {"code": 504, "message": "Too large resource version"}},
+    ]
+    resumed_from = []
+
+    async def handler(request):
+        if request.path.endswith("/api/v1"):
+            served = {"name": "configmaps", "kind": "ConfigMap", "namespaced": True}
+            return web.json_response({"resources": [served]})
+        if "watch" not in request.query:
+            return web.json_response({"metadata": {"resourceVersion": "1"}, "items": None})
+        resumed_from.append(request.query["resourceVersion"])
+        return web.Response(text=json.dumps(streams.pop(0)) + '\n{"cut sho')
+
+    async with (
+        client_of(handler) as client,
+        aclosing(KubeStore(client).watch(Selection(CONFIG_MAP))) as events,
+    ):
+        assert [await anext(events), await anext(events)] == [Listed([], "v1")] * 2
+    assert resumed_from == ["1", "7"]
 
 
 @pytest.mark.parametrize(

@@ -189,7 +189,7 @@ def _connection(files: Sequence[_Section], context_name: str | None) -> Connecti
         if name in entries:
             return entries[name]
         problem = f"no {what} is named {name!r}" if name else f"no {what} is chosen"
-        fix = "pass --context" if what == "context" else "set the context to"
+        fix = "pass --context with" if what == "context" else "set the context to"
         known = ", ".join(map(repr, sorted(entries)))
         hint = f"{fix} one of {known}" if entries else f"it defines no {what}s"
         raise KubeconfigError(f"{origin}: {problem}; {hint}")
