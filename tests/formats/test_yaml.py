@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import yaml as pyyaml
 from hypothesis import given, settings
@@ -37,6 +39,20 @@ def test_keys_stay_text_and_a_caller_may_resolve_plain_values_itself():
     assert load_all("on: off\n1: 'a'", "f", plain=str.upper) == [{"on": "OFF", "1": "a"}]
 
 
+@pytest.mark.parametrize(
+    "limit", ["MAX_SIZE", "MAX_DOCUMENTS", "MAX_DOCUMENT_VALUES", "MAX_VALUES"]
+)
+def test_each_size_limit_is_enforced(limit, monkeypatch):
+    monkeypatch.setattr(f"nodesmith.formats.yaml.{limit}", 3)
+    with pytest.raises(YamlError, match="split it"):
+        load_all("---\n[1, 2, 3, 4]\n" * 4, "f")
+
+
+def test_json_may_escape_an_emoji_as_a_pair():
+    value = {"a": "😀", "b": "\\ud83d\\ude00"}
+    assert load_all(json.dumps(value), "f") == [value]
+
+
 def test_a_document_knows_lines_and_source_text():
     [document] = read_documents("# c\n---\n---\na:\n  - version: 1.30\n    mode: 0644\n", "f")
     assert document.text_at(["a", 0, "version"]) == "1.30"
@@ -66,6 +82,10 @@ DEEP_BY_ALIAS = "a0: &a0 []\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in r
         ("a:\n\tb: 1", "f:2: .*indent with spaces"),
         ("a: 1\nb: \x00", "f:2: not YAML: control characters"),
         ("a: {{ .Values.a }}", "template"),
+        ("a:\u00a01\nb: 2", "f:2: .*no-break"),
+        ("```yaml\na: 1\n```", "f:1: .*Markdown fence"),
+        ("a: 1\n<<<<<<< HEAD\nb: 2", "merge conflict"),
+        ('// note\n{"a": 1,\n"b": 2}', "only # starts a comment"),
         ("a: &a [*a]", "no anchor"),
         ("a: !!python/object/apply:os.getpid []", "not supported"),
         ("<<: 1", "merges a mapping"),

@@ -17,7 +17,8 @@ with atheris.instrument_imports(include=["nodesmith"]):
 
 BODIES = {
     "MachineConfig": "spec:\n  pools: &p [a]\n  searchDomains: *p\n  sysctls: {<<: {a.b: 1}}\n"
-    "  mirrors: {a..1: ['https://b']}\n  files:\n  - path: /a\n    mode: 0644\n    content: |\n     x",
+    "  mirrors: {a..1: [https://b]}\n"
+    "  files:\n  - path: /a\n    mode: 0644\n    content: |\n     x",
     "NodePool": "spec: {hosts: {selector: {matchLabels: {a: on}}}, rollout: {maxUnavailable: 5%}}",
     "ImageCatalog": "spec: {storage: 1e9, images: [{name: a, url: 'https://a/b'}]}",
     "TrustBundle": "spec: {sources: [{secret: {name: !!str 1}}]}",

@@ -86,6 +86,8 @@ def test_every_problem_is_reported_at_once_with_its_place_and_a_suggestion():
         (layer().replace("v1alpha1", "v1"), "apiVersion: must be nodesmith.dev/v1alpha1"),
         (manifest("GoldenImage", ""), "only nodesmith writes"),
         (manifest("MachineConfig", "spec:"), "spec: is required"),
+        (layer("\u00a0sysctls: {}"), "no-break space"),
+        (layer("talosPatches: ['[{op: add}]']"), "spec.talosPatches[0]: the patch"),
         (layer("search_domains: []"), "did you mean searchDomains"),
         (layer("nameservers: 192.0.2.1"), "expected a list, but found text"),
         (layer("nameservers: [null]"), "expected text, but found nothing"),
@@ -259,5 +261,6 @@ def test_sizes_are_limited(monkeypatch):
         read_manifests(["big"], namespace=None)
     assert "limit of 1 MiB" in problems(manifest("ConfigMap", f"data: {{a: {'x' * 2**20}y}}"))[0]
     assert len(problems("a: 1\n" * 5000)) == len(problems("- 1\n" * 5000)) == MAX_PROBLEMS + 1
+    assert "50,000 values" in problems(layer(f"nameservers: [{'x,' * 50_000}]"))[0]
     monkeypatch.setattr(reader, "MAX_OBJECTS", 1)
     assert "in parts" in problems(layer() + "---\n" + layer(name="b"))[0]

@@ -5,6 +5,8 @@ before any limit could be checked.
 """
 
 import base64
+import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -14,13 +16,16 @@ from yaml import events
 
 from nodesmith.formats.text import TextError, decode_text
 from nodesmith.formats.yaml_scalars import resolve
+from nodesmith.formats.yaml_syntax import explain
 from nodesmith.formats.yaml_writer import dump, dump_all
 
 __all__ = ["Document", "FieldPath", "YamlError", "dump", "dump_all", "load_all", "read_documents"]
 
 MAX_SIZE = 64 * 2**20
 MAX_DEPTH = 100
-MAX_DOCUMENT_VALUES = 2_000_000
+MAX_DOCUMENTS = 200_000
+MAX_DOCUMENT_VALUES = 1_000_000
+MAX_VALUES = 3_000_000
 MAX_ALIASED_VALUES = 500_000
 
 FieldPath = Sequence[str | int]
@@ -29,15 +34,8 @@ Resolver = Callable[[str], Any]
 _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = frozenset({"!", _TAG + "str", _TAG + "timestamp"})
 _RESOLVED_TAGS = frozenset(_TAG + name for name in ("int", "float", "bool", "null"))
-_HINTS = {
-    "cannot start any token": "indent with spaces, and quote a value that starts with @, ` or %",
-    "tab character": "indent with spaces",
-    "mapping values are not allowed": "check the indentation, and quote a value that holds ': '",
-    "did not find expected key": "check the indentation",
-    "could not find expected ':'": "check the indentation, and put a plain space after ':'",
-    "alphabetic or numeric character": "quote a value that starts with * or &",
-    "unknown escape": "use single quotes around backslashes",
-}
+# JSON writes a character past U+FFFF as two escapes, and libyaml takes only one.
+_SURROGATE_PAIR = re.compile(r"\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 
 
 class YamlError(ValueError):
@@ -117,12 +115,12 @@ def read_documents(
         raise YamlError(source, 1, f"larger than the limit of {MAX_SIZE >> 20} MiB; split it")
     try:
         data = text if isinstance(text, bytes) else text.encode(errors="surrogatepass")
-        data = decode_text(data).encode()
+        data = _join_surrogates(decode_text(data)).encode()
         yield from _Builder(data, source, plain, on_duplicate).documents()
     except TextError as error:
         _raise(YamlError(source, error.line, error.problem))
     except yaml.MarkedYAMLError as error:
-        _raise(_syntax_error(error, source))
+        _raise(YamlError(source, *explain(error, data.decode())))
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         _raise(YamlError(source, line, f"not YAML: {error.reason}"))
@@ -134,13 +132,11 @@ def load_all(text: str | bytes, source: str, *, plain: Resolver = resolve) -> li
     return [document.value for document in read_documents(text, source, plain=plain)]
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, source: str) -> YamlError:
-    problem = f"not valid YAML: {error.problem}"
-    line = error.problem_mark.line + 1 if error.problem_mark else 1
-    if error.context and error.context_mark and error.context_mark.line + 1 != line:
-        problem += f" ({error.context} from line {error.context_mark.line + 1})"
-    hints = [hint for sign, hint in _HINTS.items() if sign in problem]
-    return YamlError(source, line, "; ".join([problem, *hints[:1]]))
+def _join_surrogates(text: str) -> str:
+    def joined(match: re.Match[str]) -> str:
+        return match[0] if len(match[0]) == 2 else str(json.loads(f'"{match[0]}"'))
+
+    return _SURROGATE_PAIR.sub(joined, text) if re.match(r'[\s\[]*\{\s*"', text) else text
 
 
 class _Builder:
@@ -153,18 +149,26 @@ class _Builder:
         self._source = source
         self._plain = plain
         self._on_duplicate = on_duplicate
-        self._aliased = 0
+        self._documents = self._values = self._aliased = 0
         self._entries: dict[int, dict[str | int, tuple[Any, Any]]] = {}
 
     def documents(self) -> Iterator[Document]:
         while (event := self._parse()) is not None:
             if type(event) is events.DocumentStartEvent:
                 self._entries = {}
-                stream = iter(self._expanded_events())
+                stream = iter(self._counted(self._expanded_events()))
                 first = next(stream)
                 value = self._value(first, stream, 0)
                 if value is not None:
                     yield Document(value, self._source, first.start_mark.line + 1, self._entries)
+
+    def _counted(self, stream: list[Any]) -> list[Any]:
+        self._documents += 1
+        self._values += len(stream)
+        if self._documents > MAX_DOCUMENTS or self._values > MAX_VALUES:
+            limits = f"{MAX_DOCUMENTS:,} documents or {MAX_VALUES:,} values"
+            self._fail(stream[0], f"the file is past the limit of {limits}; split it")
+        return stream
 
     def _expanded_events(self) -> list[Any]:
         stream: list[Any] = []
@@ -185,7 +189,9 @@ class _Builder:
             if anchor := stream[start].anchor:
                 anchors[anchor] = slice(start, len(stream))
             if start > MAX_DOCUMENT_VALUES:
-                self._fail(event, f"one document holds over {MAX_DOCUMENT_VALUES:,} values")
+                self._fail(
+                    event, f"one document holds over {MAX_DOCUMENT_VALUES:,} values; split it"
+                )
         return stream
 
     def _replay(self, alias: Any, anchors: dict[str, slice], stream: list[Any]) -> list[Any]:

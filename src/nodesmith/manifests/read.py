@@ -1,7 +1,7 @@
 """Users' files to validated objects, or to every reason why not."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from nodesmith.manifests.validation import closest, validate
 
 MAX_OBJECTS = 100_000
 MAX_OBJECT_SIZE = 3 * 2**19  # etcd's default limit
-MAX_TOTAL_SIZE = 256 * 2**20
+MAX_OBJECT_VALUES = 50_000
+MAX_INLINED_SIZE = 256 * 2**20
 
 _ALL_MODELS: dict[Kind, type[Resource]] = {
     **MODELS,
@@ -38,6 +39,8 @@ _SERVER_METADATA = (
     "managedFields",
     "selfLink",
 )
+_KINDS_THAT_INLINE = (kinds.TRUST_BUNDLE, kinds.MACHINE_CONFIG)
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -78,19 +81,21 @@ class _Reading:
         self.problems: list[Problem] = []
         self._namespace = namespace
         self._places: dict[Key, str] = {}
-        self._size = 0
+        self._inlined = 0
 
     def add(self, obj: Any, origin: Origin, directory: Path) -> None:
         model = self._model_for(obj, origin)
         if model is None:
             return
         kind = model.KIND
-        name = origin.text_at(("metadata", "name"))
+        name = (origin.text_at(("metadata", "name")) or "")[:253]
         origin = replace(origin, subject=f"{kind.name.lower()}/{name}" if name else kind.name)
         if isinstance(metadata := obj.get("metadata"), dict):
             _strip_what_a_server_added(kind, obj)
             if metadata.get("namespace") in (None, ""):
                 metadata["namespace"] = self._namespace
+        if not self._fits(obj, origin):
+            return
         resource = validate(model, obj, origin, self.problems)
         if resource is not None:
             obj = resource.model_dump(
@@ -98,6 +103,8 @@ class _Reading:
             )
             if kind == kinds.SECRET:
                 fold_string_data(obj)
+            elif kind == kinds.MACHINE_CONFIG:
+                self.problems += _patch_problems(obj["spec"].get("talosPatches", []), origin)
         warnings = resolve_references(kind, obj, origin, directory, self.problems)
         self.manifests.warnings.extend(map(str, warnings))
         if name:
@@ -126,22 +133,48 @@ class _Reading:
             return USER_MODELS[name]
         return None
 
+    def _fits(self, obj: Json, origin: Origin) -> bool:
+        size = _size(obj)
+        if size > MAX_OBJECT_SIZE or (size > MAX_OBJECT_VALUES and _count(obj) > MAX_OBJECT_VALUES):
+            limits = f"{format_size(MAX_OBJECT_SIZE)} or {MAX_OBJECT_VALUES:,} values"
+            self.problems.append(origin.problem((), f"is past the limit of {limits}; split it"))
+            return False
+        return True
+
     def _keep(self, key: Key, obj: Json, origin: Origin) -> None:
-        size = len(json.dumps(obj, ensure_ascii=False, separators=(",", ":")).encode())
-        self._size += size
-        if self._size > MAX_TOTAL_SIZE or len(self._places) >= MAX_OBJECTS:
-            limits = f"{MAX_OBJECTS:,} objects or {format_size(MAX_TOTAL_SIZE)}"
+        if key.kind in _KINDS_THAT_INLINE and self._fits(obj, origin):
+            self._inlined += _size(obj)
+        if self._inlined > MAX_INLINED_SIZE or len(self._places) >= MAX_OBJECTS:
+            limits = f"{MAX_OBJECTS:,} objects or {format_size(MAX_INLINED_SIZE)}"
             problem = origin.problem((), f"is past the limit of {limits}; apply the files in parts")
             raise ManifestError([*self.problems, problem])
         if key in self._places:
             message = f"is already defined at {self._places[key]}; remove or rename one"
             self.problems.append(origin.problem((), message))
-        elif size > MAX_OBJECT_SIZE:
-            message = f"is larger than the limit of {format_size(MAX_OBJECT_SIZE)}; split it"
-            self.problems.append(origin.problem((), message))
         self._places.setdefault(key, str(origin))
         self.manifests.objects.append(obj)
         self.manifests.sources[key] = origin.document.source
+
+
+def _size(obj: Json) -> int:
+    return len(_COMPACT.encode(obj).encode())
+
+
+def _count(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 1
+    return 1 + sum(map(_count, value.values() if isinstance(value, dict) else value))
+
+
+def _patch_problems(patches: list[str], origin: Origin) -> Iterator[Problem]:
+    for index, text in enumerate(patches):
+        from nodesmith.config.talos.documents import ConfigError  # most runs need no Talos
+        from nodesmith.config.talos.merge import parse_patch
+
+        try:
+            parse_patch(text, "the patch")
+        except ConfigError as error:
+            yield origin.problem(("spec", "talosPatches", index), str(error))
 
 
 def _is_exported(obj: Json) -> bool:

@@ -119,6 +119,8 @@ def _meant(model: Any, path: _Path) -> _Path | None:
 
 
 def _unknown_field(model: Any, path: _Path, meant: _Path | None) -> str:
+    if not str(path[-1]).isascii():
+        return "unknown field; retype it, as it holds a no-break space or a look-alike letter"
     if meant is None:
         return f"unknown field; remove it, or use one of {', '.join(_fields_at(model, path[:-1]))}"
     if meant[:-1] == path[:-1]:
