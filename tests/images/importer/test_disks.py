@@ -93,6 +93,14 @@ def test_leftovers_go_but_not_the_scratch_of_a_live_run(tmp_path):
         assert set(tmp_path.iterdir()) == {live, tmp_path / "db.raw"}
 
 
+@pytest.mark.timeout(30)
+def test_a_disk_can_be_made_inside_a_scratch_directory(tmp_path):
+    with scratch_in(tmp_path) as scratch:
+        blank_disk(scratch / "disk.raw", MIB)
+
+        assert (scratch / "disk.raw").stat().st_size == MIB
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_sparse_writes_at_any_alignment_keep_every_byte(seed, tmp_path):
     rng = random.Random(seed)

@@ -1,7 +1,8 @@
 """Scratch space beside a destination, which even `kill -9` cannot leave behind for long.
 
-A run holds a lock on its scratch directory, and the kernel drops it however the run ends. So a
-scratch directory that can be locked is a leftover.
+A run holds the lock on a file in its scratch directory, and the kernel drops it however the run
+ends. So a scratch directory whose lock can be taken is a leftover. Directories themselves are
+locked only for a moment, which lets scratch directories nest.
 """
 
 import errno
@@ -31,7 +32,7 @@ def scratch_in(directory: Path) -> Iterator[Path]:
         with _locked(directory):
             _remove_unlocked(directory)
             scratch = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=directory))
-            cleanup.enter_context(_locked(scratch))
+            cleanup.enter_context(_claimed(scratch))
             cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
         yield scratch
 
@@ -74,15 +75,23 @@ def storage_faults(directory: Path) -> Iterator[None]:
 
 def _remove_unlocked(directory: Path) -> None:
     for scratch in directory.glob(f"{_PREFIX}*"):
-        with suppress(OSError), _locked(scratch, fcntl.LOCK_NB):
+        with suppress(OSError), _claimed(scratch):
             shutil.rmtree(scratch)
 
 
 @contextmanager
-def _locked(directory: Path, flags: int = 0) -> Iterator[None]:
+def _claimed(scratch: Path) -> Iterator[None]:
+    """Raises BlockingIOError while a live run has it."""
+    with (scratch / ".lock").open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+
+
+@contextmanager
+def _locked(directory: Path) -> Iterator[None]:
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:
         os.close(descriptor)
