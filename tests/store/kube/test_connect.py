@@ -118,6 +118,11 @@ async def test_a_proxy_url_is_used(cluster, altered, protocol):
         await who_with(altered(proxy_url=f"{protocol}://127.0.0.1:{relay.port}"))
 
 
+async def test_a_socks_proxy_needs_no_port(altered):
+    async with open_cluster(altered(proxy_url="socks5://127.0.0.1"), None) as store:
+        assert store.client.connection.proxy == "socks5://127.0.0.1"
+
+
 async def test_the_server_is_verified_unless_the_kubeconfig_says_not_to(altered, tmp_path):
     stranger, _ = make_ca("Stranger").write(tmp_path)
     assert await who_with(altered(tls_server_name="localhost")) == "admin"

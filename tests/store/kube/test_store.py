@@ -10,7 +10,16 @@ from nodesmith.api.kinds import CONFIG_MAP, HOST, SECRET, Key, Kind
 from nodesmith.store.kube import client, watch
 from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.kube.errors import refusal
-from nodesmith.store.protocol import Changed, Listed, NotServed, Rejected, Removed, Selection
+from nodesmith.store.protocol import (
+    Changed,
+    Forbidden,
+    Listed,
+    NotFound,
+    NotServed,
+    Rejected,
+    Removed,
+    Selection,
+)
 from tests.harness import DEADLINE, resource
 from tests.store.kube.relay import relay_to
 
@@ -88,6 +97,14 @@ async def test_one_refused_object_keeps_the_whole_batch_out(store, namespace):
 async def test_a_name_cannot_lead_to_another_path(store, name):
     with pytest.raises(Rejected, match="is not a name"):
         await store.delete(Key(CONFIG_MAP, "default", name))
+
+
+async def test_a_missing_namespace_and_a_missing_permission_name_their_fix(store, cluster):
+    with pytest.raises(NotFound, match='"absent" not found; create that namespace first'):
+        await store.apply(layer("absent"), manager="user")
+    async with open_cluster(cluster.kubeconfig_for_user("nobody"), None) as stranger:
+        with pytest.raises(Forbidden, match=r"cannot patch .*; have a role grant it"):
+            await stranger.apply(layer("default"), manager="user")
 
 
 def test_a_refusal_does_not_echo_a_whole_config():

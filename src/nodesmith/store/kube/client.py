@@ -33,6 +33,7 @@ JSON_PATCH = "application/json-patch+json"
 PAGE_SIZE = 500
 MAX_RESPONSE = 256 * 2**20
 _ATTEMPTS = 6
+_SOCKS_PORT = 1080
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=70, connect=10)
 # The server sends a bookmark each minute, so a longer silence is a dead connection.
@@ -63,7 +64,9 @@ class KubeClient:
                 ProxyTimeoutError,
             )
 
-            connector: aiohttp.TCPConnector = ProxyConnector.from_url(self._proxy, limit=0)
+            proxy = URL(self._proxy)
+            address = str(proxy.with_port(proxy.port or _SOCKS_PORT))
+            connector: aiohttp.TCPConnector = ProxyConnector.from_url(address, limit=0)
             self._proxy = None
             self._failures += (ProxyError, ProxyConnectionError, ProxyTimeoutError, EOFError)
         else:

@@ -60,7 +60,8 @@ def refusal(code: int, status: Json, request: str) -> ApiError:
     message = said or f"{request}: {code} {phrase}"
     details = status.get("details")
     if code == 404 and isinstance(details, dict) and details.get("name"):
-        return _NotFound(message, code, status)
+        fix = "; create that namespace first" if details.get("kind") == "namespaces" else ""
+        return _NotFound(message + fix, code, status)
     if code == 404:
         return _NotServed(f"{request}: the server does not serve that kind", code, status)
     if code == 409:
@@ -68,7 +69,8 @@ def refusal(code: int, status: Json, request: str) -> ApiError:
     if code == 401:
         return _Forbidden(f"{request}: the credentials were refused; sign in again", code, status)
     if code == 403:
-        return _Forbidden(message, code, status)
+        fix = "; have a role grant it" if '" cannot ' in said else ""  # RBAC, not admission
+        return _Forbidden(message + fix, code, status)
     if code in (408, 410, 429) or (code >= 500 and not any(sign in said for sign in _PERMANENT)):
         return _Unavailable(message, code, status)
     return _Rejected(message, code, status)

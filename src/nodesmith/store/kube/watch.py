@@ -29,14 +29,14 @@ _LONGEST_RETRY_SECONDS = 5.0
 
 
 async def list_selected(
-    client: KubeClient, endpoint: Endpoint, selection: Selection
+    client: KubeClient, endpoint: Endpoint, selection: Selection, *, for_watch: bool = False
 ) -> tuple[list[Json], str]:
     """The objects, and the resourceVersion from which to watch them."""
     objects: list[Json] = []
     position = ""
     accept = _accept(selection, "PartialObjectMetadataList")
     async for page in client.pages(endpoint.path(selection.namespace), _query(selection), accept):
-        objects += (_received(item, endpoint, selection) for item in page["items"])
+        objects += (_received(item, endpoint, selection, for_watch) for item in page["items"])
         position = page["metadata"]["resourceVersion"]
     objects.sort(key=lambda obj: (obj["metadata"].get("namespace", ""), obj["metadata"]["name"]))
     return objects, position
@@ -77,7 +77,9 @@ class Watch:
             await asyncio.sleep(ABSENT_KIND_POLL_SECONDS)
             endpoint = await discovery.find(selection.kind, patience=ABSENT_KIND_POLL_SECONDS / 2)
         if self._position is None:
-            objects, self._position = await list_selected(self._client, endpoint, selection)
+            objects, self._position = await list_selected(
+                self._client, endpoint, selection, for_watch=True
+            )
             self._absent = False
             yield Listed(objects, endpoint.version)
             del objects  # This frame lives for minutes, and the list may be large.
@@ -89,7 +91,7 @@ class Watch:
                 self._complaint = ""
                 self._position = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
-                    obj = _received(event["object"], endpoint, selection)
+                    obj = _received(event["object"], endpoint, selection, for_watch=True)
                     yield Removed(obj) if event["type"] == "DELETED" else Changed(obj)
 
     def _recover(self, error: StoreError) -> None:
@@ -115,7 +117,9 @@ def _accept(selection: Selection, view: str) -> str:
     return f"{JSON};as={view};g=meta.k8s.io;v=v1" if selection.metadata_only else JSON
 
 
-def _received(obj: Json, endpoint: Endpoint, selection: Selection) -> Json:
+def _received(obj: Json, endpoint: Endpoint, selection: Selection, for_watch: bool) -> Json:
+    if for_watch:  # Much of a large list's memory, and only an apply reads it.
+        obj["metadata"].pop("managedFields", None)
     if selection.metadata_only:
         # `kubectl apply` keeps a copy of the whole object here, a Secret's data included.
         annotations = obj["metadata"].get("annotations", {})
