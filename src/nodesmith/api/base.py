@@ -57,15 +57,15 @@ class OwnerReference(Observed):
 class ObservedMetadata(Observed):
     name: str
     namespace: str = ""
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
     uid: str = ""
     generation: int = 0
     resource_version: str = ""
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
-    finalizers: list[str] = []
-    owner_references: list[OwnerReference] = []
+    finalizers: list[str] = Field(default_factory=list)
+    owner_references: list[OwnerReference] = Field(default_factory=list)
 
 
 class Metadata(ObservedMetadata):
@@ -73,7 +73,7 @@ class Metadata(ObservedMetadata):
 
     name: Name
     namespace: ShortName = DEFAULT_NAMESPACE
-    labels: Labels = {}
+    labels: Labels = Field(default_factory=dict)
     generate_name: str | None = None
     deletion_grace_period_seconds: int | None = None
     managed_fields: list[Any] | None = None
@@ -144,10 +144,12 @@ class Status(Observed):
 
     observed_generation: int = Field(default=-1, description="The generation that this describes.")
     conditions: list[Condition] = Field(
-        default=[], description="Ready, and while that is not True either Reconciling or Stalled."
+        default_factory=list,
+        description="Ready, and while that is not True either Reconciling or Stalled.",
     )
     inputs: dict[str, str] = Field(
-        default={}, description="The hash of each other object that this status was worked from."
+        default_factory=dict,
+        description="The hash of each other object that this status was worked from.",
     )
 
     def condition(self, type_: str) -> Condition | None:
@@ -165,7 +167,9 @@ class KeyRef(NameRef):
 class Requirement(Model):
     key: LabelKey = Field(description="The label to test.")
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = Field(description="The test.")
-    values: list[LabelValue] = Field(default=[], description="The values for In and NotIn.")
+    values: list[LabelValue] = Field(
+        default_factory=list, description="The values for In and NotIn."
+    )
 
     @model_validator(mode="after")
     def _values_fit_operator(self) -> Self:
@@ -181,8 +185,12 @@ class Requirement(Model):
 class Selector(Model):
     """A Kubernetes label selector. An empty one matches everything."""
 
-    match_labels: Labels = Field(default={}, description="Labels that must all be present.")
-    match_expressions: list[Requirement] = Field(default=[], description="Tests that must pass.")
+    match_labels: Labels = Field(
+        default_factory=dict, description="Labels that must all be present."
+    )
+    match_expressions: list[Requirement] = Field(
+        default_factory=list, description="Tests that must pass."
+    )
 
     def matches(self, labels: dict[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(

@@ -27,8 +27,8 @@ class KeyValues(Foreign):
 class ConfigMap(KeyValues):
     KIND = CONFIG_MAP
 
-    data: dict[str, str] = {}
-    binary_data: dict[str, str] = {}
+    data: dict[str, str] = Field(default_factory=dict)
+    binary_data: dict[str, str] = Field(default_factory=dict)
 
     def values(self) -> dict[str, bytes]:
         return {key: text.encode() for key, text in self.data.items()} | _decoded(self.binary_data)
@@ -37,7 +37,7 @@ class ConfigMap(KeyValues):
 class Secret(KeyValues):
     KIND = SECRET
 
-    data: dict[str, str] = Field(default={}, repr=False)
+    data: dict[str, str] = Field(default_factory=dict, repr=False)
 
     def values(self) -> dict[str, bytes]:
         return _decoded(self.data)

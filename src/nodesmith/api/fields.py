@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -57,6 +58,7 @@ def _parsed_by(parse: Callable[[str], object], pattern: str) -> _Checked:
     return _Checked(check, {"pattern": pattern})
 
 
+@lru_cache(maxsize=4096)
 def _ip_address(text: str) -> str:
     try:
         if "%" not in text:  # a zone may hold any character
@@ -66,6 +68,7 @@ def _ip_address(text: str) -> str:
     raise ValueError(f"{text!r} is not an IP address, such as 192.0.2.53")
 
 
+@lru_cache(maxsize=4096)
 def _hostname(text: str) -> str:
     name = text.lower().removesuffix(".")
     if len(name) > 253 or not _HOSTNAME.fullmatch(name):
@@ -77,6 +80,7 @@ def _host(text: str) -> str:
     return _ip_address(text) if ":" in text else _hostname(text)
 
 
+@lru_cache(maxsize=4096)
 def registry_host(text: str) -> str:
     """`HOST[:PORT]`, also from a URL or from OpenShift's `HOST..PORT`."""
     address = re.sub(r"^https?://|/(v2/?)?$", "", text.lower())

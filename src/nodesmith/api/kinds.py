@@ -10,6 +10,7 @@ VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 DEFAULT_NAMESPACE = "default"
 INSTALL_NAMESPACE = "nodesmith-system"
+OPERATOR_LEASE = "nodesmith-operator"
 
 MANAGED = {"app.kubernetes.io/managed-by": "nodesmith"}
 POOL_LABEL = f"{GROUP}/pool"
@@ -53,6 +54,9 @@ class Key(NamedTuple):
     def __str__(self) -> str:
         return f"{self.kind.name.lower()}/{self.name}"
 
+    def to_json(self) -> Json:
+        return {"kind": self.kind.name, "namespace": self.namespace, "name": self.name}
+
 
 TRUST_BUNDLE = Kind(GROUP, "TrustBundle", "trustbundles", short_names=("bundle",))
 IMAGE_CATALOG = Kind(GROUP, "ImageCatalog", "imagecatalogs", short_names=("catalog",))
@@ -79,6 +83,13 @@ CLAIM = Kind("", "PersistentVolumeClaim", "persistentvolumeclaims", ("v1",), sho
 LEASE = Kind("coordination.k8s.io", "Lease", "leases", ("v1",))
 ROLE = Kind("rbac.authorization.k8s.io", "Role", "roles", ("v1",))
 ROLE_BINDING = Kind("rbac.authorization.k8s.io", "RoleBinding", "rolebindings", ("v1",))
+HELM_RELEASE = Kind(
+    "helm.toolkit.fluxcd.io",
+    "HelmRelease",
+    "helmreleases",
+    ("v2", "v2beta2", "v2beta1"),
+    short_names=("hr",),
+)
 
 # What users write, in the order that `apply` stores it: inputs first, pools last.
 USER_KINDS = (

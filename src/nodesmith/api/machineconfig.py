@@ -24,12 +24,14 @@ from nodesmith.api.settings import (
 
 
 class Trust(Model):
-    system: list[Name] = Field(default=[], description="TrustBundles for the system store.")
+    system: list[Name] = Field(
+        default_factory=list, description="TrustBundles for the system store."
+    )
     registries: ByRegistry[Name] = Field(
-        default={}, description="For each registry, as HOST[:PORT], its TrustBundle."
+        default_factory=dict, description="For each registry, as HOST[:PORT], its TrustBundle."
     )
     verify: list[PlainUrl] = Field(
-        default=[], description="Host pools only: endpoints that prove system trust."
+        default_factory=list, description="Host pools only: endpoints that prove system trust."
     )
 
 
@@ -54,22 +56,26 @@ class File(FileSettings):
 class Remove(Model):
     """Takes out what earlier layers set, before this layer's own settings are added."""
 
-    sysctls: list[SysctlName] = Field(default=[], description="By name.")
-    files: list[FilePath] = Field(default=[], description="By path.")
-    units: list[UnitName] = Field(default=[], description="By name.")
-    static_pods: list[str] = Field(default=[], description="By NAME or NAMESPACE/NAME.")
-    node_labels: list[LabelKey] = Field(default=[], description="By key.")
-    mirrors: list[MirroredRegistry] = Field(default=[], description="By registry.")
-    registries: list[Registry] = Field(default=[], description="Registry trust, by registry.")
-    system: list[Name] = Field(default=[], description="System trust, by TrustBundle.")
-    kubelet: list[str] = Field(default=[], description="Top-level keys of kubelet.config.")
+    sysctls: list[SysctlName] = Field(default_factory=list, description="By name.")
+    files: list[FilePath] = Field(default_factory=list, description="By path.")
+    units: list[UnitName] = Field(default_factory=list, description="By name.")
+    static_pods: list[str] = Field(default_factory=list, description="By NAME or NAMESPACE/NAME.")
+    node_labels: list[LabelKey] = Field(default_factory=list, description="By key.")
+    mirrors: list[MirroredRegistry] = Field(default_factory=list, description="By registry.")
+    registries: list[Registry] = Field(
+        default_factory=list, description="Registry trust, by registry."
+    )
+    system: list[Name] = Field(default_factory=list, description="System trust, by TrustBundle.")
+    kubelet: list[str] = Field(
+        default_factory=list, description="Top-level keys of kubelet.config."
+    )
 
 
 class Reach(Observed):
     pools: list[Glob] | None = Field(default=None, description="Pools, by name or pattern.")
     pool_selector: Selector | None = Field(default=None, description="Pools, by label.")
     namespaces: list[Glob] = Field(
-        default=[],
+        default_factory=list,
         description="Only in the install namespace: other namespaces whose pools it reaches too.",
     )
 
@@ -78,7 +84,7 @@ class MachineConfigSpec(Settings, Reach):
     model_config = Model.model_config
 
     trust: Trust | None = Field(default=None, description="CAs for the system and for registries.")
-    files: list[File] = Field(default=[], description="Files to write.")
+    files: list[File] = Field(default_factory=list, description="Files to write.")
     remove: Remove | None = Field(default=None, description="What earlier layers set, to take out.")
 
     @model_validator(mode="after")

@@ -13,8 +13,12 @@ from nodesmith.api.settings import ByRegistry, FileSettings, Mode, PlainUrl, Set
 
 class NodeTrust(Model):
     system: str = Field(default="", description="The system store's extra CAs, as canonical PEM.")
-    registries: ByRegistry[str] = Field(default={}, description="Each registry's canonical PEM.")
-    verify: list[PlainUrl] = Field(default=[], description="Endpoints that prove system trust.")
+    registries: ByRegistry[str] = Field(
+        default_factory=dict, description="Each registry's canonical PEM."
+    )
+    verify: list[PlainUrl] = Field(
+        default_factory=list, description="Endpoints that prove system trust."
+    )
 
 
 class NodeFile(FileSettings):
@@ -32,7 +36,7 @@ class NodeConfig(Settings):
     """All of a pool's layers merged, with every reference replaced by its content."""
 
     trust: NodeTrust = Field(default_factory=NodeTrust, description="The CAs to trust.")
-    files: list[NodeFile] = Field(default=[], description="The files to write, by path.")
+    files: list[NodeFile] = Field(default_factory=list, description="The files to write, by path.")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -91,8 +91,8 @@ _CertSan = Annotated[str, matching(r"(\*\.)?[-A-Za-z0-9_.:]+", "a DNS name or an
 
 
 class OnChange(Model):
-    reload: list[UnitName] = Field(default=[], description="Units to reload.")
-    restart: list[UnitName] = Field(default=[], description="Units to restart.")
+    reload: list[UnitName] = Field(default_factory=list, description="Units to reload.")
+    restart: list[UnitName] = Field(default_factory=list, description="Units to restart.")
     drain: bool = Field(default=False, description="Drain the node first.")
     reboot: bool = Field(default=False, description="Drain the node, then ask for a reboot.")
 
@@ -118,32 +118,37 @@ class Unit(Model):
 class Proxy(Model):
     http: Url | None = Field(default=None, repr=False, description="The proxy for HTTP.")
     https: Url | None = Field(default=None, repr=False, description="The proxy for HTTPS.")
-    no_proxy: list[_NoProxy] = Field(default=[], description="What is reached directly.")
+    no_proxy: list[_NoProxy] = Field(default_factory=list, description="What is reached directly.")
 
 
 class Kubelet(Model):
-    config: Json = Field(default={}, description="KubeletConfiguration fields, merged by key.")
+    config: Json = Field(
+        default_factory=dict, description="KubeletConfiguration fields, merged by key."
+    )
 
 
 class Settings(StaticPodSettings):
     """A list left unset leaves the machine's own alone; an empty one replaces it."""
 
     mirrors: Annotated[dict[str, list[PlainUrl]], _keyed_by(_mirrored_registry)] = Field(
-        default={}, description="For each registry, or `*` for all, the mirrors to try first."
+        default_factory=dict,
+        description="For each registry, or `*` for all, the mirrors to try first.",
     )
     nameservers: list[IpAddress] | None = Field(default=None, description="DNS servers.")
     search_domains: list[Hostname] | None = Field(default=None, description="DNS search domains.")
     time_servers: list[HostOrAddress] | None = Field(default=None, description="NTP servers.")
     proxy: Proxy | None = Field(default=None, description="The node's HTTP proxy.")
-    sysctls: dict[SysctlName, _SysctlValue] = Field(default={}, description="Kernel settings.")
+    sysctls: dict[SysctlName, _SysctlValue] = Field(
+        default_factory=dict, description="Kernel settings."
+    )
     kubelet: Kubelet | None = Field(default=None, description="Kubelet settings.")
-    node_labels: Labels = Field(default={}, description="Labels for the Node.")
-    units: list[Unit] = Field(default=[], description="Host pools only: systemd units.")
+    node_labels: Labels = Field(default_factory=dict, description="Labels for the Node.")
+    units: list[Unit] = Field(default_factory=list, description="Host pools only: systemd units.")
     cert_sans: list[_CertSan] | None = Field(
         default=None, alias="certSANs", description="Talos pools only: names for the Talos API."
     )
     talos_patches: list[str] = Field(
-        default=[],
+        default_factory=list,
         repr=False,
         description="Talos pools only: strategic merge patches, applied last and in order.",
     )

@@ -62,10 +62,7 @@ async def store_change(store: Store, target: Target, change: Change, *, ask: boo
     results = {Key.of(obj): _result(before.get(Key.of(obj)), obj) for obj in after}
     results |= dict.fromkeys(deletions, "pruned")
     _tell(results)
-    return [
-        {"kind": key.kind.name, "namespace": key.namespace, "name": key.name, "result": result}
-        for key, result in results.items()
-    ]
+    return [key.to_json() | {"result": result} for key, result in results.items()]
 
 
 def _result(before: Json | None, after: Json) -> str:

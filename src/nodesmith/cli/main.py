@@ -1,5 +1,6 @@
 """The command table, and how errors become messages and exit codes."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -85,6 +86,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # models and manifests make many objects, and few cycles
     as_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")  # noqa: PTH119
     try:
         code = cli.main(

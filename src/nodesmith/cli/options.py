@@ -103,8 +103,8 @@ def target_options(command: Callable[..., Any]) -> Callable[..., Any]:
         if local + remote + (archive is not None) > 1:
             raise click.UsageError("Give one target: --state, a cluster or an archive.")
         # Whoever types `kubectl nodesmith` means the cluster that kubectl would use.
-        remote = remote or ((invocation.obj or {}).get("as_plugin") and not (local or archive))
-        target = Target(state, bool(remote), context, kubeconfig, install_namespace, archive)
+        remote |= bool((invocation.obj or {}).get("as_plugin") and not (local or archive))
+        target = Target(state, remote, context, kubeconfig, install_namespace, archive)
         return command(target=target, **others)
 
     for option in reversed(_TARGET_OPTIONS):

@@ -89,7 +89,12 @@ def show_data(data: object, output: str) -> None:
     else:
         from nodesmith.formats.yaml import dump
 
-        show(dump(data).rstrip("\n"))
+        show_document(dump(data))
+
+
+def show_document(text: str) -> None:
+    """Prints YAML byte for byte, in UTF-8 whatever the locale. Its writer escapes controls."""
+    click.echo(text.encode(), nl=False)
 
 
 def show_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -24,9 +24,9 @@ class Target:
     ) -> AsyncIterator[Store]:
         """A local store must exist, unless it is to be created or may be read as empty."""
         if self.archive:
-            from nodesmith.explain.archive import ArchiveStore
+            from nodesmith.explain.archive import ArchiveStore, unpack
 
-            yield ArchiveStore(self.archive)
+            yield ArchiveStore(unpack(self.archive))
         elif self.is_cluster:
             from nodesmith.store.kube.connect import open_cluster
 

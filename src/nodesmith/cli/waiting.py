@@ -53,10 +53,16 @@ async def controllers_running(store: Store, target: Target) -> AsyncIterator[Idl
 
 
 async def wait_and_report(
-    store: Store, target: Target, keys: Sequence[Key], timeout: float, output: str | None
+    store: Store,
+    target: Target,
+    keys: Sequence[Key],
+    timeout: float,
+    output: str | None,
+    *,
+    with_users: bool = False,
 ) -> int:
     """Returns the exit code."""
-    settling = Settling(store, keys, target.install_namespace)
+    settling = Settling(store, keys, target.install_namespace, with_users=with_users)
     async with controllers_running(store, target) as idle:
         with _progress() as draw:
             standings, settled = await _settle(settling, idle, timeout, draw)

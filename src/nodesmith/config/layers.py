@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from pydantic import ValidationError
@@ -17,6 +18,7 @@ from nodesmith.api.podspec import pod_id
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig, NodeFile
 from nodesmith.store.reader import Reader
+from nodesmith.store.table import Entry
 from nodesmith.trust.bundles import resolve_bundle
 from nodesmith.trust.certificates import Bundle, merge_bundles
 
@@ -67,33 +69,40 @@ def by_pool(layer: Json) -> Iterable[str]:
     return named_pools((layer.get("spec") or {}).get("pools")) or (_ANY_POOL,)
 
 
+@lru_cache(maxsize=4096)
 def natural_order(name: str) -> tuple[list[str | int], str]:
     parts = re.split(r"([0-9]+)", name)
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 
 
-async def reaching(reader: Reader, pool: Foreign) -> list[LayerReach]:
-    """The layers for a pool, in order. Of two with one name, the pool's own namespace wins."""
-    found = [
+async def reaching_from(reader: Reader, namespace: str, pool: Foreign) -> list[LayerReach]:
+    return [
         layer
-        for namespace in dict.fromkeys((reader.install_namespace, pool.namespace))
         for value in (pool.name, _ANY_POOL)
         for layer in await reader.find(LayerReach, by_pool, value, namespace, spec_only=True)
         if layer.reaches(pool.namespace, pool.name, pool.metadata.labels, reader.install_namespace)
     ]
+
+
+async def _reaching(reader: Reader, pool: NodePool) -> list[LayerReach]:
+    """The layers for a pool, in order. Of two with one name, the pool's own namespace wins."""
+    namespaces = dict.fromkeys((reader.install_namespace, pool.namespace))
+    found = [layer for one in namespaces for layer in await reaching_from(reader, one, pool)]
     return sorted(found, key=lambda layer: natural_order(layer.name))
+
+
+def origin_name(layer: MachineConfig, pool: NodePool) -> str:
+    return layer.name if layer.namespace == pool.namespace else f"{layer.namespace}/{layer.name}"
 
 
 async def merge_layers(reader: Reader, pool: NodePool) -> Merged:
     # All are read before any is parsed, so that status lists them even if one is invalid.
-    entries = [await reader.entry(one.key, as_input=True) for one in await reaching(reader, pool)]
-    layers = [entry.parse(MachineConfig) for entry in entries if entry]
+    entries = [await reader.entry(one.key, as_input=True) for one in await _reaching(reader, pool)]
+    layers = []
     tree = _Tree()
-    for layer in layers:
-        origin = (
-            layer.name if layer.namespace == pool.namespace else f"{layer.namespace}/{layer.name}"
-        )
-        settings = _settings(layer)
+    for entry in filter(None, entries):
+        layers.append(layer := entry.parse(MachineConfig))
+        origin, settings = origin_name(layer, pool), entry.derive(_settings)
         _refuse_unhonoured(pool, layer, settings)
         if layer.spec.remove:
             tree.remove(layer.spec.remove, origin)
@@ -135,8 +144,9 @@ class _Tree:
                     self.origins[*path, qualified] = origin
 
 
-def _settings(layer: MachineConfig) -> Json:
+def _settings(entry: Entry) -> Json:
     """What the layer sets, with lists that merge by name as maps of whole items."""
+    layer = entry.parse(MachineConfig)
     spec = layer.spec
     settings = spec.model_dump(
         mode="json", by_alias=True, exclude_unset=True, exclude_none=True, exclude=_NOT_SETTINGS

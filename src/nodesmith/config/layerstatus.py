@@ -8,6 +8,7 @@ from nodesmith.config.layers import named_pools
 from nodesmith.formats.terminal import count, some
 from nodesmith.runtime.controller import Controller, Pass
 from nodesmith.runtime.outcome import Outcome, ready, stalled, waiting
+from nodesmith.store.reader import Reader
 
 
 class LayerController(Controller[MachineConfig]):
@@ -29,26 +30,28 @@ class LayerController(Controller[MachineConfig]):
         name, wanted = input_name(subject.key), input_hash(entry.obj)
         pools = {
             Key.of(pool): _health_with(pool, name, wanted)
-            for pool in await _reached(run, entry.parse(LayerReach))
+            for pool in await pools_reached(run, entry.parse(LayerReach))
         }
         return _verdict(subject, pools)
 
 
-async def _reached(run: Pass, layer: LayerReach) -> list[Json]:
+async def pools_reached(reader: Reader, layer: LayerReach) -> list[Json]:
     names = named_pools(layer.spec.pools)
     if names and not layer.spec.namespaces:
-        found = [await run.get_raw(Key(NODE_POOL, layer.namespace, name)) for name in sorted(names)]
+        found = [
+            await reader.get_raw(Key(NODE_POOL, layer.namespace, name)) for name in sorted(names)
+        ]
         return [pool for pool in found if pool]
     return [
         pool
-        for pool in await run.list_raw(
+        for pool in await reader.list_raw(
             NODE_POOL, None if layer.spec.namespaces else layer.namespace
         )
         if layer.reaches(
             pool["metadata"]["namespace"],
             pool["metadata"]["name"],
             pool["metadata"].get("labels") or {},
-            run.install_namespace,
+            reader.install_namespace,
         )
     ]
 

@@ -1,6 +1,7 @@
 """Reads a store as someone who may not be allowed to see everything."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from nodesmith.api.kinds import INSTALL_NAMESPACE, Json, Key, Kind
 from nodesmith.store.protocol import Forbidden, Selection, Store
@@ -8,36 +9,45 @@ from nodesmith.store.reader import LiveReader
 
 
 class Onlooker(LiveReader):
-    """What it may not read seems absent, and is noted so that the answer can say so."""
+    """Notes each refusal for the answer to name, and raises it: unseen does not mean absent."""
 
     def __init__(self, store: Store, install_namespace: str = INSTALL_NAMESPACE) -> None:
         super().__init__(store, install_namespace)
-        self._refused: set[tuple[Kind, str | None]] = set()
+        self.refused: set[tuple[Kind, str | None]] = set()
+        self._refused_lists: dict[tuple[Kind, str | None], Forbidden] = {}
 
     @property
     def unseen(self) -> list[str]:
-        return sorted(
-            f"{kind.plural or kind.name} in "
-            + (f"namespace {namespace}" if namespace else "the whole cluster")
-            for kind, namespace in self._refused
-        )
+        scopes: dict[str, list[str]] = {}
+        for kind, namespace in self.refused:
+            scope = f"in namespace {namespace}" if namespace else "across the cluster"
+            scopes.setdefault(scope, []).append(kind.plural or kind.name)
+        return [f"{', '.join(sorted(kinds))} {scope}" for scope, kinds in sorted(scopes.items())]
 
-    def refuse(self, kind: Kind, namespace: str | None) -> None:
-        self._refused.add((kind, namespace))
+    async def visible(self, kind: Kind, namespace: str | None) -> list[Json]:
+        """The objects of a kind, or none where it may not list them."""
+        with suppress(Forbidden):
+            return await self.list_raw(kind, namespace)
+        return []
 
-    def may_see(self, kind: Kind, namespace: str | None) -> bool:
-        return (kind, namespace) not in self._refused
+    @contextmanager
+    def noting(self, kind: Kind, namespace: str | None) -> Iterator[None]:
+        try:
+            yield
+        except Forbidden:
+            self.refused.add((kind, namespace or None))
+            raise
 
     async def _get(self, key: Key) -> Json | None:
-        try:
+        with self.noting(key.kind, key.namespace):
             return await super()._get(key)
-        except Forbidden:
-            self.refuse(key.kind, key.namespace)
-            return None
 
-    async def _list(self, selection: Selection) -> Iterable[Json] | None:
-        try:
-            return await super()._list(selection)
-        except Forbidden:
-            self.refuse(selection.kind, selection.namespace)
-            return None
+    async def _list(self, selection: Selection) -> Iterable[Json]:
+        scope = selection.kind, selection.namespace
+        if scope not in self._refused_lists:
+            try:
+                with self.noting(*scope):
+                    return await super()._list(selection)
+            except Forbidden as refusal:
+                self._refused_lists[scope] = refusal
+        raise self._refused_lists[scope]

@@ -15,7 +15,7 @@ from nodesmith.api.kinds import (
     Json,
     Key,
 )
-from nodesmith.store.reader import Reader
+from nodesmith.explain.onlooker import Onlooker
 
 _URGENCY = {State.STALLED: 0, State.WAITING: 1, State.READY: 2}
 
@@ -45,9 +45,7 @@ class Branch:
             "children": [child.to_json() for child in self.children],
         }
         return {
-            "kind": self.key.kind.name,
-            "namespace": self.key.namespace,
-            "name": self.key.name,
+            **self.key.to_json(),
             **self.health._asdict(),
             **self.counts,
             **{name: value for name, value in extras.items() if value not in (None, [])},
@@ -79,8 +77,8 @@ def as_tree(objects: Iterable[tuple[Key, Json | None, Health]]) -> list[Branch]:
     return sorted(children[None], key=_order)
 
 
-async def overview(reader: Reader, namespace: str | None) -> list[Branch]:
-    objects = [obj for kind in READY_KINDS for obj in await reader.list_raw(kind, namespace)]
+async def overview(reader: Onlooker, namespace: str | None) -> list[Branch]:
+    objects = [obj for kind in READY_KINDS for obj in await reader.visible(kind, namespace)]
     return as_tree((Key.of(obj), obj, health(obj)) for obj in objects)
 
 

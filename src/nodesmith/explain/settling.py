@@ -1,6 +1,7 @@
 """Whether objects have settled, on evidence about their present spec and present inputs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from nodesmith.api.base import Foreign
@@ -15,18 +16,23 @@ from nodesmith.api.conditions import (
 )
 from nodesmith.api.kinds import (
     CATALOG_LABEL,
+    CONFIG_MAP,
     GOLDEN_IMAGE,
     IMAGE_CATALOG,
     NODE_POOL,
     READY_KINDS,
+    SECRET,
+    TRUST_BUNDLE,
     Json,
     Key,
 )
+from nodesmith.api.machineconfig import LayerReach
 from nodesmith.api.reasons import Reason
-from nodesmith.config.layers import reaching
+from nodesmith.config.layers import reaching_from
 from nodesmith.explain.onlooker import Onlooker
 from nodesmith.store.bulk import read_all
 from nodesmith.store.protocol import Forbidden, Store
+from nodesmith.store.table import by_input
 
 _GONE = Health(State.STALLED, Reason.NOT_FOUND, "does not exist")
 
@@ -48,8 +54,12 @@ class Standing:
 class Settling:
     """Follows some objects. Each `look` reads them afresh."""
 
-    def __init__(self, store: Store, keys: Iterable[Key], install_namespace: str) -> None:
+    def __init__(
+        self, store: Store, keys: Sequence[Key], install_namespace: str, *, with_users: bool
+    ) -> None:
         self._store = store
+        sources = (TRUST_BUNDLE, SECRET, CONFIG_MAP) if with_users else ()
+        self._inputs = [key for key in keys if key.kind in sources]
         self._keys = [key for key in keys if key.kind in READY_KINDS]
         self._install_namespace = install_namespace
         self._hashes: dict[Key, str | None] = {}  # None: not ours to read
@@ -62,14 +72,27 @@ class Settling:
         objects = {key: found[key] for key in self._keys}
         for key in self._keys:
             if key.kind == IMAGE_CATALOG:
-                labels = {CATALOG_LABEL: key.name}
-                for golden in await reader.list_raw(GOLDEN_IMAGE, key.namespace, labels):
-                    objects.setdefault(Key.of(golden), golden)
+                with suppress(Forbidden):
+                    labels = {CATALOG_LABEL: key.name}
+                    for golden in await reader.list_raw(GOLDEN_IMAGE, key.namespace, labels):
+                        objects.setdefault(Key.of(golden), golden)
+        for user in await self._users(reader):
+            found.setdefault(Key.of(user), objects.setdefault(Key.of(user), user))
         await self._learn_hashes(obj for obj in objects.values() if obj)
         return [
             Standing(key, obj, await self._health(reader, obj) if obj else _GONE, key in found)
             for key, obj in objects.items()
         ]
+
+    async def _users(self, reader: Onlooker) -> list[Json]:
+        """A new CA or Secret has not arrived until whatever is made from it is Ready again."""
+        users = []
+        for key in self._inputs:
+            scope = None if key.namespace == self._install_namespace else key.namespace
+            for kind in (TRUST_BUNDLE, GOLDEN_IMAGE, NODE_POOL):
+                with suppress(Forbidden):
+                    users += await reader.find_raw(kind, by_input, input_name(key), scope)
+        return users
 
     async def _learn_hashes(self, objects: Iterable[Json]) -> None:
         """Reads an input again only while some status disagrees about it."""
@@ -93,8 +116,16 @@ class Settling:
         ]
         # A pool that stalled before it read any layer will not read a new one either.
         if Key.of(obj).kind == NODE_POOL and (seen or verdict.state is not State.STALLED):
-            layers = await reaching(reader, Foreign.parse(obj))
+            layers = await _layers_in_sight(reader, Foreign.parse(obj))
             behind += [layer.key for layer in layers if input_name(layer.key) not in seen]
         if behind:
             return Health(State.WAITING, Reason.NOT_RECONCILED, f"has yet to take in {behind[0]}")
         return verdict
+
+
+async def _layers_in_sight(reader: Onlooker, pool: Foreign) -> list[LayerReach]:
+    layers = []
+    for namespace in (reader.install_namespace, pool.namespace):
+        with suppress(Forbidden):  # a tenant may not read the platform's layers
+            layers += await reaching_from(reader, namespace, pool)
+    return layers

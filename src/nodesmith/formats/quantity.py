@@ -3,21 +3,27 @@
 import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 
-PATTERN = r"^([0-9]{1,20}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
+PATTERN = r"^([0-9]{1,22}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][+-]?[0-9]{1,2})?$"
 
+_LARGEST = 2**63 - 1
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", start=1)}
 _DECIMAL = {letter: 1000**power for power, letter in enumerate("kMGTPE", start=1)}
 _FACTORS: dict[str, int | Fraction] = {"": 1, "m": Fraction(1, 1000), **_BINARY, **_DECIMAL}
 
 
+@lru_cache(maxsize=1024)
 def parse_quantity(text: str) -> Fraction:
     match = re.fullmatch(PATTERN, text)
     if not match:
         raise ValueError(f"{text!r} is not a quantity; write a number and a unit, such as 20Gi")
     suffix = match[3] or ""
     factor = _FACTORS[suffix] if suffix in _FACTORS else Fraction(10) ** int(suffix[1:])
-    return Fraction(match[1]) * factor
+    amount = Fraction(match[1]) * factor
+    if amount > _LARGEST:
+        raise ValueError(f"{text!r} is more than Kubernetes can count; check its unit")
+    return amount
 
 
 def to_bytes(text: str) -> int:

@@ -109,7 +109,7 @@ class Pass(Reader):
     async def entry(self, key: Key, *, as_input: bool = False) -> Entry | None:
         entry = await self._follow(key.kind, key, edits_only=as_input).get(key)
         if as_input:
-            self.input_hashes[input_name(key)] = input_hash(entry.obj if entry else None)
+            self.input_hashes[input_name(key)] = entry.derive(_hash) if entry else input_hash(None)
         return entry
 
     async def entries(self, kind: Kind, bucket: Bucket, *, spec_only: bool = False) -> list[Entry]:
@@ -187,3 +187,7 @@ class Pass(Reader):
         if kind not in self._writable:
             raise TypeError(f"{kind.name} is not among the controller's outputs")
         return self._cache.mirrors[kind]
+
+
+def _hash(entry: Entry) -> str:
+    return input_hash(entry.obj)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 
 from nodesmith.api.kinds import INSTALL_NAMESPACE, Json, Key, Kind
-from nodesmith.store.protocol import Selection, Store
+from nodesmith.store.protocol import Live, Selection, Store
 from nodesmith.store.table import Bucket, Entry, Index, R, Table, by_label, everything, name_of
 
 
@@ -93,7 +93,6 @@ class LiveReader(Reader):
         self.store = store
         self.install_namespace = install_namespace
         self._listed: dict[tuple[Kind, str | None], Table] = {}
-        self._unlistable: set[tuple[Kind, str | None]] = set()
         self._fetched: dict[Key, Entry | None] = {}
 
     async def served_version(self, kind: Kind) -> str | None:
@@ -113,12 +112,7 @@ class LiveReader(Reader):
         namespace = bucket[1]
         table = self._covering(kind, namespace)
         if table is None:
-            if (kind, namespace) in self._unlistable:
-                return []
             objects = await self._list(Selection(kind, namespace))
-            if objects is None:  # a narrower read may still succeed
-                self._unlistable.add((kind, namespace))
-                return []
             table = self._listed[kind, namespace] = Table(objects)
         return table.find(bucket)
 
@@ -128,7 +122,7 @@ class LiveReader(Reader):
     async def _get(self, key: Key) -> Json | None:
         return await self.store.get(key)
 
-    async def _list(self, selection: Selection) -> Iterable[Json] | None:
+    async def _list(self, selection: Selection) -> Iterable[Json]:
         return await self.store.list(selection)
 
 
@@ -136,8 +130,15 @@ class Overlay(Reader):
     """Objects from files as if they had been applied, over a live reader or over nothing."""
 
     def __init__(
-        self, objects: Iterable[Json], base: Reader | None = None, *, without: Iterable[Key] = ()
+        self,
+        objects: Iterable[Json],
+        base: Reader | None = None,
+        *,
+        live: Live | None = None,
+        without: Iterable[Key] = (),
     ) -> None:
+        """`live` is what the base holds under the objects' names, if that is already known."""
+        self._live = live
         self._base = base
         self._without = set(without)
         self._merged: dict[Key, Entry] = {}
@@ -160,7 +161,7 @@ class Overlay(Reader):
         if own is None:
             return await self._base.entry(key)
         if key not in self._merged:
-            live = await self._base.get_raw(key)
+            live = await self._base.get_raw(key) if self._live is None else self._live.get(key)
             self._merged[key] = Entry(_over(own.obj, live)) if live else own
         return self._merged[key]
 
@@ -183,5 +184,7 @@ class Overlay(Reader):
 
 def _over(obj: Json, live: Json) -> Json:
     metadata = {**live["metadata"], "labels": {}, **obj["metadata"]}
+    if notes := live["metadata"].get("annotations"):
+        metadata["annotations"] = notes | obj["metadata"].get("annotations", {})
     status = {"status": live["status"]} if "status" in live else {}
     return {**obj, "metadata": metadata, **status}

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from nodesmith.api.base import Foreign
 
 R = TypeVar("R", bound="Foreign")
+T = TypeVar("T")
 
 # A module-level function from an object to the values by which it can be found.
 Index = Callable[[Json], Iterable[str]]
@@ -36,18 +37,24 @@ def name_of(obj: Json) -> Name:
 
 
 class Entry:
-    """One version of an object, parsed at most once for each model."""
+    """One version of an object, and what has been worked out from it."""
 
     __slots__ = ("_parsed", "obj")
 
     def __init__(self, obj: Json) -> None:
         self.obj = obj
-        self._parsed: dict[type, object] = {}
+        self._parsed: dict[object, object] = {}
 
     def parse(self, model: type[R]) -> R:
         if model not in self._parsed:
             self._parsed[model] = model.parse(self.obj)
         return cast(R, self._parsed[model])
+
+    def derive(self, function: Callable[["Entry"], T]) -> T:
+        """The result of a pure, module-level function, which runs once for this version."""
+        if function not in self._parsed:
+            self._parsed[function] = function(self)
+        return cast(T, self._parsed[function])
 
 
 class Table:

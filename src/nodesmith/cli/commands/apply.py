@@ -63,6 +63,6 @@ def command(
             from nodesmith.cli.waiting import wait_and_report
 
             keys = list(change.manifests.sources)
-            return await wait_and_report(store, target, keys, timeout, output)
+            return await wait_and_report(store, target, keys, timeout, output, with_users=True)
 
     return asyncio.run(apply())

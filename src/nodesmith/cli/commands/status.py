@@ -19,6 +19,7 @@ from nodesmith.cli.output import is_fancy, paint, show, show_data, warn, warn_un
 from nodesmith.cli.screen import live_region
 from nodesmith.cli.target import Target
 from nodesmith.cli.tree import summary, tree_lines
+from nodesmith.explain.freshness import evidence_time
 from nodesmith.explain.onlooker import Onlooker
 from nodesmith.explain.overview import Branch, overview, tally
 from nodesmith.formats.duration import format_age, format_time
@@ -66,6 +67,7 @@ def command(
 class _View:
     def __init__(self, store: Store, target: Target, namespace: str | None, full: bool) -> None:
         self._store, self._target, self._namespace, self._full = store, target, namespace, full
+        self._checked: float | None = None
 
     async def show(self, output: str | None) -> int:
         tree, unseen = await self._read()
@@ -99,6 +101,7 @@ class _View:
 
     async def _read(self) -> tuple[list[Branch], list[str]]:
         reader = Onlooker(self._store)
+        self._checked = await evidence_time(self._store, self._target.install_namespace)
         tree = await overview(reader, self._namespace)
         if not tree and reader.unseen and self._namespace is None:
             tree = await overview(reader, self._target.namespace(None))
@@ -106,7 +109,7 @@ class _View:
 
     def _print(self, tree: list[Branch], unseen: list[str], output: str | None) -> None:
         if output:
-            checked = self._checked()
+            checked = self._checked
             data = {
                 "ready": _ready(tree, unseen),
                 "items": [root.to_json() for root in tree],
@@ -118,20 +121,8 @@ class _View:
             show("\n".join([*tree_lines(tree, everything=self._full), "", self._footer(tree)]))
             warn_unseen(unseen)
 
-    def _checked(self) -> float | None:
-        """When the evidence was last renewed; None where controllers are keeping it current."""
-        if self._target.archive:
-            from nodesmith.explain.archive import ArchiveStore
-
-            return self._store.gathered_at if isinstance(self._store, ArchiveStore) else None
-        if self._target.is_cluster:
-            return None
-        from nodesmith.store.sqlite.runner import has_runner, last_checked
-
-        return None if has_runner(self._target.state) else last_checked(self._target.state)
-
     def _footer(self, tree: list[Branch]) -> str:
-        if (checked := self._checked()) is None:
+        if (checked := self._checked) is None:
             return summary(tree)
         age = f"evidence is {format_age(time.time() - checked)} old; nothing is renewing it"
         return f"{summary(tree)}  {paint(f'({age})', dim=True)}"

@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import click
+
+from nodesmith.cli.options import namespace_option, target_options
+from nodesmith.cli.target import Target
+
+_FORMATS = ("json", "yaml")
+
+
+@click.command("gather")
+@click.option(
+    "--output",
+    "file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where to write the archive.  [default: nodesmith-TIME.tar.gz]",
+)
+@click.option("-o", "output", type=click.Choice(_FORMATS), help="Print data instead of text.")
+@namespace_option
+@target_options
+def command(file: Path | None, output: str | None, namespace: str | None, target: Target) -> None:
+    """Write one redacted archive for a support case.
+
+    It holds our objects, the CDI and Cluster API objects behind them, events, logs, versions and
+    a summary of causes, from every namespace unless -n is given. It reads no Secret.
+
+    \b
+    Example:
+      nodesmith gather --cluster --output case.tar.gz
+      nodesmith why -A --archive case.tar.gz
+    """
+    import asyncio
+    import time
+
+    from nodesmith.cli.causes import cause_lines
+    from nodesmith.cli.output import show, show_data, warn_unseen
+    from nodesmith.durable import write_atomically
+    from nodesmith.explain.archive import ArchiveStore, pack
+    from nodesmith.explain.gather import gather
+    from nodesmith.explain.onlooker import Onlooker
+    from nodesmith.explain.why import Inquiry, grouped
+    from nodesmith.formats.terminal import count, printable
+
+    path = file or Path(time.strftime("nodesmith-%Y%m%d-%H%M%S.tar.gz"))
+    if not path.parent.is_dir():
+        raise click.BadParameter(f"{path.parent} is not a directory", param_hint="--output")
+
+    async def write() -> None:
+        async with target.open() as store:
+            gathered, unseen = await gather(store, namespace, target.install_namespace)
+        # The summary is worked from the scrubbed objects, so it cannot say more than they do.
+        reader = Onlooker(ArchiveStore(gathered), target.install_namespace)
+        causes = grouped(await Inquiry(reader).everything(namespace))
+        summary = click.unstyle("\n".join(cause_lines(causes, None)))
+        gathered.texts["summary.txt"] = summary or "no fault found"
+        write_atomically(path, pack(gathered))
+        objects, faults = len(gathered.objects), sum(not cause.waiting for cause in causes)
+        if output:
+            data = {"file": str(path), "objects": objects, "faults": faults, "unseen": unseen}
+            show_data(data, output)
+        else:
+            contents = f"{count(objects, 'object')}, {count(faults, 'fault')}"
+            show(f"Wrote {printable(str(path))}: {contents}")
+            warn_unseen(unseen)
+
+    asyncio.run(write())

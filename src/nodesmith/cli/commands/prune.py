@@ -1,0 +1,66 @@
+import click
+
+from nodesmith.api.kinds import Key
+from nodesmith.cli.options import (
+    all_namespaces_option,
+    namespace_option,
+    output_option,
+    target_options,
+)
+from nodesmith.cli.target import Target
+
+
+@click.command("prune")
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@namespace_option
+@all_namespaces_option
+@output_option
+@target_options
+def command(
+    dry_run: bool, namespace: str | None, all_namespaces: bool, output: str | None, target: Target
+) -> None:
+    """Remove goldens that no catalog lists, and revisions, once nothing uses them.
+
+    It never removes a Disk, or a volume that nodesmith did not make.
+
+    \b
+    Example:
+      nodesmith prune --dry-run -A
+    """
+    import asyncio
+
+    from nodesmith.cli.output import note, show, show_data
+    from nodesmith.explain.backends import backend_of
+    from nodesmith.formats.terminal import printable
+    from nodesmith.images.pruning import find_unused, remove_unused
+    from nodesmith.pools.unused import unused_revisions
+    from nodesmith.store.reader import LiveReader
+
+    scope = None if all_namespaces else target.namespace(namespace)
+    pruned = []
+
+    def tell(key: Key, what: str) -> None:
+        pruned.append({**key.to_json(), "detail": what})
+        if not output:
+            show(printable(f"{what} {'would be pruned' if dry_run else 'pruned'}"))
+
+    async def prune() -> None:
+        async with target.open() as store:
+            note(f"{'Looking in' if dry_run else 'Pruning'} {printable(store.description)}")
+            reader, backend = LiveReader(store, target.install_namespace), backend_of(store)
+            goldens = await find_unused(reader, backend, scope)
+            revisions = await unused_revisions(reader, scope)
+            for unused in goldens:
+                if not dry_run:
+                    await remove_unused(store, backend, unused)
+                tell(unused.golden, str(unused))
+            for key in revisions:
+                if not dry_run:
+                    await store.delete(key)
+                tell(key, str(key))
+
+    asyncio.run(prune())
+    if output:
+        show_data({"items": pruned, "dryRun": dry_run}, output)
+    elif not pruned:
+        show("Nothing to prune.")

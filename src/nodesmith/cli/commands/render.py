@@ -1,0 +1,74 @@
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import click
+
+from nodesmith.cli.options import (
+    files_option,
+    namespace_option,
+    output_option,
+    recursive_option,
+    target_options,
+)
+from nodesmith.cli.target import Target
+
+
+@dataclass(frozen=True)
+class Request:
+    files: tuple[str, ...]
+    recursive: bool
+    pool: str | None
+    form: Literal["config", "cloud-init"]
+    os_family: Literal["debian", "rhel"]
+    cluster_api: str | None
+    show_secrets: bool
+    namespace: str | None
+    output: str | None
+
+
+@click.command("render")
+@files_option
+@recursive_option
+@click.option("--pool", metavar="[NAMESPACE/]NAME", help="Print this pool's machine config.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["config", "cloud-init"]),
+    default="config",
+    help="cloud-init: a host pool's config for a first boot.",
+)
+@click.option(
+    "--os-family",
+    type=click.Choice(["debian", "rhel"]),
+    default="debian",
+    show_default=True,
+    help="For cloud-init.",
+)
+@click.option(
+    "--cluster-api",
+    type=click.Choice(["v1beta1", "v1beta2"]),
+    help="The Cluster API version.  [default: the cluster's, or else v1beta1]",
+)
+@click.option("--show-secrets", is_flag=True, help="Print secrets, as applying the output needs.")
+@namespace_option
+@output_option
+@target_options
+def command(target: Target, **options: Any) -> int:
+    """Print the objects that a cluster would get, or one pool's machine config.
+
+    It works offline, from the files alone. With a cluster as the target, it reads missing inputs
+    from there.
+
+    \b
+    Example:
+      nodesmith render -f examples/quickstart --pool workers
+      nodesmith render -f fleet/ --show-secrets --cluster | kubectl apply -f -
+    """
+    import asyncio
+
+    from nodesmith.cli.rendered import print_rendered
+
+    request = Request(**options)
+    if request.form == "cloud-init" and (not request.pool or request.output):
+        raise click.UsageError("--format cloud-init needs --pool, and takes no -o.")
+    return asyncio.run(print_rendered(request, target))

@@ -1,0 +1,117 @@
+"""Prints what `render` was asked for."""
+
+from contextlib import AsyncExitStack
+
+import click
+
+from nodesmith.api.kinds import NODE_POOL, Key
+from nodesmith.api.nodepool import NodePool
+from nodesmith.api.reasons import Fault
+from nodesmith.cli.applying import load_change
+from nodesmith.cli.commands.render import Request
+from nodesmith.cli.main import BAD_INPUT
+from nodesmith.cli.output import complain, show_data, show_document, warn
+from nodesmith.cli.target import Target
+from nodesmith.config.linux.cloud_init import cloud_init
+from nodesmith.config.revision import masked
+from nodesmith.config.talos.talosctl import Talosctl
+from nodesmith.explain.rendering import render_objects
+from nodesmith.formats.terminal import some
+from nodesmith.formats.yaml import dump, dump_all
+from nodesmith.pools.hosts.membership import host_config
+from nodesmith.pools.talos.deployment import ApiVersions
+from nodesmith.pools.talos.render import render_pool
+from nodesmith.store.reader import LiveReader, Overlay, Reader
+
+_MASKED = "Secrets are masked, so this must not be applied; add --show-secrets for that"
+
+
+async def print_rendered(request: Request, target: Target) -> int:
+    namespace = target.namespace(request.namespace)
+    manifests = load_change(request.files, request.recursive, False, namespace).manifests
+    keys = list(map(Key.of, manifests.objects))
+    async with AsyncExitStack() as stack:
+        live = (
+            LiveReader(await stack.enter_async_context(target.open()))
+            if target.is_cluster
+            else None
+        )
+        reader = Overlay(manifests.objects, live)
+        reader.install_namespace = target.install_namespace
+        if request.pool:
+            key = _find_pool(request.pool, keys, request.namespace)
+            try:
+                await _print_pool(reader, key, request)
+            except Fault as fault:
+                return _refuse({key: fault})
+            return 0
+        versions = ApiVersions.for_core(request.cluster_api) if request.cluster_api else None
+        result = await render_objects(reader, keys, versions, show_secrets=request.show_secrets)
+    if result.faults:
+        return _refuse(result.faults)
+    if request.output == "json":
+        _print_json({"apiVersion": "v1", "kind": "List", "items": result.objects}, result.masked)
+    else:
+        _print_yaml(dump_all(result.objects), result.masked)
+    return 0
+
+
+def _refuse(faults: dict[Key, Fault]) -> int:
+    for key, fault in faults.items():
+        complain(f"{key}: {fault.message}")
+    return BAD_INPUT
+
+
+def _find_pool(reference: str, keys: list[Key], namespace: str | None) -> Key:
+    scope, _, name = reference.rpartition("/")
+    pools = [key for key in keys if key.kind == NODE_POOL]
+    found = [k for k in pools if k.name == name and (scope or namespace) in (None, k.namespace)]
+    if len(found) != 1:
+        choices = some([f"{key.namespace}/{key.name}" for key in found or pools], 8) or "none"
+        problem = "several pools" if found else "no pool"
+        raise click.BadParameter(
+            f"the files hold {problem} of that name ({choices})", param_hint="--pool"
+        )
+    return found[0]
+
+
+async def _print_pool(reader: Reader, key: Key, request: Request) -> None:
+    pool = await reader.get(NodePool, key.namespace, key.name)
+    assert pool
+    if pool.spec.talos:
+        if request.form == "cloud-init":
+            raise click.UsageError("Talos takes no cloud-init; leave out --format.")
+        real = (await render_pool(reader, pool)).config
+        await Talosctl().validate(real)
+        shown = real if request.show_secrets else real.masked()
+        hidden = shown.documents != real.documents
+        if request.output == "json":
+            _print_json({"items": shown.documents}, hidden)
+        else:
+            _print_yaml(shown.text, hidden)
+        return
+    whole = await host_config(reader, pool)
+    config = whole if request.show_secrets else masked(whole)
+    hidden = config.canonical() != whole.canonical()
+    if request.output == "json":
+        _print_json(config.canonical(), hidden)
+    elif request.form == "cloud-init":
+        _print_yaml(cloud_init(config, request.os_family), hidden)
+    else:
+        _print_yaml(dump(config.canonical()), hidden)
+
+
+def _print_json(data: dict[str, object], is_masked: bool) -> None:
+    show_data({"warning": _MASKED, **data} if is_masked else data, "json")
+    if is_masked:
+        warn(_MASKED)
+
+
+def _print_yaml(text: str, is_masked: bool) -> None:
+    if is_masked:
+        first = (
+            "#cloud-config\n" if text.startswith("#cloud-config\n") else ""
+        )  # it must stay first
+        text = f"{first}# {_MASKED}.\n{text.removeprefix(first)}"
+        warn(_MASKED)
+    show_document(text)

@@ -1,0 +1,164 @@
+"""The archive that `gather` writes, and a read-only store over it."""
+
+import asyncio
+import builtins
+import io
+import json
+import tarfile
+import zlib
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+
+from nodesmith.api.kinds import Json, Key, Kind
+from nodesmith.formats.duration import format_time, parse_time
+from nodesmith.formats.quantity import format_size
+from nodesmith.store.protocol import (
+    BadTarget,
+    Event,
+    Forbidden,
+    Listed,
+    Live,
+    Rejected,
+    Selection,
+)
+from nodesmith.store.table import name_of
+
+FORMAT = 1
+MAX_UNPACKED = 512 * 2**20
+_ROOT = "nodesmith-gather"
+_INDEX = f"{_ROOT}/index.json"
+
+
+@dataclass
+class Gathered:
+    """All of it is already redacted."""
+
+    target: str
+    moment: float
+    versions: dict[str, str] = field(default_factory=dict)
+    served: dict[Kind, str] = field(default_factory=dict)
+    objects: dict[Key, Json] = field(default_factory=dict)
+    refused: set[tuple[Kind, str | None]] = field(default_factory=set)
+    texts: dict[str, str] = field(default_factory=dict)  # by path in the archive
+
+
+def _label(kind: Kind) -> str:
+    return f"{kind.name}.{kind.group or 'core'}"
+
+
+def pack(gathered: Gathered) -> bytes:
+    by_kind: dict[Kind, list[Json]] = {}
+    for key in sorted(gathered.objects):
+        by_kind.setdefault(key.kind, []).append(gathered.objects[key])
+    index = {
+        "format": FORMAT,
+        "target": gathered.target,
+        "gatheredAt": format_time(gathered.moment),
+        "versions": gathered.versions,
+        "served": {_label(kind): version for kind, version in gathered.served.items()},
+        "notAllowed": sorted([_label(kind), scope or ""] for kind, scope in gathered.refused),
+    }
+    files = {"index.json": json.dumps(index, indent=2), **gathered.texts}
+    for kind, objects in by_kind.items():
+        listing = {"apiVersion": "v1", "kind": "List", "items": objects}
+        files[f"objects/{_label(kind)}.json"] = json.dumps(listing, indent=1)
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=6) as archive:
+        for name, text in files.items():
+            data = f"{text}\n".encode(errors="replace")
+            member = tarfile.TarInfo(f"{_ROOT}/{name}")
+            member.size, member.mtime, member.mode = len(data), int(gathered.moment), 0o600
+            archive.addfile(member, io.BytesIO(data))
+    return packed.getvalue()
+
+
+def _json_files(path: Path) -> dict[str, Json]:
+    documents, total = {}, 0
+    with tarfile.open(path, "r|*") as archive:
+        for member in archive:
+            total += member.size + tarfile.BLOCKSIZE
+            if total > MAX_UNPACKED:
+                raise BadTarget(
+                    f"{path} unpacks to more than {format_size(MAX_UNPACKED)}; gather one "
+                    "namespace at a time with -n"
+                )
+            if member.isfile() and member.name.endswith(".json"):
+                documents[member.name] = json.load(archive.extractfile(member) or io.BytesIO())
+    return documents
+
+
+def _kind(label: str) -> Kind:
+    name, _, group = label.partition(".")
+    return Kind("" if group == "core" else group, name)
+
+
+def unpack(path: Path) -> Gathered:
+    """Without its logs and summary."""
+    try:
+        documents = _json_files(path)
+        index = documents.pop(_INDEX)
+        if index["format"] > FORMAT:
+            raise BadTarget(f"{path} is from a newer nodesmith; upgrade this one to read it")
+        return Gathered(
+            index["target"],
+            parse_time(index["gatheredAt"]),
+            index["versions"],
+            {_kind(label): version for label, version in index["served"].items()},
+            {Key.of(obj): obj for listing in documents.values() for obj in listing["items"]},
+            {(_kind(label), scope or None) for label, scope in index["notAllowed"]},
+        )
+    except (tarfile.TarError, EOFError, zlib.error, ValueError, LookupError, TypeError):
+        raise BadTarget(
+            f"{path} is not a whole archive from `nodesmith gather`; copy it again"
+        ) from None
+
+
+class ArchiveStore:
+    """Refuses the reads that `gather` was refused, so that answers say the same offline."""
+
+    def __init__(self, gathered: Gathered) -> None:
+        self.description = f"an archive of {gathered.target}"
+        self.gathered = gathered
+
+    async def served_version(self, kind: Kind) -> str | None:
+        return self.gathered.served.get(kind) if kind.group else kind.versions[0]
+
+    async def get(self, key: Key) -> Json | None:
+        if key not in self.gathered.objects:
+            self._check(key.kind, key.namespace)
+        return self.gathered.objects.get(key)
+
+    async def list(self, selection: Selection) -> builtins.list[Json]:
+        self._check(selection.kind, selection.namespace)
+        of_kind = (obj for key, obj in self.gathered.objects.items() if key.kind == selection.kind)
+        return sorted(filter(selection.matches, of_kind), key=name_of)
+
+    async def watch(self, selection: Selection) -> AsyncGenerator[Event]:
+        yield Listed(await self.list(selection), await self.served_version(selection.kind))
+        await asyncio.Event().wait()
+
+    async def apply(self, obj: Json, *, manager: str) -> Json:
+        self._read_only()
+
+    async def apply_all(
+        self, objects: Sequence[Json], *, manager: str, live: Live | None = None
+    ) -> Sequence[Json]:
+        self._read_only()
+
+    async def patch(self, key: Key, patch: Json, *, manager: str) -> Json:
+        self._read_only()
+
+    async def write_status(self, key: Key, status: Json, *, uid: str) -> Json:
+        self._read_only()
+
+    async def delete(self, key: Key, *, uid: str | None = None) -> Json | None:
+        self._read_only()
+
+    def _read_only(self) -> NoReturn:
+        raise Rejected("an archive cannot be changed")
+
+    def _check(self, kind: Kind, namespace: str | None) -> None:
+        if (kind, namespace or None) in self.gathered.refused:
+            raise Forbidden(f"whoever gathered this was not allowed to read {kind.name} objects")

@@ -1,0 +1,146 @@
+"""Collects what a support case needs. It never reads a Secret, and scrubs all that it does read."""
+
+import platform
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from nodesmith import __version__
+from nodesmith.api import cdi, clusterapi
+from nodesmith.api.kinds import (
+    CLAIM,
+    CLUSTER_KINDS,
+    EVENT,
+    HELM_RELEASE,
+    LEASE,
+    NODE_KINDS,
+    OPERATOR_LEASE,
+    POD,
+    SECRET,
+    Json,
+    Key,
+    Kind,
+)
+from nodesmith.explain.archive import Gathered
+from nodesmith.explain.onlooker import Onlooker
+from nodesmith.explain.scrubbing import Scrubber, scrub_text
+from nodesmith.explain.why import Inquiry
+from nodesmith.store.bulk import for_each
+from nodesmith.store.kube.client import KubeClient
+from nodesmith.store.kube.store import KubeStore
+from nodesmith.store.protocol import Forbidden, Selection, Store, StoreError
+
+_KINDS = (
+    *CLUSTER_KINDS,
+    *NODE_KINDS,
+    cdi.DATA_VOLUME,
+    cdi.DATA_SOURCE,
+    cdi.STORAGE_CLASS,
+    clusterapi.CLUSTER,
+    clusterapi.MACHINE_DEPLOYMENT,
+    clusterapi.MACHINE_SET,
+    clusterapi.MACHINE,
+    clusterapi.MACHINE_HEALTH_CHECK,
+    clusterapi.TALOS_CONFIG_TEMPLATE,
+    clusterapi.TALOS_CONFIG,
+    clusterapi.KUBEVIRT_MACHINE_TEMPLATE,
+    clusterapi.KUBEVIRT_MACHINE,
+    clusterapi.VIRTUAL_MACHINE,
+    HELM_RELEASE,
+)
+_OUR_PODS = {"app.kubernetes.io/name": "nodesmith"}
+_CDI_PODS = {"app": "containerized-data-importer"}
+_MOST_LOGS = 50
+_LOG_TAIL = {"tailLines": "2000", "limitBytes": str(2**20)}
+
+
+class _Collector(Onlooker):
+    """Keeps each object that is read by name, so that `why` finds it in the archive too."""
+
+    def __init__(self, store: Store, install_namespace: str) -> None:
+        super().__init__(store, install_namespace)
+        self.kept: dict[Key, Json] = {}
+
+    def keep(self, objects: Iterable[Json]) -> None:
+        self.kept.update((Key.of(obj), obj) for obj in objects)
+
+    async def labelled(
+        self, kind: Kind, namespace: str | None, labels: dict[str, str]
+    ) -> list[Json]:
+        with suppress(Forbidden), self.noting(kind, namespace):
+            return list(await self.store.list(Selection(kind, namespace, labels)))
+        return []
+
+    async def _get(self, key: Key) -> Json | None:
+        if key.kind == SECRET:
+            with self.noting(SECRET, key.namespace):
+                raise Forbidden("gather reads no Secret")
+        obj = await super()._get(key)
+        self.keep([obj] if obj else [])
+        return obj
+
+
+async def gather(
+    store: Store, namespace: str | None, install_namespace: str
+) -> tuple[Gathered, list[str]]:
+    """Also returns what it was not allowed to see."""
+    reader = _Collector(store, install_namespace)
+    versions = {"nodesmith": __version__, "python": platform.python_version()}
+    gathered = Gathered(scrub_text(store.description), time.time(), versions)
+    for kind in _KINDS:
+        if version := await store.served_version(kind):
+            gathered.served[kind] = version
+            reader.keep(await reader.visible(kind, namespace if kind.namespaced else None))
+    await Inquiry(reader).everything(namespace)
+    if isinstance(store, KubeStore):
+        await _surroundings(reader, namespace)
+        gathered.texts = await _logs(reader, store.client)
+        with suppress(Forbidden):
+            versions["kubernetes"] = (await store.client.request("GET", "/version"))["gitVersion"]
+    scrubber = Scrubber()
+    gathered.objects = {key: scrubber.scrub(obj) for key, obj in reader.kept.items()}
+    gathered.refused = reader.refused
+    return gathered, reader.unseen
+
+
+async def _surroundings(reader: _Collector, namespace: str | None) -> None:
+    """Claims, pods and events, but only those that belong to what is already kept."""
+    reader.keep(await reader.labelled(POD, reader.install_namespace, _OUR_PODS))
+    with suppress(Forbidden):
+        await reader.get_raw(Key(LEASE, reader.install_namespace, OPERATOR_LEASE))
+    if volumes := {key for key in reader.kept if key.kind == cdi.DATA_VOLUME}:
+        claims = await reader.visible(CLAIM, namespace)
+        reader.keep(one for one in claims if Key.of(one)._replace(kind=cdi.DATA_VOLUME) in volumes)
+        reader.keep(await reader.labelled(POD, namespace, _CDI_PODS))
+    uids = {obj["metadata"]["uid"] for obj in reader.kept.values()}
+    for scope in [None] if namespace is None else {key.namespace for key in reader.kept} - {""}:
+        events = await reader.visible(EVENT, scope)
+        reader.keep(one for one in events if one.get("involvedObject", {}).get("uid") in uids)
+
+
+async def _logs(reader: _Collector, client: KubeClient) -> dict[str, str]:
+    logs: dict[str, str] = {}
+    pods = [obj for key, obj in reader.kept.items() if key.kind == POD]
+
+    async def read(pod: Json) -> None:
+        _, namespace, name = Key.of(pod)
+        path = f"{await client.path(POD, namespace, name)}/log"
+        for container in pod.get("status", {}).get("containerStatuses") or ():
+            for previous in (False, True) if container.get("restartCount") else (False,):
+                params = {**_LOG_TAIL, "container": container["name"], "previous": str(previous)}
+                try:
+                    text = await client.text(path, params=params)
+                except StoreError as error:
+                    text = f"no log: {error}"
+                file = f"{name}.{container['name']}{'.previous' if previous else ''}.log"
+                logs[f"logs/{namespace}/{file}"] = scrub_text(text)
+
+    await for_each(sorted(pods, key=_worth_reading)[:_MOST_LOGS], read)
+    return logs
+
+
+def _worth_reading(pod: Json) -> tuple[bool, int]:
+    """The operator first, then the pods that restart most."""
+    component = (pod["metadata"].get("labels") or {}).get("app.kubernetes.io/component")
+    containers = pod.get("status", {}).get("containerStatuses") or ()
+    return component != "operator", -sum(one.get("restartCount", 0) for one in containers)

@@ -1,0 +1,55 @@
+"""Flux HelmReleases, which show green or time out without saying which object is stuck."""
+
+from contextlib import suppress
+
+from nodesmith.api.cdi import DATA_VOLUME
+from nodesmith.api.clusterapi import MACHINE_DEPLOYMENT
+from nodesmith.api.conditions import condition
+from nodesmith.api.findings import Finding
+from nodesmith.api.kinds import HELM_RELEASE, READY_KINDS, Json, Key
+from nodesmith.api.reasons import Reason
+from nodesmith.explain.onlooker import Onlooker
+from nodesmith.formats.redact import redact
+from nodesmith.store.protocol import Forbidden
+
+_FLUX = HELM_RELEASE.group
+
+
+async def released_objects(reader: Onlooker, release: Json) -> list[Key]:
+    """Of the kinds that can be explained. A chart may put them in any namespace."""
+    target = release["spec"].get("targetNamespace") or release["metadata"]["namespace"]
+    found: list[Json] = []
+    for kind in (*READY_KINDS, MACHINE_DEPLOYMENT, DATA_VOLUME):
+        with suppress(Forbidden):
+            found += await reader.list_raw(kind)
+            continue
+        found += await reader.visible(kind, target)
+    return [Key.of(obj) for obj in found if _is_part_of(obj, release, target)]
+
+
+def _is_part_of(obj: Json, release: Json, target: str) -> bool:
+    """By the labels that Flux adds, or else by the annotations that Helm does."""
+    _, namespace, name = Key.of(release)
+    labels, notes = (obj["metadata"].get(field) or {} for field in ("labels", "annotations"))
+    if f"{_FLUX}/name" in labels:
+        return (labels[f"{_FLUX}/name"], labels.get(f"{_FLUX}/namespace")) == (name, namespace)
+    default = f"{target}-{name}" if release["spec"].get("targetNamespace") else name
+    recorded = notes.get("meta.helm.sh/release-name"), notes.get("meta.helm.sh/release-namespace")
+    return recorded == (release["spec"].get("releaseName") or default, target)
+
+
+def with_release(release: Json, below: list[Finding]) -> list[Finding]:
+    """What is wrong in its objects; and its own complaint, unless those account for it."""
+    ready = condition(release, "Ready")
+    message = redact(ready.get("message") or "Flux has not reported on it")
+    own: list[Finding] = []
+    if "immutable" in message or "Cannot update DataVolume Spec" in message:
+        fix = "revert the value that changed it, or give the changed object a new name"
+        own = [Finding(Reason.IMMUTABLE_FIELD, message, fix)]
+    elif ready.get("status") == "False" and all(one.waiting for one in below):
+        fix = f"see `flux logs --kind HelmRelease --name {release['metadata']['name']}`"
+        own = [Finding(Reason.APPLY_FAILED, message, fix)]
+    elif ready.get("status") != "True" and not below:
+        own = [Finding(Reason.ROLLING_OUT, message, waiting=True)]
+    seen = "says Ready" if ready.get("status") == "True" else ready.get("reason") or "no status"
+    return [finding.under(Key.of(release), seen) for finding in (*own, *below)]

@@ -1,0 +1,68 @@
+"""Finds the layer behind each changed value."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from nodesmith.api.nodepool import NodePool
+from nodesmith.api.reasons import Fault
+from nodesmith.config.layers import Merged, Path, merge_layers, origin_name
+from nodesmith.explain.plan.result import ValueChange
+from nodesmith.explain.plan.values import Values, certificate_name
+from nodesmith.pools.talos.render import render_pool
+from nodesmith.store.protocol import Forbidden
+from nodesmith.store.reader import Overlay, Reader
+from nodesmith.trust.bundles import resolve_bundle
+
+Side = tuple[Reader, NodePool]  # the pool as it would be, then as it is
+
+
+async def in_settings(changes: list[ValueChange], sides: Sequence[Side]) -> list[ValueChange]:
+    """The merge records who set each value. One that goes is put down to who set it before."""
+    known = []
+    for reader, pool in sides:
+        with suppress(Fault, Forbidden):
+            merged = await merge_layers(reader, pool)
+            known.append(merged.origins | await _certificates(reader, pool, merged))
+
+    def layer(path: Path) -> str | None:
+        prefixes = [path[:length] for length in range(len(path), 0, -1)]
+        return next((one[p] for one in known for p in prefixes if p in one), None)
+
+    return [replace(change, layer=layer(change.path)) for change in changes]
+
+
+async def _certificates(reader: Reader, pool: NodePool, merged: Merged) -> dict[Path, str]:
+    found: dict[Path, str] = {}
+    for layer in merged.layers:
+        origin = origin_name(layer, pool)
+        if layer.spec.talos_patches:
+            found["talosPatches",] = origin
+        for name in layer.spec.trust.system if layer.spec.trust else ():
+            if merged.origins.get(("trust", "system", name)) == origin:
+                for one in (await resolve_bundle(reader, layer.namespace, name)).certificates:
+                    found["trust", "system", certificate_name(one)] = origin
+    return found
+
+
+async def in_talos_config(paths: Sequence[Path], sides: Sequence[Side]) -> dict[Path, str]:
+    """A patch can reach any value, so this renders again without each layer and sees what moves."""
+    found: dict[Path, str] = {}
+    for reader, pool in sides:
+        with suppress(Fault, Forbidden):
+            rendered = await render_pool(reader, pool)
+            whole = Values.of_talos(rendered.config.text, ())
+            open_paths = {path for path in paths if path in whole.real} - found.keys()
+            dropped = []
+            for layer in reversed(rendered.merged.layers):
+                if not open_paths:
+                    break
+                dropped.append(layer.key)
+                with suppress(Fault):
+                    without = await render_pool(Overlay((), reader, without=dropped), pool)
+                    moved = open_paths & {
+                        *whole.differing(Values.of_talos(without.config.text, ()))
+                    }
+                    found |= dict.fromkeys(moved, origin_name(layer, pool))
+                    open_paths -= moved
+    return found

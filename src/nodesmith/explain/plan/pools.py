@@ -1,0 +1,181 @@
+"""What a change does to each pool's config and machines."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from nodesmith.api.conditions import health
+from nodesmith.api.core import Secret
+from nodesmith.api.kinds import NODE_POOL, Json, Key
+from nodesmith.api.nodepool import NodePool
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.revision import NodeConfig, RenderedConfig
+from nodesmith.config.layers import Path, merge_layers
+from nodesmith.config.revision import load_revision, masked
+from nodesmith.config.talos.spelling import REVISION_ANNOTATION
+from nodesmith.config.talos.talosctl import Talosctl
+from nodesmith.explain.plan import origins
+from nodesmith.explain.plan.result import Plan, PoolPlan, Remark, ValueChange
+from nodesmith.explain.plan.scene import Scene
+from nodesmith.explain.plan.values import Values
+from nodesmith.formats.redact import MASK
+from nodesmith.pools.hosts.preview import preview_pool
+from nodesmith.pools.talos.admission import admit
+from nodesmith.pools.talos.change import predict_change
+from nodesmith.pools.talos.render import CONFIG_FILE, RenderedPool, render_pool
+from nodesmith.store.protocol import Forbidden
+
+_NOT_IN_TEMPLATES = {"replicas", "autoscale", "health_check"}
+
+
+class PoolPlanner:
+    def __init__(self, scene: Scene, plan: Plan) -> None:
+        self._scene, self._plan = scene, plan
+        self._talosctl = Talosctl()
+        self._layers_behind: dict[object, dict[Path, str]] = {}
+
+    async def run(self) -> None:
+        for entry in await self._scene.within_reach(NODE_POOL):
+            key = Key.of(entry.obj)
+            try:
+                pool = entry.parse(NodePool)
+                planned = await (self._talos(pool) if pool.spec.talos else self._hosts(pool))
+            except Forbidden:
+                message = "cannot be planned, as an input of it may not be read; ask for access"
+                self._plan.warnings.append(Remark(key, Reason.REJECTED, message))
+            except Fault as fault:
+                self._block(key, entry.obj, fault)
+            else:
+                self._plan.pools += [planned] if planned.changes else []
+        for change in self._scene.changes:
+            if change.action == "delete" and change.key.kind == NODE_POOL:
+                await self._deleted(change.key)
+
+    def _block(self, key: Key, obj: Json, fault: Fault) -> None:
+        """Someone else's pool that is already stalled this way is not this change's business."""
+        if key in self._scene.given or health(obj).reason != fault.reason:
+            self._plan.blocks.append(Remark(key, fault.reason, fault.message))
+
+    async def _live(self, key: Key) -> NodePool | None:
+        with suppress(Fault, Forbidden):
+            return await self._scene.before.get(NodePool, key.namespace, key.name)
+        return None
+
+    async def _sides(self, pool: NodePool) -> list[origins.Side]:
+        live = await self._live(pool.key)
+        return [(self._scene.after, pool), *([(self._scene.before, live)] if live else [])]
+
+    async def _deleted(self, key: Key) -> None:
+        pool = await self._live(key)
+        if pool and pool.spec.deletion_policy == "Delete" and pool.status.wanted:
+            gone = pool.status.wanted, 0
+            self._plan.pools.append(PoolPlan(key, pool.status.revision, None, replicas=gone))
+
+    async def _hosts(self, pool: NodePool) -> PoolPlan:
+        scene, paused = self._scene, pool.spec.rollout.paused
+        preview = await preview_pool(scene.after, pool, cluster=scene.cluster)
+        hosts = {change.host: change.impact for change in preview.changes}
+        planned = PoolPlan(pool.key, pool.status.revision, preview.revision.name, held=paused)
+        live = await self._live(pool.key)
+        if planned.before != planned.after:
+            planned.values = await self._settings_diff(pool, preview.config)
+        elif live and live.spec.hosts and paused >= live.spec.rollout.paused:
+            with suppress(Fault):  # a rollout that is under way is not this change's doing
+                for change in (
+                    await preview_pool(scene.before, live, cluster=scene.cluster)
+                ).changes:
+                    hosts.pop(change.host, None)
+        planned.hosts, planned.at_once = hosts, preview.at_once
+        return planned
+
+    async def _settings_diff(self, pool: NodePool, config: NodeConfig) -> list[ValueChange]:
+        old, reader = None, self._scene.before
+        if revision := pool.status.revision:
+            try:
+                old = await load_revision(reader, pool.namespace, revision)
+            except Forbidden:  # then only what is not secret can be compared
+                shown = await reader.get(RenderedConfig, pool.namespace, revision)
+                old, config = shown.spec.config if shown else None, masked(config)
+            except Fault:
+                pass
+        changes = Values.of_settings(old).changes_to(Values.of_settings(config))
+        return await origins.in_settings(changes, await self._sides(pool))
+
+    async def _talos(self, pool: NodePool) -> PoolPlan:
+        scene = self._scene
+        try:
+            rendered = await render_pool(scene.after, pool)
+        except Forbidden:
+            return await self._talos_unseen(pool)
+        planned = PoolPlan(pool.key, pool.status.revision, rendered.revision.name)
+        if scene.cluster:
+            await self._machines(rendered, planned)
+        if planned.before != planned.after:
+            await self._talosctl.validate(rendered.config)
+            planned.values = await self._talos_diff(pool, rendered)
+        return planned
+
+    async def _machines(self, rendered: RenderedPool, planned: PoolPlan) -> None:
+        with suppress(Forbidden):
+            await admit(self._scene.after, rendered.site)
+        change = await predict_change(self._scene.after, rendered)
+        live = await self._live(planned.key)
+        still_held = change.held and live and live.spec == rendered.site.pool.spec
+        if still_held and live and live.status.revision == planned.after:
+            return
+        planned.templates, planned.replaced = change.renamed, change.replaced
+        planned.held = change.held
+        if change.replicas_before != change.replicas_after:
+            planned.replicas = change.replicas_before, change.replicas_after
+
+    async def _talos_diff(self, pool: NodePool, rendered: RenderedPool) -> list[ValueChange]:
+        published = None
+        with suppress(Forbidden):
+            if pool.status.revision:
+                published = await self._scene.before.get(
+                    Secret, pool.namespace, pool.status.revision
+                )
+        if published is None or CONFIG_FILE not in published.data:
+            return await self._settings_diff(pool, rendered.merged.config)
+        public = rendered.config.public_files | await self._public_files(pool)
+        old = Values.of_talos(published.value(CONFIG_FILE).decode(), public)
+        changes = old.changes_to(Values.of_talos(rendered.config.text, public))
+        changes = [change for change in changes if change.path[-1] != REVISION_ANNOTATION]
+        paths = tuple(change.path for change in changes)
+        # Pools that share their layers share the answer, which takes a render for each layer.
+        alike = paths, tuple(layer.key for layer in rendered.merged.layers)
+        if alike not in self._layers_behind:
+            self._layers_behind[alike] = await origins.in_talos_config(
+                paths, await self._sides(pool)
+            )
+        return [replace(one, layer=self._layers_behind[alike].get(one.path)) for one in changes]
+
+    async def _public_files(self, pool: NodePool) -> set[str]:
+        old = await self._scene.before.get(
+            RenderedConfig, pool.namespace, pool.status.revision or ""
+        )
+        return {file.content or "" for file in old.spec.config.files} if old else set()
+
+    async def _talos_unseen(self, pool: NodePool) -> PoolPlan:
+        """Without its join Secret there is no final config, but its layers still tell much."""
+        config = (await merge_layers(self._scene.after, pool)).config
+        live = await self._live(pool.key)
+        planned = PoolPlan(pool.key, pool.status.revision, None, held=pool.spec.rollout.paused)
+        # A revision records no patches, so those are compared with the live layers.
+        values = await self._settings_diff(pool, config.model_copy(update={"talos_patches": []}))
+        patches = (
+            (await merge_layers(self._scene.before, live)).config.talos_patches if live else []
+        )
+        if patches != config.talos_patches:
+            patched = [ValueChange(("talosPatches",), MASK, MASK)]
+            values += await origins.in_settings(patched, await self._sides(pool))
+        planned.values = values
+        if live and live.spec.talos and pool.spec.talos:
+            old, new = (
+                one.model_dump(exclude=_NOT_IN_TEMPLATES)
+                for one in (live.spec.talos, pool.spec.talos)
+            )
+            planned.replaced = (pool.status.wanted or 0) if values or old != new else 0
+            counts = live.spec.talos.replicas, pool.spec.talos.replicas
+            if counts[0] is not None and counts[1] is not None and counts[0] != counts[1]:
+                planned.replicas = counts[0], counts[1]
+        return planned

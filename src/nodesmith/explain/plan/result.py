@@ -1,0 +1,136 @@
+"""What a plan says. None of it holds a secret."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from nodesmith.api.kinds import Json, Key
+from nodesmith.api.reasons import Reason
+from nodesmith.config.impact import Disruption, Impact
+
+
+@dataclass(frozen=True)
+class ObjectChange:
+    key: Key
+    action: Literal["create", "update", "delete"]
+
+
+@dataclass(frozen=True)
+class VolumeChange:
+    key: Key
+    action: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class ValueChange:
+    path: tuple[str, ...]
+    before: Any  # None: it is new. Where it equals `after`, both are masked.
+    after: Any  # None: it goes
+    layer: str | None = None  # None: it comes from the pool's own spec or its join config
+
+    @property
+    def name(self) -> str:
+        plain = (
+            f".{part}" if part.replace("_", "").isalnum() else f"[{part}]" for part in self.path
+        )
+        return "".join(plain).removeprefix(".")
+
+
+@dataclass
+class PoolPlan:
+    key: Key
+    before: str | None  # revisions
+    after: str | None  # None: it cannot be told without a Secret that may not be read
+    values: list[ValueChange] = field(default_factory=list)
+    held: bool = False  # it is paused, so nothing happens until it is resumed
+    hosts: dict[str, Impact] = field(default_factory=dict)
+    at_once: int | None = None
+    templates: dict[str, tuple[str, str]] = field(default_factory=dict)  # old and new, by kind
+    replicas: tuple[int, int] | None = None  # before and after, where they differ
+    replaced: int = 0
+
+    @property
+    def drained(self) -> list[str]:
+        return [host for host, impact in self.hosts.items() if impact.drain]
+
+    @property
+    def changes(self) -> bool:
+        machines = self.hosts or self.templates or self.replicas or self.replaced
+        return bool(self.values or machines or self.after not in (None, self.before))
+
+    def to_json(self) -> Json:
+        return self.key.to_json() | {
+            "revision": {"before": self.before, "after": self.after},
+            "diff": [
+                {"path": one.name, "before": one.before, "after": one.after, "layer": one.layer}
+                for one in self.values
+            ],
+            "paused": self.held,
+            "hosts": [
+                {
+                    "name": host,
+                    "disruption": impact.disruption.name.lower(),
+                    "causes": [str(cause) for cause in impact.causes],
+                }
+                for host, impact in self.hosts.items()
+            ],
+            "templates": {k: {"before": v[0], "after": v[1]} for k, v in self.templates.items()},
+            "replicas": self.replicas and {"before": self.replicas[0], "after": self.replicas[1]},
+            "machinesReplaced": self.replaced,
+        }
+
+
+@dataclass(frozen=True)
+class Remark:
+    key: Key
+    reason: Reason
+    message: str
+
+    def to_json(self) -> Json:
+        return self.key.to_json() | {"reason": self.reason, "message": self.message}
+
+
+@dataclass
+class Plan:
+    objects: list[ObjectChange] = field(default_factory=list)
+    volumes: list[VolumeChange] = field(default_factory=list)
+    pools: list[PoolPlan] = field(default_factory=list)
+    blocks: list[Remark] = field(default_factory=list)  # what would be refused, or stall
+    warnings: list[Remark] = field(default_factory=list)  # seen from here; nodes may see otherwise
+    unseen: list[str] = field(default_factory=list)
+
+    @property
+    def changes(self) -> bool:
+        return bool(self.objects or self.volumes or self.pools)
+
+    @property
+    def replaced(self) -> int:
+        return sum(pool.replaced for pool in self.pools if not pool.held)
+
+    @property
+    def removed(self) -> int:
+        counts = (pool.replicas for pool in self.pools if pool.replicas and not pool.held)
+        return sum(max(before - after, 0) for before, after in counts)
+
+    def hosts(self, disruption: Disruption) -> int:
+        impacts = (one for pool in self.pools if not pool.held for one in pool.hosts.values())
+        return sum(impact.disruption is disruption for impact in impacts)
+
+    @property
+    def disruptive(self) -> bool:
+        drained = self.hosts(Disruption.DRAIN) + self.hosts(Disruption.REBOOT)
+        return bool(self.replaced or self.removed or drained)
+
+    def to_json(self) -> Json:
+        return {
+            "changes": self.changes,
+            "objects": [one.key.to_json() | {"action": one.action} for one in self.objects],
+            "volumes": [
+                one.key.to_json() | {"action": one.action, "detail": one.detail}
+                for one in self.volumes
+            ],
+            "pools": [pool.to_json() for pool in self.pools],
+            "blocks": [block.to_json() for block in self.blocks],
+            "warnings": [warning.to_json() for warning in self.warnings],
+            "unseen": self.unseen,
+        }

@@ -1,0 +1,113 @@
+"""Compares two configs value by value, showing only their masked forms."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from nodesmith.api.kinds import Json
+from nodesmith.api.podspec import pod_id
+from nodesmith.api.reasons import Fault
+from nodesmith.api.revision import NodeConfig
+from nodesmith.config.layers import Path
+from nodesmith.config.revision import masked
+from nodesmith.config.talos.masking import mask
+from nodesmith.explain.plan.result import ValueChange
+from nodesmith.formats.yaml import load_all
+from nodesmith.trust.certificates import Certificate, parse_bundle
+
+_PEM_STARTS = ("-----BEGIN CERTIFICATE-----", "LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0t")
+
+
+@dataclass(frozen=True)
+class Values:
+    real: dict[Path, Any]
+    shown: dict[Path, Any]
+
+    @classmethod
+    def of_settings(cls, config: NodeConfig | None) -> Self:
+        """Keyed as `Merged.origins` is."""
+        config = config or NodeConfig()
+        shown = masked(config)
+        return cls._of(_keyed(config), dict(mask(_keyed(shown), _texts(shown))))
+
+    @classmethod
+    def of_talos(cls, text: str, public_files: Iterable[str]) -> Self:
+        documents, public = load_all(text, "config"), set(public_files)
+        names = list(_document_names(documents))
+        return cls._of(
+            dict(zip(names, documents, strict=True)),
+            {name: mask(body, public) for name, body in zip(names, documents, strict=True)},
+        )
+
+    @classmethod
+    def _of(cls, real: Json, shown: Json) -> Self:
+        pairs = list(_flattened(real, shown, ()))
+        return cls({path: one for path, one, _ in pairs}, {path: one for path, _, one in pairs})
+
+    def differing(self, other: "Values") -> list[Path]:
+        paths = {**self.real, **other.real}
+        return [path for path in paths if self.real.get(path) != other.real.get(path)]
+
+    def changes_to(self, new: "Values") -> list[ValueChange]:
+        return [ValueChange(p, self.shown.get(p), new.shown.get(p)) for p in self.differing(new)]
+
+
+def certificate_name(certificate: Certificate) -> str:
+    return certificate.sha256[:12]
+
+
+def _texts(config: NodeConfig) -> set[str]:
+    return {one.content or "" for part in (config.files, config.units) for one in part}
+
+
+def _keyed(config: NodeConfig) -> Json:
+    def without(item: Json, name: str) -> Json:
+        return {field: value for field, value in item.items() if field != name}
+
+    values = config.canonical()
+    return values | {
+        "files": {one["path"]: without(one, "path") for one in values.get("files", ())},
+        "units": {
+            one["name"]: without(one, "name") or "enabled" for one in values.get("units", ())
+        },
+        "staticPods": {"/".join(pod_id(pod)): pod for pod in config.static_pods},
+    }
+
+
+def _document_names(documents: list[Json]) -> Iterator[str]:
+    """The legacy document needs none. Patches may hold one identity several times."""
+    seen: Counter[str] = Counter()
+    for body in documents:
+        name = "/".join(str(body[field]) for field in ("kind", "name") if field in body)
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name or 'patch'} {seen[name]}"
+
+
+def _flattened(real: Any, shown: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:
+    if isinstance(real, dict):
+        for key, value in real.items():
+            if not (len(path) == 1 and "kind" in real and key in ("apiVersion", "kind", "name")):
+                yield from _flattened(value, shown[key], (*path, key) if key else path)
+    elif isinstance(real, list) and real and all(isinstance(item, dict) for item in real):
+        names = [str(item.get("path") or item.get("name") or "") for item in shown]
+        distinct = all(names) and len(set(names)) == len(names)
+        for place, (item, shown_item) in enumerate(zip(real, shown, strict=True)):
+            yield from _flattened(
+                item, shown_item, (*path, names[place] if distinct else str(place))
+            )
+    elif real == shown and (certificates := _certificates(real, path)):
+        for one in certificates:
+            yield (*path, certificate_name(one)), one.sha256, f"certificate {one.subject}"
+    else:
+        yield path, real, shown
+
+
+def _certificates(value: Any, path: Path) -> tuple[Certificate, ...]:
+    """Not in a file's content, where more than the certificates may have changed."""
+    if isinstance(value, str) and value.startswith(_PEM_STARTS) and "content" not in path[-1]:
+        try:
+            return tuple(parse_bundle(value, "config").certificates)
+        except Fault:
+            pass
+    return ()

@@ -1,0 +1,68 @@
+"""What a cluster would get for some manifests, and one pool's config, without an operator."""
+
+from dataclasses import dataclass, field
+
+from nodesmith.api.cdi import DATA_VOLUME
+from nodesmith.api.images import Disk, ImageCatalog
+from nodesmith.api.kinds import DISK, IMAGE_CATALOG, NODE_POOL, SECRET, Json, Key, Kind
+from nodesmith.api.nodepool import NodePool
+from nodesmith.api.reasons import Fault
+from nodesmith.config.revision import build_revision
+from nodesmith.formats.mergepatch import merge_patch
+from nodesmith.formats.redact import MASK, redact_url
+from nodesmith.images.cdi.rendering import render_catalog, render_disk
+from nodesmith.pools.hosts.membership import host_config
+from nodesmith.pools.talos.deployment import ApiVersions
+from nodesmith.pools.talos.render import render_pool
+from nodesmith.store.reader import Reader
+
+
+@dataclass
+class Rendering:
+    objects: list[Json] = field(default_factory=list)
+    masked: bool = False  # something in them was masked, so they must not be applied
+    faults: dict[Key, Fault] = field(default_factory=dict)
+
+
+async def render_objects(
+    reader: Reader, keys: list[Key], versions: ApiVersions | None, *, show_secrets: bool
+) -> Rendering:
+    result = Rendering()
+    for key in keys:
+        try:
+            real, shown = await _objects_for(reader, key, versions, show_secrets)
+        except Fault as fault:
+            result.faults[key] = fault
+        else:
+            result.objects += shown
+            result.masked |= shown != real
+    return result
+
+
+async def _objects_for(
+    reader: Reader, key: Key, versions: ApiVersions | None, show_secrets: bool
+) -> tuple[list[Json], list[Json]]:
+    entry = await reader.entry(key)
+    objects: list[Json] = []
+    if entry and key.kind == IMAGE_CATALOG:
+        objects = await render_catalog(reader, entry.parse(ImageCatalog))
+    elif entry and key.kind == DISK:
+        objects = await render_disk(reader, entry.parse(Disk))
+    elif entry and key.kind == NODE_POOL:
+        pool = entry.parse(NodePool)
+        if pool.spec.talos:
+            rendered = await render_pool(reader, pool, versions)
+            objects = rendered.objects
+            return objects, objects if show_secrets else rendered.masked().objects
+        objects = build_revision(pool, await host_config(reader, pool)).objects
+    return objects, objects if show_secrets else list(map(_masked, objects))
+
+
+def _masked(obj: Json) -> Json:
+    patch: Json = {}
+    if Kind.of(obj) == SECRET:
+        patch = {"data": dict.fromkeys(obj["data"], MASK)}
+    elif Kind.of(obj) == DATA_VOLUME and (http := obj["spec"]["source"].get("http")):
+        patch = {"spec": {"source": {"http": {"url": redact_url(http["url"])}}}}
+    masked: Json = merge_patch(obj, patch)
+    return masked

@@ -1,0 +1,81 @@
+"""Takes secrets out of objects and logs that are about to leave the site."""
+
+import hmac
+import re
+import secrets
+from typing import Any
+
+from nodesmith.api.kinds import GROUP, Json
+from nodesmith.formats.redact import MASK, redact
+
+# Fields that hold whole files, configs or command lines, any part of which may be a secret.
+_OPAQUE = frozenset(
+    {
+        *("data", "binaryData", "stringData", "inline", "content", "contents", "contentBase64"),
+        *("talosPatches", "strategicPatches", "configPatches", "postRenderers"),
+        *("userData", "userDataBase64", "networkData", "networkDataBase64"),
+        *("extraHeaders", "httpHeaders", "staticPodURLHeader"),
+        *("env", "args", "command", "extraArgs"),
+        *("embeddedMachineConfiguration", "extraKernelArgs", "meta"),
+    }
+)
+_SECRET_NAME = re.compile(
+    r"token$|passw|passphrase|secret$|(api|private|secret|access)_?key$", re.I
+)
+# Annotations may hold anything. Only those of the projects that we explain are kept.
+_KEPT_ANNOTATION = re.compile(
+    rf"([-a-z0-9.]+\.)?({GROUP}|cluster\.x-k8s\.io|clusters\.x-k8s\.io|kubevirt\.io|helm\.sh"
+    r"|(pv|volume|volume\.beta|storageclass|cluster-autoscaler)\.kubernetes\.io)/"
+)
+_SECRET_ANNOTATION = re.compile(r"token|headers|passw|/applied$", re.I)
+_IN_PROSE = (
+    re.compile(r"(\b(?:Bearer|Basic) )[\w+/.~=-]{8,}"),
+    re.compile(r"(/[^\s?\"]*\?)[\w.%-]+=[^\s\"]*[^\s\".,:;)]"),  # a query, with no scheme before it
+    re.compile(
+        r"((?:token|password|passwd|secret|api[-_]?key)\\?\"?(?:=|: ?)\[?\\?\"?)[^\s\"\\,;\]]{6,}",
+        re.I,
+    ),
+)
+
+
+def scrub_text(text: str) -> str:
+    text = redact(text)
+    for pattern in _IN_PROSE:
+        text = pattern.sub(rf"\1{MASK}", text)
+    return text
+
+
+class Scrubber:
+    """Equal secrets get equal masks, so that `why` can still tell when content has changed."""
+
+    def __init__(self) -> None:
+        self._salt = secrets.token_bytes(32)  # thrown away, so that no guess can be tested
+
+    def scrub(self, obj: Json) -> Json:
+        if obj["kind"] == "HelmRelease" and "values" in obj.get("spec", {}):
+            obj = {**obj, "spec": {**obj["spec"], "values": {}}}
+        scrubbed: Json = self._scrubbed(obj, "", False)
+        return scrubbed
+
+    def _scrubbed(self, value: Any, name: str, hidden: bool) -> Any:
+        hidden = hidden or name in _OPAQUE
+        if isinstance(value, dict) and name == "annotations":
+            return {key: self._annotation(key, text, hidden) for key, text in value.items()}
+        if isinstance(value, dict):
+            kept = (key for key in value if key != "managedFields")
+            return {key: self._scrubbed(value[key], key, hidden) for key in kept}
+        if isinstance(value, list):
+            return [self._scrubbed(item, name, hidden) for item in value]
+        if not isinstance(value, str) or not value:
+            return value
+        if hidden or _SECRET_NAME.search(name):
+            return self._mask(value)
+        return scrub_text(value)
+
+    def _annotation(self, key: str, text: Any, hidden: bool) -> Any:
+        known = _KEPT_ANNOTATION.match(key) and not _SECRET_ANNOTATION.search(key)
+        return self._scrubbed(text, "", hidden or not known)
+
+    def _mask(self, text: str) -> str:
+        # Sixteen letters and digits, so that it passes where base64 is expected.
+        return MASK + hmac.new(self._salt, text.encode(errors="replace"), "sha256").hexdigest()[:8]
