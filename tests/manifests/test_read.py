@@ -88,6 +88,7 @@ def test_every_problem_is_reported_at_once_with_its_place_and_a_suggestion():
         (manifest("MachineConfig", "spec:"), "spec: is required"),
         (layer("\u00a0sysctls: {}"), "no-break space"),
         (layer("talosPatches: ['[{op: add}]']"), "spec.talosPatches[0]: the patch"),
+        (manifest("Secret", "data: {a: REDACTED}"), "--show-secrets"),
         (layer("search_domains: []"), "did you mean searchDomains"),
         (layer("nameservers: 192.0.2.1"), "expected a list, but found text"),
         (layer("nameservers: [null]"), "expected text, but found nothing"),
@@ -162,7 +163,7 @@ def test_what_kubectl_get_prints_reads_as_what_was_applied():
 
 
 def test_a_directory_gives_its_manifests_once_without_backups_or_subdirectories():
-    names = ["a.yaml", "b.YML", "a.yaml~", "a.yaml.bak", ".#a.yaml", "._a.yaml", "#a.yaml#"]
+    names = ["a.yaml", "b.YML", "a.yaml~", "a.yaml.bak", ".#a.yaml", "._a.yaml", "a.schema.json"]
     for index, name in enumerate([*names, "kustomization.yaml", "sub/c.json", ".git/d.yaml"]):
         read(layer(name=f"n{index}"), name)
 

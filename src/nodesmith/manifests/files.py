@@ -14,7 +14,9 @@ from nodesmith.formats.text import TextError, decode_text
 from nodesmith.manifests.problems import MAX_PROBLEMS, ManifestError, Origin, Problem
 
 STDIN = "-"
-_MANIFEST_NAME = re.compile(r"(?![.#~]|kustomization\.ya?ml$).*\.(ya?ml|json)", re.IGNORECASE)
+_MANIFEST_NAME = re.compile(
+    r"(?![.#~]|kustomization\.ya?ml$|.*\.schema\.json$).*\.(ya?ml|json)", re.IGNORECASE
+)
 _DOCUMENT_START = re.compile(r"---(\s|$)")
 _MAX_SYNTAX_ERRORS = 10
 
@@ -119,7 +121,7 @@ def _after(data: bytes, line: int) -> str | None:
 
 def objects_in(value: Any, origin: Origin) -> Iterator[tuple[Any, Origin]]:
     """A document's one object, or the items of a List or of a JSON array."""
-    if isinstance(value, list):
+    if isinstance(value, list) and not origin.prefix:
         items, prefix = value, origin.prefix
     elif isinstance(value, dict) and _is_list(value):
         items, prefix = value["items"] or [], (*origin.prefix, "items")

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from nodesmith.api.base import Resource
 from nodesmith.api.kinds import CONFIG_MAP, SECRET, Json
+from nodesmith.formats.redact import MASK
 
 MAX_DATA_SIZE = 2**20  # the API server's limit
 
@@ -65,6 +66,8 @@ class SecretManifest(Resource):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
+        if MASK in self.data.values():  # it happens to be valid base64
+            raise ValueError("has masked values; export it with `nodesmith get --show-secrets`")
         _check_size(self.string_data, self.data)
         return self
 
