@@ -111,6 +111,15 @@ class ClusterApi:
         while self.step():
             pass
 
+    def populate(self):
+        """Gives each new deployment its machines, joined, in far fewer requests than `settle`."""
+        for deployment in self.api.list("MachineDeployment", self.namespace):
+            templates = self._templates(deployment["spec"])
+            machine_set = self._create_set(deployment, templates)
+            for _ in range(deployment["spec"]["replicas"]):
+                machine = self._create_machine(machine_set, templates)
+                self.set_node(machine["metadata"]["name"], ready=True)
+
     @contextmanager
     def running(self):
         stop, failures = threading.Event(), []

@@ -31,7 +31,7 @@ TALOS_CONFIG_TEMPLATE = _kind(_BOOTSTRAP, "TalosConfigTemplate", _BOOTSTRAP_VERS
 TALOS_CONFIG = _kind(_BOOTSTRAP, "TalosConfig", _BOOTSTRAP_VERSIONS)
 KUBEVIRT_MACHINE_TEMPLATE = _kind(_INFRASTRUCTURE, "KubevirtMachineTemplate", ("v1alpha1",))
 KUBEVIRT_MACHINE = _kind(_INFRASTRUCTURE, "KubevirtMachine", ("v1alpha1",))
-KAMAJI_CONTROL_PLANE = _kind(_CONTROL_PLANE, "KamajiControlPlane", ("v1alpha2", "v1alpha1"))
+KAMAJI_CONTROL_PLANE = _kind(_CONTROL_PLANE, "KamajiControlPlane", ("v1alpha1", "v1alpha2"))
 TALOS_CONTROL_PLANE = _kind(_CONTROL_PLANE, "TalosControlPlane", _BOOTSTRAP_VERSIONS)
 KUBEADM_CONTROL_PLANE = _kind(_CONTROL_PLANE, "KubeadmControlPlane", _CORE_VERSIONS)
 VIRTUAL_MACHINE = _kind("kubevirt.io", "VirtualMachine", ("v1",))
@@ -54,6 +54,7 @@ def _at(*path: str, default: Any = None) -> Any:
 
 
 class Reference(Observed):
+    api_version: str = ""
     kind: str = ""
     name: str = ""
 

@@ -1,6 +1,7 @@
 """The `talos` field of a NodePool."""
 
 import ipaddress
+from functools import cache
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -186,7 +187,7 @@ class TalosPool(Model):
     machine: VirtualMachineOptions = Field(description="The VM.")
     join: Join = Field(description="Where the base machine config comes from.")
     health_check: HealthCheck = Field(
-        default_factory=HealthCheck, description="When a machine is replaced as unhealthy."
+        default_factory=cache(HealthCheck), description="When a machine is replaced as unhealthy."
     )
     config_version: _Minor | None = Field(
         default=None,

@@ -217,6 +217,7 @@ async def test_the_cozystack_base_is_built_from_the_secrets_and_services():
         ("machine: {network: {nameservers: [dns.example]}}", "must be an IP address"),
         ("machine: {network: {searchDomains: ['a b']}}", "must be a DNS name"),
         ("machine: {certSANs: one.example}", "machine.certSANs is a list"),
+        ("machine:\n  udev:\n    rules:\xa0[a]", "no-break space"),
         ("machine: {type: controlplane}", "holds workers"),
         ("machine: {token: {$patch: delete}}", "machine.token is missing"),
         ("machine: {ca: {crt: bm90IGEgY2VydA==}}", "base64 of PEM"),

@@ -465,3 +465,22 @@ async def test_a_pool_follows_its_golden(lab):
             await world.idle()
             await world.ready(pool)
             assert lab.references() == before
+
+
+async def test_what_cluster_api_rewrites_is_no_drift_but_a_masked_template_is(lab):
+    pool, edit = lab.pool(replicas=1), lab.layer(searchDomains=["corp.example"])
+    async with lab.running() as world:
+        await lab.roll_out(world, pool)
+        before, version = lab.references(), "bootstrap.cluster.x-k8s.io/v1alpha2"
+        machine = {"bootstrap": {"configRef": {"apiVersion": version}}}
+        lab.api.patch(
+            "MachineDeployment", "demo-md0", lab.ns, {"spec": {"template": {"spec": machine}}}
+        )
+        await world.apply(lab.pool(replicas=2))
+        await world.waiting(pool)
+        assert version in str(lab.get("MachineDeployment")["spec"])
+
+    lab.api.apply((await samples.render(pool, edit)).masked().config_template, edit)
+    async with lab.running() as world:
+        assert "masked secrets" in health(await world.stalled(pool, Reason.DRIFTED)).message
+        assert lab.references() == before

@@ -1,7 +1,6 @@
 """Readiness and diagnosis, over what the real Cluster API was recorded doing."""
 
 import json
-import time
 
 import pytest
 
@@ -12,6 +11,7 @@ from nodesmith.pools.talos.diagnosis import diagnose_deployment
 from nodesmith.pools.talos.fleet import read_fleet
 from nodesmith.pools.talos.machines import Inquiry
 from nodesmith.pools.talos.readiness import assess
+from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import Overlay
 from tests.lab import upstream
 
@@ -84,12 +84,18 @@ async def test_no_recorded_deployment_status_makes_old_machines_ready(version):
     assert tried > 500
 
 
-async def findings(version, scenario, *, later=0.0):
+class KeptFromTokens(Overlay):
+    async def entry(self, key, *, as_input=False):
+        if key.kind.name.startswith("TalosConfig"):
+            raise Forbidden(f"may not read {key}")
+        return await super().entry(key)
+
+
+async def findings(version, scenario, *, later=0.0, reader=Overlay):
     objects = next(items for path, items in snapshots(version) if scenario in str(path))
     deployment = MachineDeployment.parse(of_kind(objects, "MachineDeployment")[0])
-    created = deployment.metadata.creation_timestamp
-    now = parse_time(created) + later if created else time.time()
-    return await diagnose_deployment(Overlay(objects), deployment, Inquiry(now))
+    now = parse_time(deployment.metadata.creation_timestamp) + later
+    return await diagnose_deployment(reader(objects), deployment, Inquiry(now))
 
 
 @pytest.mark.parametrize(
@@ -116,3 +122,9 @@ async def test_each_recorded_fault_is_found(version, scenario, reason, words):
 async def test_a_steady_pool_has_no_findings_and_a_rolling_one_no_faults(version):
     assert await findings(version, "rollout/06", later=3600) == []
     assert {finding.waiting for finding in await findings(version, "rollout/08")} == {True}
+
+
+async def test_a_template_that_may_not_be_read_is_not_called_missing(version):
+    assert await findings(version, "rollout/06", reader=KeptFromTokens) == []
+    found = await findings(version, "inplace/03", reader=KeptFromTokens)
+    assert {finding.cause for finding in found} == {"this machine was built from cfg-a, not cfg-b"}

@@ -178,19 +178,19 @@ def problems(config: Config, *, whole: bool) -> Iterator[str]:
 def _select(
     value: Any, steps: list[str], at: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], Any]]:
-    for index, step in enumerate(steps):
-        if value is None:
-            return
-        if type(value) is not (list if step == "[]" else dict):
-            yield at, []  # no test passes this, so the wrong shape is reported
-            return
-        if step in ("[]", "*"):
-            for key, item in enumerate(value) if isinstance(value, list) else value.items():
-                yield from _select(item, steps[index + 1 :], (*at, str(key)))
-            return
-        value, at = value.get(step), (*at, step)
-    if value is not None and (value != "" or at[-1].isdigit()):
-        yield at, value
+    if value is None:
+        return
+    if not steps:
+        if value != "" or at[-1].isdigit():
+            yield at, value
+    elif steps[0] == "[]" and isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _select(item, steps[1:], (*at, str(index)))
+    elif steps[0] != "[]" and isinstance(value, dict):
+        for key in value if steps[0] == "*" else value.keys() & steps[:1]:
+            yield from _select(value[key], steps[1:], (*at, key))
+    else:
+        yield at, []  # no test passes this, so the wrong shape is reported
 
 
 def _key_problems(config: Config) -> Iterator[str]:

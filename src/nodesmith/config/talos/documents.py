@@ -4,19 +4,25 @@ Nothing here changes a config in place. An edit copies the mappings along its pa
 rest, so one parsed base or patch can serve any number of pools.
 """
 
+import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from nodesmith.config.talos import schema
 from nodesmith.config.talos.schema import Shape
 from nodesmith.formats import yaml
+from nodesmith.formats.digest import canonical_json
 from nodesmith.formats.yaml_scalars import resolve
 
 MAX_TEXT_SIZE = 2**20
 DIRECTIVE = "$patch"
 HEADER = ("apiVersion", "kind", "name")
+# YAML reads such a line as text, where a mapping was meant.
+_PASTED_KEY = re.compile(r"[-\w./]+:\xa0")
+_PROSE = ("content", "contents")
 
 Body = Mapping[str, Any]
 
@@ -143,6 +149,8 @@ class _Decoder:
     def _value(self, value: Any, shape: Shape, at: tuple[str | int, ...], path: str) -> Any:
         if isinstance(value, dict):
             return self._mapping(value, shape, at, path)
+        if isinstance(value, str) and _PASTED_KEY.match(value) and at[-1] not in _PROSE:
+            raise self._error(at, "has a no-break space after a colon; retype it as a plain space")
         if shape not in (Shape.FIELDS, Shape.FREE) or self._is_section(path):
             raise self._error(at, "must be a mapping")
         if isinstance(value, list):
@@ -233,15 +241,11 @@ def bodies(config: Config) -> list[Body]:
 
 def dump_documents(documents: Sequence[Body]) -> str:
     """The one text for these documents, whatever order their keys were written in."""
-    return yaml.dump_all(
-        {key: body[key] for key in ("version", *HEADER) if key in body} | _sorted(body)
-        for body in documents
-    )
+    return "---\n".join(_dump(canonical_json(body)) for body in documents)
 
 
-def _sorted(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _sorted(value[key]) for key in sorted(value)}
-    if isinstance(value, list | tuple):
-        return [_sorted(item) for item in value]
-    return value
+@lru_cache(maxsize=128)
+def _dump(canonical: str) -> str:
+    """Cached, since most documents of one pool are those of the last."""
+    body = json.loads(canonical)
+    return yaml.dump({key: body[key] for key in ("version", *HEADER) if key in body} | body)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import Any
 
 from nodesmith.config.talos.documents import Body, ConfigError, dump_documents, parse_documents
@@ -52,6 +53,7 @@ def _masked(value: Any, name: str, hidden: bool, public: Collection[str]) -> Any
     return _masked_text(value) if isinstance(value, str) else value
 
 
+@lru_cache(maxsize=1024)
 def _masked_text(text: str) -> str:
     setting = _SECRET_SETTING.match(text)
     if setting and _is_secret_name(setting[1]):
@@ -59,6 +61,7 @@ def _masked_text(text: str) -> str:
     return redact(text)
 
 
+@lru_cache(maxsize=1024)
 def _is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 

@@ -34,7 +34,7 @@ class Family:
     old_places: tuple[Place, ...]
 
     def place(self, config: Config, minor: int, old: Place, *new: str) -> Place:
-        in_use = any(place.read(config) not in (None, [], {}) for place in self.old_places)
+        in_use = any(place.read(config) not in (None, []) for place in self.old_places)
         known = minor >= schema.FIRST_MINOR[self.document.kind]
         if self.document in config or (known and not in_use):
             return Place(self.document, new)
@@ -155,17 +155,20 @@ def _with_network(config: Config, settings: NodeConfig, minor: int) -> Config:
 
 def _with_proxy(config: Config, proxy: Proxy, minor: int) -> Config:
     place = ENVIRONMENT.place(config, minor, ENVIRONMENT.old_places[0], "variables")
-    variables = {
+    wanted = {
         "http_proxy": proxy.http,
         "https_proxy": proxy.https,
         "no_proxy": ",".join(proxy.no_proxy),
     }
-    for name, value in variables.items():
-        # Go reads the upper-case name first, so a stale one in the base would win.
-        for holder in (ENVIRONMENT.old_places[0], place):
-            config = (holder / name).write((holder / name.upper()).write(config, None), None)
-        config = (place / name).write(config, value or None)
-    return config
+    variables = {name: value for name, value in wanted.items() if value}
+    for holder in (ENVIRONMENT.old_places[0], place):
+        # In either case: Go reads the upper-case name first, so a stale one would win.
+        if present := holder.read(config):
+            others = {
+                name: value for name, value in present.items() if name.lower() not in variables
+            }
+            config = holder.write(config, others or None)
+    return _extended(config, place, variables)
 
 
 def _with_mirror(config: Config, host: str, urls: list[str], minor: int) -> Config:

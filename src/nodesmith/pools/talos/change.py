@@ -49,7 +49,7 @@ async def predict_change(reader: Reader, rendered: RenderedPool) -> PoolChange:
     replaced = tuple(
         member.machine.node_name or member.machine.name
         for member in fleet.members
-        if starts and member.blueprint != after and not member.leaving
+        if starts and fleet.built_from(member) != after and not member.leaving
     )
     counts = live.replicas or 0, site.replicas(live.replicas)
     return PoolChange(fleet.blueprint, after, *counts, replaced, paused)

@@ -22,11 +22,11 @@ from nodesmith.pools.talos.fleet import (
     by_template,
     copied_content,
     read_fleet,
-    same_content,
 )
 from nodesmith.pools.talos.osimage import trust_name
 from nodesmith.pools.talos.render import RenderedPool
 from nodesmith.runtime.controller import Pass
+from nodesmith.store.applied import is_applied
 from nodesmith.store.protocol import Conflict
 
 _TEMPLATES: tuple[type[Template], ...] = (TalosConfigTemplate, KubevirtMachineTemplate)
@@ -55,8 +55,8 @@ async def deliver(run: Pass, rendered: RenderedPool) -> MachineDeployment | None
         annotations = deployment["metadata"].get("annotations", {})
         deployment = machine_deployment(site, running, annotations)
     else:
-        await _put_template(run, TalosConfigTemplate, rendered.config_template, live)
-        await _put_template(run, KubevirtMachineTemplate, rendered.machine_template, live)
+        await _put_template(run, rendered.config_template, live)
+        await _put_template(run, rendered.machine_template, live)
     if rendered.disk.trust:
         await _put_trust(run, rendered.disk.trust)
     written = await _put_deployment(run, site, deployment, live)
@@ -73,19 +73,17 @@ async def _put_trust(run: Pass, wanted: Json) -> None:
     await run.apply(wanted)
 
 
-async def _put_template(
-    run: Pass, model: type[Template], wanted: Json, deployment: MachineDeployment | None
-) -> None:
+async def _put_template(run: Pass, wanted: Json, deployment: MachineDeployment | None) -> None:
     """Creates it, and never writes to one that exists: its provider would refuse."""
     key = Key.of(wanted)
-    live = await run.get(model, key.namespace, key.name)
+    live = await run.get_raw(key)
     if live is None:
         created = await run.apply(wanted)
         if deployment and key.name in by_template(await run.get_raw(deployment.key) or {}):
             # Cluster API does not watch templates, and can take minutes to notice one is back.
             nudge = {_RESTORED: created["metadata"]["uid"]}
             await run.patch(deployment.key, {"metadata": {"annotations": nudge}})
-    elif not same_content(live.content, wanted["spec"]["template"]["spec"]):
+    elif not is_applied({"metadata": {}, "spec": wanted["spec"]}, live):
         raise Fault(
             Reason.DRIFTED,
             f"{key} does not hold what its name stands for, perhaps because it was applied with "
@@ -100,12 +98,25 @@ async def _put_deployment(
         wanted = merge_patch(wanted, {"metadata": {"annotations": {_FIXED: "true"}}})
     elif live and _FIXED in live.metadata.annotations:
         await _hand_over_count(run, live)
-    written = await run.apply(wanted)
+    written = await run.apply(_with_live_versions(wanted, live) if live else wanted)
     if written["spec"].get("replicas") is None:  # Cluster API's webhook sets it, where it runs
         version = {"resourceVersion": written["metadata"]["resourceVersion"]}
         patch = {"metadata": version, "spec": {"replicas": site.replicas(None)}}
         written = await run.patch(Key.of(written), patch, manager=_COUNT_KEEPER)
     return MachineDeployment.parse(written)
+
+
+def _with_live_versions(wanted: Json, live: MachineDeployment) -> Json:
+    """Cluster API rewrites the apiVersion of a v1beta1 reference, which is no drift to undo."""
+    config, vm = live.template.config_ref.api_version, live.template.infrastructure_ref.api_version
+    if not config or not vm:
+        return wanted
+    spec = {
+        "bootstrap": {"configRef": {"apiVersion": config}},
+        "infrastructureRef": {"apiVersion": vm},
+    }
+    patched: Json = merge_patch(wanted, {"spec": {"template": {"spec": spec}}})
+    return patched
 
 
 async def _hand_over_count(run: Pass, live: MachineDeployment) -> None:
@@ -135,7 +146,7 @@ async def restore_templates(run: Pass, site: Site) -> None:
         for content in (copied_content(copy) for copy in copies if copy and not present):
             if templates.template_name(site, content) == name:
                 wanted = templates.template(site, model.KIND, name, content)
-                await _put_template(run, model, wanted, live)
+                await _put_template(run, wanted, live)
                 break
 
 

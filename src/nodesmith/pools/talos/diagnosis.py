@@ -6,8 +6,6 @@ from dataclasses import replace
 
 from nodesmith.api.clusterapi import (
     CLUSTER,
-    KUBEVIRT_MACHINE_TEMPLATE,
-    TALOS_CONFIG_TEMPLATE,
     Cluster,
     MachineDeployment,
 )
@@ -17,7 +15,6 @@ from nodesmith.api.reasons import Reason
 from nodesmith.pools.talos.admission import control_plane_of, version_skew
 from nodesmith.pools.talos.fleet import Fleet, Member, read_fleet
 from nodesmith.pools.talos.machines import Inquiry, diagnose_machine
-from nodesmith.pools.talos.readiness import is_current
 from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import Reader
 
@@ -41,7 +38,7 @@ async def diagnose_fleet(reader: Reader, fleet: Fleet, inquiry: Inquiry) -> list
             found.append(finding)
     # An old machine is no fault of its own while its replacement is on the way.
     rolling = not deployment.paused and any(
-        member.leaving or (is_current(fleet, member, fleet.blueprint) and inquiry.is_young(member))
+        member.leaving or (fleet.built_from(member) == fleet.blueprint and inquiry.is_young(member))
         for member in fleet.members
     )
     for member in fleet.members:
@@ -53,19 +50,13 @@ async def diagnose_fleet(reader: Reader, fleet: Fleet, inquiry: Inquiry) -> list
 
 
 def missing_templates(fleet: Fleet) -> Iterator[Finding]:
-    spec = fleet.deployment.template
-    for kind, reference, template in (
-        (TALOS_CONFIG_TEMPLATE, spec.config_ref, fleet.config_template),
-        (KUBEVIRT_MACHINE_TEMPLATE, spec.infrastructure_ref, fleet.machine_template),
-    ):
-        if reference.kind == kind.name and template is None:
-            key = Key(kind, fleet.deployment.namespace, reference.name)
-            yield Finding(
-                Reason.TEMPLATE_MISSING,
-                f"{key} does not exist, so no machine can be added or replaced",
-                "create it, then annotate the MachineDeployment so that Cluster API looks again",
-                (Link(key, "missing"),),
-            )
+    for key in fleet.missing_templates:
+        yield Finding(
+            Reason.TEMPLATE_MISSING,
+            f"{key} does not exist, so no machine can be added or replaced",
+            "create it, then annotate the MachineDeployment so that Cluster API looks again",
+            (Link(key, "missing"),),
+        )
 
 
 async def _in_cluster(reader: Reader, deployment: MachineDeployment) -> list[Finding]:
@@ -104,7 +95,7 @@ def _blocked_sets(fleet: Fleet) -> Iterator[Finding]:
 def _outdated(fleet: Fleet, member: Member, rolling: bool) -> Iterator[Finding]:
     if member.leaving:
         return
-    machine, built, wanted = member.machine, member.blueprint, fleet.blueprint
+    machine, built, wanted = member.machine, fleet.built_from(member), fleet.blueprint
     for template in fleet.edited_templates(member):
         yield Finding(
             Reason.MACHINES_OUTDATED,

@@ -1,15 +1,12 @@
 """A MachineDeployment with its templates and machines, as they are now."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from nodesmith.api.clusterapi import (
     DEPLOYMENT_LABEL,
-    KUBEVIRT_MACHINE,
-    KUBEVIRT_MACHINE_TEMPLATE,
-    TALOS_CONFIG,
-    TALOS_CONFIG_TEMPLATE,
     Clone,
     KubevirtMachine,
     KubevirtMachineTemplate,
@@ -17,12 +14,15 @@ from nodesmith.api.clusterapi import (
     MachineDeployment,
     MachineSet,
     MachineSpec,
+    Reference,
     TalosConfig,
     TalosConfigTemplate,
     Template,
 )
-from nodesmith.api.kinds import Json
+from nodesmith.api.kinds import Json, Key
+from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import Reader
+from nodesmith.store.table import R
 
 # The KubeVirt provider fills these in on each Machine's copy.
 _FILLED_IN = ("providerID", "infraClusterSecretRef")
@@ -76,10 +76,19 @@ class Fleet:
     machine_template: KubevirtMachineTemplate | None
     sets: list[MachineSet]
     members: list[Member]
+    missing_templates: list[Key]
 
     @property
     def blueprint(self) -> Blueprint:
         return Blueprint.of(self.deployment.template)
+
+    def built_from(self, member: Member) -> Blueprint:
+        """By its copies, or where they cannot be read, by the word of its MachineSet."""
+        owners = {owner.name for owner in member.machine.metadata.owner_references}
+        for group in () if member.config and member.vm else self.sets:
+            if group.name in owners:
+                return Blueprint.of(group.template)
+        return member.blueprint
 
     def edited_templates(self, member: Member) -> list[Template]:
         """Those that had other content, under the same name, when this machine was built."""
@@ -90,7 +99,7 @@ class Fleet:
             if template
             and copy
             and copy.cloned_from == template.name
-            and not same_content(template.content, copy.content)
+            and not _same_content(template.content, copy.content)
         ]
 
 
@@ -98,7 +107,7 @@ def copied_content(copy: Clone) -> Json:
     return {name: value for name, value in copy.content.items() if name not in _FILLED_IN}
 
 
-def same_content(one: Json, other: Json) -> bool:
+def _same_content(one: Json, other: Json) -> bool:
     """Apart from what providers fill in, and the empty values that Go programs add or drop."""
     names = (one.keys() | other.keys()).difference(_FILLED_IN)
     return all(
@@ -126,29 +135,31 @@ def by_template(group: Json) -> Iterable[str]:
 async def read_fleet(reader: Reader, deployment: MachineDeployment) -> Fleet:
     """Machines are found by label, and not by the selector: a changed one strands some."""
     namespace, labels = deployment.namespace, {DEPLOYMENT_LABEL: deployment.name}
-    members = []
-    for machine in await reader.list(Machine, namespace, labels):
-        config, vm = machine.spec.config_ref, machine.spec.infrastructure_ref
-        members.append(
-            Member(
-                machine,
-                await reader.get(TalosConfig, namespace, config.name)
-                if config.kind == TALOS_CONFIG.name
-                else None,
-                await reader.get(KubevirtMachine, namespace, vm.name)
-                if vm.kind == KUBEVIRT_MACHINE.name
-                else None,
-            )
+    missing: list[Key] = []
+
+    async def follow(model: type[R], reference: Reference) -> R | None:
+        # Those who may only look are often kept from these kinds, which hold join tokens.
+        with suppress(Forbidden):
+            if reference.kind == model.KIND.name:
+                found = await reader.get(model, namespace, reference.name)
+                if found is None and issubclass(model, Template):
+                    missing.append(Key(model.KIND, namespace, reference.name))
+                return found
+        return None
+
+    members = [
+        Member(
+            machine,
+            await follow(TalosConfig, machine.spec.config_ref),
+            await follow(KubevirtMachine, machine.spec.infrastructure_ref),
         )
-    config, vm = deployment.template.config_ref, deployment.template.infrastructure_ref
+        for machine in await reader.list(Machine, namespace, labels)
+    ]
     return Fleet(
         deployment,
-        await reader.get(TalosConfigTemplate, namespace, config.name)
-        if config.kind == TALOS_CONFIG_TEMPLATE.name
-        else None,
-        await reader.get(KubevirtMachineTemplate, namespace, vm.name)
-        if vm.kind == KUBEVIRT_MACHINE_TEMPLATE.name
-        else None,
+        await follow(TalosConfigTemplate, deployment.template.config_ref),
+        await follow(KubevirtMachineTemplate, deployment.template.infrastructure_ref),
         await reader.list(MachineSet, namespace, labels),
         members,
+        missing,
     )

@@ -68,7 +68,10 @@ class TalosRenderController(Controller[NodePool]):
         self._memo.forget(key)
 
     async def _publish(self, rendered: RenderedPool, run: Pass) -> NodePoolStatus:
-        judged = await self._talosctl.validate(rendered.config)
+        last = rendered.site.pool.status  # spares a restart one run for each pool
+        judged = (
+            last.node_revision == rendered.config.digest and "talosctl" in (last.validated_by or ())
+        ) or await self._talosctl.validate(rendered.config)
         await publish_revision(run, rendered.revision)
         return NodePoolStatus(
             revision=rendered.revision.name,

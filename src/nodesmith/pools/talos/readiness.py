@@ -51,7 +51,8 @@ def is_current(fleet: Fleet, member: Member, blueprint: Blueprint) -> bool:
 def wrong_version(member: Member, talos_version: str) -> str:
     """What the Node reports running, if that is not what was asked for."""
     machine = member.machine
-    if machine.kubelet_version and machine.spec.version not in ("", machine.kubelet_version):
+    kubelet, wanted = (v.partition("+")[0] for v in (machine.kubelet_version, machine.spec.version))
+    if kubelet and wanted and kubelet != wanted:
         return f"kubelet {machine.kubelet_version}, not {machine.spec.version}"
     if talos_version and machine.os_image and machine.os_image != f"Talos ({talos_version})":
         return f"{machine.os_image}, not Talos {talos_version}"

@@ -61,7 +61,7 @@ class Progress:
     def unfinished(self, findings: list[Finding]) -> Outcome:
         # An old machine is what the other causes leave behind, so it explains the least.
         causes = sorted(findings, key=lambda one: one.reason is Reason.MACHINES_OUTDATED)
-        if not causes or (causes[0].reason is Reason.MACHINES_OUTDATED and causes[0].waiting):
+        if not causes or (causes[0].reason is Reason.MACHINES_OUTDATED and self.seconds_left > 0):
             return self._behind(
                 Reason.DEADLINE_EXCEEDED,
                 "waiting for Cluster API; if this lasts, check that its controllers are running",

@@ -1,0 +1,79 @@
+"""Fuzzes Talos patches: a clear refusal, or a config that reads back the same. Needs atheris.
+
+python -m tests.fuzz.fuzz_talos_patches -max_total_time=60
+"""
+
+import json
+import sys
+
+import atheris
+
+with atheris.instrument_imports(include=["nodesmith.config", "nodesmith.formats"]):
+    from nodesmith.api.reasons import Fault
+    from nodesmith.api.revision import NodeConfig
+    from nodesmith.config.talos.documents import ConfigError, bodies, dump_documents, parse_config
+    from nodesmith.config.talos.masking import mask_text
+    from nodesmith.config.talos.merge import apply_patch, parse_patch
+    from nodesmith.config.talos.render import Target, render_config
+
+from tests.pools.talos import samples
+
+BASE = parse_config(samples.worker_config(network={"interfaces": [{"interface": "a"}]}), "base")
+SETTINGS = {
+    "nameservers": ["192.0.2.1"],
+    "mirrors": {"a": ["https://a"]},
+    "proxy": {"http": "http://a"},
+    "files": [{"path": "/var/a", "content": "a"}],
+    "kubelet": {"config": {"a": 1}},
+}
+# Random bytes are seldom YAML, so most inputs are grown from the words that the merge looks for.
+SECTIONS = """network network.interfaces kubelet kubelet.extraConfig kubelet.extraArgs files pods
+    registries.mirrors registries.config nodeLabels nodeAnnotations certSANs install time ca env"""
+KINDS = "Resolver TrustedRoots RegistryMirror RegistryTLS Kubelet KubeNode KubeStaticPod Link"
+KEYS = """a $patch name path op permissions interface vlans vlanId mtu deviceSelector endpoints tls
+    ca crt image metadata pod config labels annotations nameservers searchDomains servers value"""
+SCALARS = """a delete create 0 1 0644 0o644 1e3 1.10 1e400 on true null '' [] {} 0s /var/a !!float
+    {$patch:\tdelete} !!binary\tYQ== 99999999999999999999"""
+
+
+def grown(data, depth=0):
+    form, size = data.ConsumeIntInRange(0, 2 if depth < 4 else 0), data.ConsumeIntInRange(1, 3)
+    if form == 0:
+        return data.PickValueInList(SCALARS.replace("\n   ", "").split(" "))
+    if form == 1:
+        return f"[{', '.join(grown(data, depth + 1) for _ in range(size))}]"
+    entries = {data.PickValueInList(KEYS.split()): grown(data, depth + 1) for _ in range(size)}
+    return f"{{{', '.join(f'{key}: {value}' for key, value in entries.items())}}}"
+
+
+def document(data):
+    form = data.ConsumeIntInRange(0, 7)
+    if form == 0:
+        return data.ConsumeUnicode(80)
+    if form < 3:
+        kind, key = data.PickValueInList(KINDS.split()), data.PickValueInList(KEYS.split())
+        return f"{{apiVersion: v1alpha1, kind: {kind}Config, {key}: {grown(data)}}}"
+    path = ["machine", *data.PickValueInList(SECTIONS.split()).split(".")]
+    return "".join(f"{{{key}: " for key in path) + grown(data) + "}" * len(path)
+
+
+def is_refused_or_stable(raw):
+    data = atheris.FuzzedDataProvider(raw)
+    minor, use = data.ConsumeIntInRange(11, 14), data.ConsumeIntInRange(0, 2)
+    patches = [document(data) for _ in range(data.ConsumeIntInRange(1, 3))]
+    mask_text(patches[0])
+    try:
+        # The first patch may go into the base, so that odd bases meet the layers' settings too.
+        base = apply_patch(BASE, parse_patch(patches.pop(), "p"), minor) if use == 2 else BASE
+        settings = NodeConfig.model_validate(SETTINGS | {"talosPatches": patches})
+        config = render_config(base if use else None, settings, Target(f"v1.{minor}.0", "v1.34.3"))
+    except (ConfigError, Fault):
+        return
+    assert samples.MACHINE_TOKEN not in json.dumps(config.masked().documents)
+    if config.whole:
+        assert dump_documents(bodies(parse_config(config.text, "again"))) == config.text, patches
+
+
+if __name__ == "__main__":
+    atheris.Setup([*sys.argv, "-max_len=256"], is_refused_or_stable)
+    atheris.Fuzz()
