@@ -12,9 +12,10 @@ from nodesmith.api.kinds import GROUP, Json
 NEXT_REVISION = f"{GROUP}/next-revision"
 CHANGING_SINCE = f"{GROUP}/changing-since"
 DRAIN_BLOCKED = f"{GROUP}/drain-blocked"
-# On a Node.
-CORDONED = f"{GROUP}/cordoned"
+# On a Host whose revision sets node labels.
 ORIGINAL_LABELS = f"{GROUP}/original-labels"
+# On a Node that a rollout cordoned.
+CORDONED = f"{GROUP}/cordoned"
 
 CountOrPercent = (
     Annotated[int, Field(ge=0)]

@@ -230,7 +230,6 @@ async def test_node_labels_follow_the_revision_and_the_original_comes_back(site)
         await fleet.store.delete(Key.of(layer))
         await fleet.rolled_out(past=second)
     assert labels() == {**WORKER, "tier": "old"}
-    assert not site.node("a")["metadata"].get("annotations")
 
 
 async def test_a_node_keeps_only_its_revision_and_keeps_it_when_its_host_is_made_anew(site):

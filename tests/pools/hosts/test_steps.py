@@ -5,7 +5,7 @@ from nodesmith.pools.hosts.steps import Goal, Step, next_step
 from nodesmith.pools.hosts.tally import IN_FLIGHT, Health, Standing, Tally
 
 
-def host(name, health=Health.AVAILABLE, on="old", desired=None, since=0.0):
+def host(name, health=Health.AVAILABLE, on="old", desired=None, since=1e9):
     return Standing(name, health, reported="old", desired=desired or on, target=on, since=since)
 
 
@@ -36,6 +36,11 @@ def test_a_failure_calls_back_the_hosts_that_are_still_being_drained():
 
 def test_a_fix_goes_to_the_failed_host_before_any_healthy_one():
     assert step(host("a"), host("z", Health.FAILED, on="bad")).admit == ("z",)
+
+
+def test_a_fix_goes_to_the_host_that_a_rollout_broke_before_one_that_broke_by_itself():
+    hosts = Standing("a", Health.FAILED), host("z", Health.FAILED, on="bad", since=100)
+    assert step(*hosts).admit == ("z",)
 
 
 def test_a_revert_touches_only_the_failed_host():

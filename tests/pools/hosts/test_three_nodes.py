@@ -1,12 +1,14 @@
-"""Rollouts to three real nodes, as a user makes them. Each test takes its layer away again."""
+"""Rollouts to three real nodes, as a user makes them. The last two tests take a node out of the pool."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import yaml
 
 from nodesmith.api.kinds import INSTALL_NAMESPACE
-from tests.lab.agents import EVERY_NODE, POOL, UNIT, agent_lab, bundle, layer
+from nodesmith.store.sqlite.runner import has_runner
+from tests.lab.agents import EVERY_NODE, POOL, UNIT, agent_lab, bundle, install_unit, layer, ours
 from tests.lab.nodes.node import pod
 from tests.lab.nodes.processes import wait_until
 from tests.lab.pki import make_ca
@@ -146,3 +148,31 @@ def test_a_node_boots_and_repairs_itself_with_the_api_server_down_and_can_be_res
     assert "restored /etc/issue" in node.run(*uninstall).stdout
     assert node.read("/etc/issue") == "original\n"
     assert "nothing to restore" in node.run(*uninstall).stdout
+
+
+def test_an_agent_on_its_own_owns_the_machine_only_from_its_own_store(lab):
+    node = lab.nodes[1]
+    node.run("systemctl", "stop", UNIT)
+    node.run("nodesmith", "agent", "--uninstall")
+    host = ours("Host", "self", {"root": "/"})
+    motd = layer("motd", files=[{"path": "/etc/motd", "content": "alone\n"}])
+    manifests = yaml.safe_dump_all([host, motd, EVERY_NODE])
+
+    def apply(state):
+        return node.run(
+            "nodesmith", "apply", "-f", "-", "--state", state, input=manifests, check=False
+        )
+
+    def run_agent(state):
+        install_unit(node, f"--state {state}")
+        wait_until(lambda: has_runner(node.path(state)), "the agent")
+
+    assert "OwnedElsewhere" in apply("/var/lib/nodesmith").stdout, "no agent is running"
+    run_agent("/var/lib/other")
+    assert "OwnedElsewhere" in apply("/var/lib/other").stdout
+    assert not node.exists("/etc/motd")
+
+    node.run("systemctl", "stop", UNIT)
+    run_agent("/var/lib/nodesmith")
+    wait_until(lambda: apply("/var/lib/nodesmith").returncode == 0, "the pool")
+    assert node.read("/etc/motd") == "alone\n"

@@ -1,13 +1,13 @@
 """A handover on a cluster: the Node is drained when the change needs it, and gets its labels."""
 
-from nodesmith.api.kinds import NODE, SECRET, Json, Key
+from nodesmith.api.kinds import SECRET, Json, Key
 from nodesmith.api.revision import RenderedConfig
 from nodesmith.api.rollout import CORDONED
 from nodesmith.config.revision import load_revision
 from nodesmith.pools.hosts.disruption import host_impact
-from nodesmith.pools.hosts.drain import evict_all, pods_to_evict
+from nodesmith.pools.hosts.drain import Pod, evict_all, pods_to_evict
 from nodesmith.pools.hosts.handover import HandoverController
-from nodesmith.pools.hosts.labels import label_patch
+from nodesmith.pools.hosts.labels import sync_labels
 from nodesmith.pools.hosts.nodes import NODES, Node, node_is_ready
 from nodesmith.pools.hosts.standing import HostHead, blockage, has_arrived, in_rollout, standing_of
 from nodesmith.runtime.controller import Pass
@@ -32,55 +32,53 @@ class NodeHandoverController(HandoverController):
 
     async def _prepare(self, host: Json, run: Pass) -> bool:
         standing, namespace = standing_of(host), run.install_namespace
-        node = await run.get(Node, "", standing.name)
         config = await load_revision(run, namespace, standing.target)
         impact = await host_impact(run, namespace, standing, standing.target, config)
+        node = await run.get(Node, "", standing.name)
         if node is None or not impact.drain:
             return True
+        blocked: str | None
         try:
-            if await self._drain(node, run, host):
+            if not (pods := await self._cordon_and_list(node, run)):
                 return True
+            blocked = await evict_all(self._client, pods, run.now)
         except Rejected as refusal:
-            await run.patch(Key.of(host), blockage(host, f"the drain was refused: {refusal}"))
-            run.again_in(_WHILE_BLOCKED)
+            blocked = f"the drain was refused: {refusal}; let the operator evict pods"
+        await run.patch(Key.of(host), blockage(host, blocked))
+        run.again_in(_WHILE_BLOCKED if blocked else _WHILE_PODS_STOP)
         return False
 
-    async def _drain(self, node: Node, run: Pass, host: Json) -> bool:
+    async def _cordon_and_list(self, node: Node, run: Pass) -> list[Pod]:
         if not node.spec.unschedulable:
             await run.patch(node.key, _cordon(node, on=True))
         pods = await pods_to_evict(self._client, node.name, run.install_namespace)
-        if not node_is_ready(await run.get_raw(node.key)):
-            # Its kubelet cannot confirm that they stopped, and this revision may be its cure.
-            pods = [pod for pod in pods if not pod.metadata.deletion_timestamp]
-        if pods:
-            blocked = await evict_all(self._client, pods, run.now)
-            await run.patch(Key.of(host), blockage(host, blocked))
-            run.again_in(_WHILE_BLOCKED if blocked else _WHILE_PODS_STOP)
-        return not pods
+        if node_is_ready(await run.get_raw(node.key)):
+            return pods
+        # Its kubelet cannot confirm that they stopped, and this revision may be its cure.
+        return [pod for pod in pods if not pod.metadata.deletion_timestamp]
 
     async def _finish(self, host: Json, run: Pass) -> bool:
         standing = standing_of(host)
+        node = await run.get(Node, "", standing.name)
+        if node is None:
+            return await super()._finish(host, run)
         # Labels follow what the agent confirms, and only if the operator chose that revision.
         if standing.desired and standing.reported == standing.desired:
             rendered = await run.get(RenderedConfig, run.install_namespace, standing.desired)
-            node = await run.get(Node, "", standing.name)
-            if rendered and node:
-                await run.patch(node.key, label_patch(node, rendered.spec.config.node_labels))
-        ready = node_is_ready(await run.get_raw(Key(NODE, "", standing.name)))
+            wanted = rendered.spec.config.node_labels if rendered else None
+            if wanted is not None and not await sync_labels(run, host, node, wanted):
+                return False
+        ready = node_is_ready(await run.get_raw(node.key))
         if in_rollout(host) and not has_arrived(host, node_ready=ready):
             return False
-        node = await run.get(Node, "", standing.name)
-        if node and CORDONED in node.metadata.annotations:
+        if CORDONED in node.metadata.annotations:
             await run.patch(node.key, _cordon(node, on=False))
         return True
 
 
 def _cordon(node: Node, *, on: bool) -> Json:
-    """The mark and the cordon change together, and not if someone else got there first."""
-    return {
-        "metadata": {
-            "resourceVersion": node.metadata.resource_version,
-            "annotations": {CORDONED: "true" if on else None},
-        },
-        "spec": {"unschedulable": True if on else None},
-    }
+    """The mark and the cordon change together, and not if someone else has just cordoned it."""
+    if not on:
+        return {"metadata": {"annotations": {CORDONED: None}}, "spec": {"unschedulable": None}}
+    marked = {"resourceVersion": node.metadata.resource_version, "annotations": {CORDONED: "true"}}
+    return {"metadata": marked, "spec": {"unschedulable": True}}

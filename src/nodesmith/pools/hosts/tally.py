@@ -1,5 +1,6 @@
 """A pool's hosts, grouped so that no question about the rollout has to visit them all."""
 
+import math
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterator
@@ -36,8 +37,8 @@ class Standing:
     desired: str = ""
     target: str = ""
     """Where it is headed. This is ahead of `desired` while the host is being drained."""
-    since: float = 0.0
-    """When it was let into the rollout, while it is in flight."""
+    since: float = math.inf
+    """When it was let into a rollout. One that is in none sorts last."""
     reason: str = ""
     message: str = ""
     stalled: bool = False
