@@ -112,6 +112,10 @@ def target_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_target
 
 
+def complete_kind(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    return [name for kind in NAMED_KINDS if (name := kind.name.lower()).startswith(typed)]
+
+
 def parse_kind(text: str, kinds: Sequence[Kind] = NAMED_KINDS) -> Kind:
     spellings = {
         spelling: kind

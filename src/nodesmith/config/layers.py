@@ -27,7 +27,7 @@ Path = tuple[str, ...]
 _ANY_POOL = "*"
 _NOT_SETTINGS = {"pools", "pool_selector", "namespaces", "remove", "files", "talos_patches"}
 _ONLY_FOR = {
-    "hosts": ("units", "controlPlane", "nodename", "staticPodDelivery"),
+    "hosts": ("units", "controlPlane", "nodename", "staticPodDelivery", "trust.verify"),
     "talos": ("certSANs", "talosPatches"),
 }
 _REMOVABLE: dict[str, Path] = {
@@ -167,6 +167,7 @@ def _settings(entry: Entry) -> Json:
 def _refuse_unhonoured(pool: NodePool, layer: MachineConfig, settings: Json) -> None:
     present = {name for name, value in settings.items() if value}
     present |= {"talosPatches"} if layer.spec.talos_patches else set()
+    present |= {"trust.verify"} if layer.spec.trust and layer.spec.trust.verify else set()
     other, sort = ("talos", "Linux hosts") if pool.spec.hosts else ("hosts", "Talos machines")
     if refused := [name for name in _ONLY_FOR[other] if name in present]:
         raise Fault(

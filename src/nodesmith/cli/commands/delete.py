@@ -4,7 +4,13 @@ import click
 
 from nodesmith.api.kinds import Key
 from nodesmith.cli.main import NOT_READY
-from nodesmith.cli.options import namespace_option, parse_keys, target_options, timeout_option
+from nodesmith.cli.options import (
+    complete_kind,
+    namespace_option,
+    parse_keys,
+    target_options,
+    timeout_option,
+)
 from nodesmith.cli.output import complain, note, show
 from nodesmith.cli.target import Target
 from nodesmith.formats.terminal import printable
@@ -12,7 +18,9 @@ from nodesmith.store.protocol import NotFound
 
 
 @click.command("delete")
-@click.argument("objects", nargs=-1, required=True, metavar="KIND/NAME...")
+@click.argument(
+    "objects", nargs=-1, required=True, metavar="KIND/NAME...", shell_complete=complete_kind
+)
 @click.option("--ignore-not-found", is_flag=True, help="An object that is gone is no error.")
 @click.option("--no-wait", is_flag=True, help="Do not wait for what follows from the deletion.")
 @timeout_option

@@ -1,13 +1,15 @@
 import asyncio
+import re
 import time
 
 import click
 
-from nodesmith.api.conditions import State, health
+from nodesmith.api.conditions import State, condition, health
 from nodesmith.api.kinds import READY_KINDS, SECRET, Json, Key, Kind
 from nodesmith.cli.options import (
     all_namespaces_option,
     archive_option,
+    complete_kind,
     namespace_option,
     output_option,
     parse_keys,
@@ -22,7 +24,9 @@ from nodesmith.store.protocol import NotFound, NotServed, Selection, Store
 
 
 @click.command("get")
-@click.argument("words", nargs=-1, required=True, metavar="KIND [NAME]...")
+@click.argument(
+    "words", nargs=-1, required=True, metavar="KIND [NAME]...", shell_complete=complete_kind
+)
 @click.option("--show-secrets", is_flag=True, help="Print Secrets' values instead of masking them.")
 @namespace_option
 @all_namespaces_option
@@ -51,7 +55,7 @@ def command(
     kinds = list(dict.fromkeys(key.kind for key in keys)) or [parse_kind(words[0])]
 
     async def read() -> list[Json]:
-        async with target.open() as store:
+        async with target.open(may_be_empty=True) as store:
             return await _read(store, Selection(kinds[0], None if all_namespaces else scope), keys)
 
     objects = [_shown(obj, show_secrets) for obj in asyncio.run(read())]
@@ -108,6 +112,8 @@ def _row(kind: Kind, obj: Json, columns: dict[str, str], with_namespace: bool) -
 
 
 def _at(obj: Json, path: str) -> str:
+    if wanted := re.fullmatch(r'\.status\.conditions\[\?\(@\.type=="(\w+)"\)\]\.(\w+)', path):
+        return str(condition(obj, wanted[1]).get(wanted[2], ""))
     value: object = obj
     for field in path.removeprefix(".").split("."):
         value = value.get(field) if isinstance(value, dict) else None

@@ -2,6 +2,7 @@ import click
 
 from nodesmith.api.kinds import READY_KINDS
 from nodesmith.cli.options import (
+    complete_kind,
     namespace_option,
     output_option,
     parse_keys,
@@ -12,7 +13,9 @@ from nodesmith.cli.target import Target
 
 
 @click.command("wait")
-@click.argument("objects", nargs=-1, required=True, metavar="KIND/NAME...")
+@click.argument(
+    "objects", nargs=-1, required=True, metavar="KIND/NAME...", shell_complete=complete_kind
+)
 @timeout_option
 @namespace_option
 @output_option
