@@ -27,6 +27,8 @@ _CONDA = {
     "etcd=3.4.16": ["etcd"],
     "talosctl=1.12.6": ["talosctl"],
     "kubernetes-helm=4.2.0": ["helm"],
+    "python=3.11": ["python3.11"],
+    "python=3.13": ["python3.13"],
 }
 _DEBIAN = {
     "busybox-static": ["busybox"],
