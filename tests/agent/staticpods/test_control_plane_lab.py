@@ -14,14 +14,13 @@ PLANE = {
     "kubernetesVersion": kubeadm.VERSION,
     "imageRepository": kubeadm.REPOSITORY,
     "etcd": {"version": kubeadm.ETCD_TAG},
-    # With one member, an election only adds a wait after each restart.
+    # With one member, an election only adds a wait after each outage.
     "controllerManager": {"extraArgs": {"leader-elect": "false"}},
     "scheduler": {"extraArgs": {"leader-elect": "false"}},
 }
-FORGETFUL = {
-    "mode": "Webhook",
-    "webhook": {"cacheAuthorizedTTL": "1s", "cacheUnauthorizedTTL": "1s"},
-}
+# So that the kubelet refuses /pods as soon as the API server is down.
+FORGETFUL = {"cacheAuthorizedTTL": "1s", "cacheUnauthorizedTTL": "1s"}
+SCHEDULER = "kube-scheduler-cp"
 
 
 def health(node, *options):
@@ -37,8 +36,61 @@ def assert_healthy(node):
     assert [check["status"] for check in checks.values()] == ["passed"] * 6, checks
 
 
-def signal(node, container, name):
-    node.run("ctr", "-n", "k8s.io", "tasks", "kill", "-s", name, container)
+def api_server_answers(node):
+    return kubeadm.kubectl(node, "get", "--raw=/readyz", check=False).stdout == "ok"
+
+
+def apply_brings_it_up_from_nothing(node, agent):
+    agent.apply(controlPlane=PLANE)
+    assert_healthy(node)
+    assert kubeadm.kubectl(node, "get", "nodes", "-o", "name").stdout == "node/cp\n"
+
+
+def a_new_agent_restarts_nothing_and_a_renewal_only_the_pod_that_mounts_it(node, agent):
+    before = containers(node)
+    assert len(before) == 4
+    agent.restart()
+    kubeadm.renew(node, "scheduler.conf")
+    old = before[SCHEDULER]
+    wait_until(lambda: containers(node).get(SCHEDULER, old) != old, "a new scheduler")
+    assert_healthy(node)
+    assert [name for name, now in containers(node).items() if now != before[name]] == [SCHEDULER]
+    assert "static pod kube-system/kube-scheduler updated: " in agent.log()
+
+
+def a_stopped_scheduler_fails_health_although_the_api_server_answers(node):
+    signal = ["ctr", "-n", "k8s.io", "tasks", "kill", "--signal"]
+    scheduler = containers(node)[SCHEDULER]
+    node.run(*signal, "SIGSTOP", scheduler)
+    checks = health(node)
+    assert [check["status"] for check in checks.values()] == ["passed", "failed", *["skipped"] * 4]
+    assert checks["pods"]["message"].startswith("kube-scheduler: ")
+    assert api_server_answers(node)
+    node.run(*signal, "SIGCONT", scheduler)
+
+
+def a_bad_flag_is_rolled_back_and_stays_so_after_a_reboot(node, agent):
+    broken = {"apiServer": {"extraArgs": {"no-such-flag": "1"}}, "readyDeadline": "8s"}
+    said = agent.apply(controlPlane=PLANE | broken, expect=1)
+    assert "rolled back" in said
+    assert "unknown flag: --no-such-flag" in said
+    assert "--no-such-flag" in health(node)["pods"]["message"]
+
+    node.reboot()
+    agent.start()
+    wait_until(lambda: api_server_answers(node), "the last good API server", 240, 1)
+    agent.apply(controlPlane=PLANE)
+
+
+def health_also_works_on_kubeadms_own_control_plane(node, agent):
+    agent.daemon.stop()
+    agent.cli("agent", "--uninstall")
+    node.run("rm", "-r", "/var/lib/nodesmith")
+    assert "kube-apiserver is neither" in health(node)["pods"]["message"]
+    node.reboot()
+    kubeadm.write_manifests(node)
+    assert_healthy(node)
+    assert not node.exists("/var/lib/nodesmith")
 
 
 @pytest.mark.timeout(1200)
@@ -46,59 +98,12 @@ def test_a_control_plane_boots_recovers_and_is_checked(tmp_path):
     with Sandbox(tmp_path) as sandbox:
         node = Node(sandbox, "cp")
         kubeadm.prepare(node)
-        node.start_kubelet(joined=True, config={"authorization": FORGETFUL})
+        authorization = {"mode": "Webhook", "webhook": FORGETFUL}
+        node.start_kubelet(joined=True, config={"authorization": authorization})
         agent = Agent(node)
 
-        agent.apply(controlPlane=PLANE)
-        assert_healthy(node)
-        assert "cp " in kubeadm.kubectl(node, "get", "nodes").stdout
-        running = containers(node)
-        assert len(running) == 4
-
-        # A new agent restarts nothing, and a renewed certificate only the pod that mounts it.
-        agent.restart()
-        kubeadm.renew(node, "scheduler.conf")
-        wait_until(
-            lambda: (
-                containers(node).get("kube-scheduler-cp", running["kube-scheduler-cp"])
-                != running["kube-scheduler-cp"]
-            ),
-            "a new scheduler",
-        )
-        assert_healthy(node)
-        assert [name for name, now in containers(node).items() if now != running[name]] == [
-            "kube-scheduler-cp"
-        ]
-        assert "static pod kube-system/kube-scheduler updated: " in agent.log()
-
-        scheduler = containers(node)["kube-scheduler-cp"]
-        signal(node, scheduler, "SIGSTOP")
-        checks = health(node)
-        assert checks["pods"]["status"] == "failed"
-        assert "kube-scheduler: " in checks["pods"]["message"]
-        assert kubeadm.kubectl(node, "get", "--raw=/readyz").stdout == "ok"
-        signal(node, scheduler, "SIGCONT")
-
-        broken = {"apiServer": {"extraArgs": {"no-such-flag": "1"}}, "readyDeadline": "8s"}
-        refused = agent.apply(controlPlane=PLANE | broken, expect=1)
-        assert "rolled back" in refused
-        assert "unknown flag: --no-such-flag" in refused
-        wait_until(
-            lambda: kubeadm.kubectl(node, "get", "--raw=/readyz", check=False).stdout == "ok",
-            "the last good API server",
-            240,
-            1,
-        )
-        assert "--no-such-flag" in health(node)["pods"]["message"]
-
-        # The store alone brings the last good pods back, as nothing else is up to ask.
-        node.reboot()
-        agent.start()
-        wait_until(
-            lambda: kubeadm.kubectl(node, "get", "--raw=/readyz", check=False).stdout == "ok",
-            "the API server after a reboot",
-            240,
-            1,
-        )
-        agent.apply(controlPlane=PLANE)
-        assert_healthy(node)
+        apply_brings_it_up_from_nothing(node, agent)
+        a_new_agent_restarts_nothing_and_a_renewal_only_the_pod_that_mounts_it(node, agent)
+        a_stopped_scheduler_fails_health_although_the_api_server_answers(node)
+        a_bad_flag_is_rolled_back_and_stays_so_after_a_reboot(node, agent)
+        health_also_works_on_kubeadms_own_control_plane(node, agent)

@@ -60,6 +60,15 @@ def test_a_later_outage_is_reported_but_undoes_nothing():
     assert (outcome.state, outcome.status.rejection) == (State.WAITING, None)
 
 
+def test_a_crashing_pod_stalls_at_once_but_a_component_only_after_its_deadline():
+    crashing = Seen(StaticPodReport(name="x", ready="False", failing=True, message="it crashes"))
+    unready = {"type": "Ready", "status": "False", "lastTransitionTime": "1970-01-01T01:00:00Z"}
+    component = pod(proven=True, conditions=[unready])
+    assert judge(pod("web", component=False), crashing, 1).state is State.STALLED
+    assert judge(component, crashing, 2659).state is State.WAITING
+    assert judge(component, crashing, 2660).state is State.STALLED
+
+
 def test_a_rollback_lasts_until_some_pod_is_edited():
     rejection = {"batch": "b", "message": "no"}
     assert trial.rejection(pod(rejection=rejection))

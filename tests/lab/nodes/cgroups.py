@@ -34,6 +34,12 @@ class Cgroups:
                     (directory / name).write_text((directory.parent / name).read_text())
                 (directory / "cgroup.clone_children").write_text("1")
 
+    def remove_children(self) -> None:
+        """A reboot leaves none. The kubelet spends seconds on each that has no container."""
+        for directory in self.directories:
+            for child in sorted(directory.glob("*/**/"), reverse=True):
+                child.rmdir()
+
     def joining(self) -> list[str]:
         """A command prefix that runs the rest of its arguments in these cgroups."""
         script = 'until [ "$1" = -- ]; do echo $$ >"$1/cgroup.procs" || exit; shift; done'

@@ -25,6 +25,8 @@ kind: ClusterConfiguration
 kubernetesVersion: {VERSION}
 imageRepository: {REPOSITORY}
 encryptionAlgorithm: ECDSA-P256
+controllerManager:
+  extraArgs: [{{name: flex-volume-plugin-dir, value: /var/lib/kubelet/volume-plugins}}]
 etcd: {{local: {{imageTag: {ETCD_TAG}}}}}
 """,
     )
@@ -37,6 +39,13 @@ etcd: {{local: {{imageTag: {ETCD_TAG}}}}}
 
 def phase(node: Node, *words: str) -> None:
     node.run("kubeadm", "init", "phase", *words, f"--config={_CONFIG}")
+
+
+def write_manifests(node: Node) -> None:
+    """kubeadm's own control plane, but for two probe paths that the lab's old etcd lacks."""
+    phase(node, "control-plane", "all")
+    phase(node, "etcd", "local")
+    node.run("sed", "-Ei", "s,/(livez|readyz),/health,", "/etc/kubernetes/manifests/etcd.yaml")
 
 
 def renew(node: Node, certificate: str) -> None:

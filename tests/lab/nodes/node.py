@@ -67,6 +67,7 @@ class Node(Namespaces):
         wait_until(lambda: self._ask_kubelet("/healthz"), f"the kubelet of {self.name}")
 
     def power_on(self) -> None:
+        self._cgroups.remove_children()
         init = ["sh", SCRIPTS / "node.sh", self._root, self.name, filesystem.public_roots()]
         self._init = self._boot(
             [*self._cgroups.joining(), *self.sandbox.prefix(), *UNSHARE, "--cgroup", *init],

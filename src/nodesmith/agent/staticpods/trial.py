@@ -13,13 +13,14 @@ from nodesmith.api.staticpods import (
     StaticPodReport,
     StaticPodState,
 )
-from nodesmith.formats.duration import format_age
+from nodesmith.formats.duration import format_age, parse_time
 from nodesmith.runtime.outcome import Outcome, ready, stalled, waiting
 
 # A component can serve its health endpoint for a moment before a bad setting ends it.
 STEADY_SECONDS = 10
 # Time for the old version to end, which a short deadline must not count against the new one.
 HANDOVER_SECONDS = 60
+_LOOK = "read its log under /var/log/pods on the host, and correct the layer"
 UNREPORTED = "the kubelet does not report this version yet"
 
 
@@ -69,7 +70,7 @@ def judge(pod: StaticPod, state: StaticPodState, seen: Seen, now: float) -> Outc
     state = state.model_copy(update={"rejection": None})
     if passed or state.proven:
         state = state.model_copy(update={"proven": True, "last_good": spec.manifest})
-        return _readiness(state, seen)
+        return _readiness(pod, state, seen, now)
 
     age = now - (state.since or now)
     if spec.component:
@@ -84,13 +85,13 @@ def judge(pod: StaticPod, state: StaticPodState, seen: Seen, now: float) -> Outc
         overdue = min(age, seen.listing_for) >= spec.deadline
         failure = (
             f"the kubelet did not take it within {format_age(spec.deadline)}, so it probably "
-            "found a pod invalid; `journalctl -u kubelet` names the field"
+            "found a pod invalid (`journalctl -u kubelet` names the field)"
         )
     if not overdue:
         return waiting(Reason.POD_NOT_READY, cause, state)
     # An ordinary pod that is refused voids the whole list, so it is taken out even if it is new.
     if state.last_good == spec.manifest or (spec.component and state.last_good is None):
-        return stalled(Reason.POD_NOT_READY, failure, state)
+        return stalled(Reason.POD_NOT_READY, f"{failure}; {_LOOK}", state)
     verdict = Rejection(batch=spec.batch, message=failure)
     return rolled_back(verdict, state.model_copy(update={"rejection": verdict}))
 
@@ -102,12 +103,23 @@ def rolled_back(verdict: Rejection, state: StaticPodState, problem: str | None =
     return stalled(Reason.APPLY_FAILED, message, state)
 
 
-def _readiness(state: StaticPodState, seen: Seen) -> Outcome:
+def _readiness(pod: StaticPod, state: StaticPodState, seen: Seen, now: float) -> Outcome:
     report = seen.report
     if report and not seen.problem and (report.ready == "True" or report.phase == "Succeeded"):
         return ready(Reason.VERIFIED, f"the kubelet reports {state.hash} {report.phase}", state)
-    if report and report.failing:
-        return stalled(Reason.POD_NOT_READY, report.message or "it has failed", state)
-    told = (report.message or f"it is {report.phase}") if report else None
-    cause = seen.problem or told or UNREPORTED
-    return waiting(Reason.POD_NOT_READY, cause, state)
+    cause = seen.problem or ((report.message or f"it is {report.phase}") if report else None)
+    if pod.spec.component:
+        # One that loses its lease while the API server is replaced crashes, and then recovers.
+        stuck = _unready_for(state, now) >= pod.spec.deadline
+    else:
+        stuck = bool(report and report.failing)
+    if cause and stuck:
+        return stalled(Reason.POD_NOT_READY, f"{cause}; {_LOOK}", state)
+    return waiting(Reason.POD_NOT_READY, cause or UNREPORTED, state)
+
+
+def _unready_for(state: StaticPodState, now: float) -> float:
+    last = state.condition("Ready")
+    if last is None or last.status == "True" or last.last_transition_time is None:
+        return 0
+    return now - max(parse_time(last.last_transition_time), state.since or 0)
