@@ -9,7 +9,7 @@ LIMIT_MIB = 150
 # What is imported, how many at once, and the dictionary that each file demands, in MiB.
 CASES = [
     (["xz"], 3, 0.25),
-    (["xz", "--block-size=4096"], 1, 0.25),
+    (["xz", "--block-size=64KiB"], 1, 0.25),
     (["xz", "--block-size=24MiB"], 3, 0.25),
     (["xz", "--block-size=1GiB"], 3, 0.25),
     (["zstd", "-18"], 3, 8),

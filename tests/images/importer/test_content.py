@@ -82,6 +82,13 @@ def test_another_disk_format_is_named_with_the_way_to_convert_it(what, flags, re
     assert what in fault.message and "qemu-img convert" in fault.message
 
 
+@pytest.mark.parametrize("filler", [b"\0", b"\xff", b"\xaa\xe5"])
+def test_a_wiped_disk_is_not_mistaken_for_text(filler, golden, tmp_path):
+    (tmp_path / "wiped").write_bytes(filler * MIB)
+
+    assert import_image(tmp_path / "wiped", golden).format == "raw"
+
+
 def head_with(*fields):
     head = bytearray(64 << 10)
     for offset, value in fields:

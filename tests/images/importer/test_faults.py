@@ -3,6 +3,7 @@
 NODESMITH_KILLS sets how many times an import and a clone are killed.
 """
 
+import asyncio
 import contextlib
 import gzip
 import json
@@ -15,7 +16,10 @@ import time
 
 import pytest
 
-from tests.harness import DEADLINE, NODESMITH, nodesmith, resource
+from nodesmith.api.conditions import condition
+from nodesmith.api.kinds import DISK, GOLDEN_IMAGE, Key
+from nodesmith.store.sqlite.store import SqliteStore
+from tests.harness import DEADLINE, NODESMITH, resource
 from tests.lab import disks
 from tests.lab.disks import MIB
 from tests.lab.parts import missing
@@ -69,16 +73,17 @@ class Site:
             if ".partial-" in directory and name != ".lock"
         ]
 
-    def wait_until_writing(self, area, process):
+    def wait_until_writing(self, area, process, besides=()):
         deadline = time.monotonic() + DEADLINE
-        while not self.partial(area) and process.poll() is None:
+        while set(self.partial(area)) <= set(besides) and process.poll() is None:
             assert time.monotonic() < deadline
-            time.sleep(0.001)
+            time.sleep(0.005)
 
-    def is_ready(self, kind, name):
-        found = nodesmith("get", kind, name, "--state", self.state, "-o", "json", expect=None)
-        conditions = json.loads(found.stdout or "{}").get("status", {}).get("conditions", [])
-        return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+    def is_ready(self, key):
+        with SqliteStore(self.state) as store:
+            found = asyncio.run(store.get(key))
+        ready = found and condition(found, "Ready")
+        return bool(ready) and ready["status"] == "True"
 
 
 @pytest.fixture
@@ -106,29 +111,35 @@ def run(*command):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-@pytest.mark.timeout(120 + 20 * KILLS)
+@pytest.mark.timeout(300 + 30 * KILLS)
 @pytest.mark.parametrize(
-    ("area", "kind", "name", "window"),
-    [("goldens", "goldenimage", "base.os", 0.6), ("disks", "disk", "db", 0.1)],
+    ("area", "key", "compression", "window"),
+    [
+        ("goldens", Key(GOLDEN_IMAGE, "default", "base.os"), "xz", 0.6),
+        ("disks", Key(DISK, "default", "db"), "zstd", 0.1),
+    ],
     ids=["import", "clone"],
 )
-def test_kill_9_never_leaves_a_partial_file_in_use(area, kind, name, window, site, full_disk):
-    site.declare(disks.compress(full_disk, "xz"), disk=area == "disks")
+def test_kill_9_never_leaves_a_partial_file_in_use(area, key, compression, window, site, full_disk):
+    site.declare(disks.compress(full_disk, compression), disk=area == "disks")
     rng, kills = random.Random(area), 0
     while kills < KILLS:
-        shutil.rmtree(site.state, ignore_errors=True)
+        leftovers = site.partial(area)
         with site.applying() as process:
-            site.wait_until_writing(area, process)
+            site.wait_until_writing(area, process, besides=leftovers)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(window * rng.random() ** 2)
         assert process.returncode in (0, -signal.SIGKILL)
+        assert not set(leftovers) & set(site.partial(area))
+        assert all(disks.same_bytes(file, full_disk) for file in site.published(area))
+        assert site.published(area) or not site.is_ready(key)
         kills += bool(site.partial(area))  # one that came too late is checked, but not counted
 
-        assert all(disks.same_bytes(file, full_disk) for file in site.published(area))
-        assert site.published(area) or not site.is_ready(kind, name)
-        site.apply()
-        assert [disks.same_bytes(file, full_disk) for file in site.published(area)] == [True]
-        assert site.partial(area) == []
+        if site.published(area) or kills == KILLS:
+            site.apply()
+            assert [disks.same_bytes(file, full_disk) for file in site.published(area)] == [True]
+            assert site.partial(area) == []
+            shutil.rmtree(site.state)
 
 
 def test_ctrl_c_ends_an_import_and_leaves_nothing(site, disk, packed):

@@ -96,7 +96,9 @@ def _standalone_qcow2(head: bytes) -> qcow2.Header:
 def _kind_of_text(head: bytes) -> str | None:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         head = head.decode("utf-16", "replace").encode()
-    if len(head.translate(None, _CONTROL_BYTES)) < len(head) or head.count(b"\xff") == len(head):
+    if len(head.translate(None, _CONTROL_BYTES)) < len(head):
+        return None
+    if 2 * len(head.decode(errors="ignore").encode()) < len(head):  # Latin-1 is mostly UTF-8 too
         return None
     start = head.removeprefix(codecs.BOM_UTF8).lstrip()[:1024].lower()
     if start.startswith(b"<"):
