@@ -187,6 +187,15 @@ spec:
       priorityClassName: system-node-critical
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: nodesmith.dev/agent
+                operator: NotIn
+                values:
+                - external
       tolerations:
       - operator: Exists
       containers:

@@ -124,6 +124,9 @@ def _daemon_set(settings: Settings) -> Json:
             {"name": "host", "mountPath": HOST_MOUNT, "mountPropagation": "HostToContainer"},
         ],
     }
+    # A node whose agent is a systemd unit says so with this label.
+    not_external = {"key": f"{GROUP}/agent", "operator": "NotIn", "values": ["external"]}
+    wanted = {"nodeSelectorTerms": [{"matchExpressions": [not_external]}]}
     pod = {
         "serviceAccountName": _NAME,
         "enableServiceLinks": False,
@@ -132,6 +135,7 @@ def _daemon_set(settings: Settings) -> Json:
         "hostPID": True,
         "priorityClassName": "system-node-critical",
         "nodeSelector": {"kubernetes.io/os": "linux"},
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": wanted}},
         "tolerations": [{"operator": "Exists"}],
         "containers": [container],
         "volumes": [
