@@ -2,6 +2,9 @@
 
 from nodesmith.api.conditions import condition, health
 from nodesmith.api.kinds import HOST, INSTALL_NAMESPACE, NODE_POOL, RENDERED_CONFIG, Key
+from nodesmith.api.reasons import Reason
+from nodesmith.runtime.outcome import ready, stalled
+from nodesmith.runtime.status import next_status
 from nodesmith.store.protocol import Selection
 from tests.harness import eventually, resource
 
@@ -31,6 +34,17 @@ class Fleet:
 
     async def host(self, name):
         return await self.store.get(Key(HOST, self.namespace, name))
+
+    async def report(self, name, *, fails=False):
+        """In the place of the host's agent. Only a change, or a host without a revision, fails."""
+        host = await self.host(name)
+        desired, had = host["spec"].get("desiredRevision"), host.get("status", {}).get("revision")
+        if fails and (desired is None or desired != had):
+            outcome, revision = stalled(Reason.APPLY_FAILED, "it failed"), had
+        else:
+            outcome, revision = ready(Reason.DELIVERED, "read back"), desired
+        status = next_status(host, outcome, {}, 0) | {"revision": revision or ""}
+        await self.store.write_status(Key.of(host), status, uid=host["metadata"]["uid"])
 
     async def desired(self):
         hosts = await self.store.list(Selection(HOST, self.namespace))

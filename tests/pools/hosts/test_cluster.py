@@ -305,3 +305,42 @@ async def test_a_forecast_names_what_would_block_also_for_a_reader(site):
     assert (await forecast("pod-reader")).unseen == ("PodDisruptionBudgets",)
     assert (await forecast("nobody")).unseen == ("the pods that a drain would evict",)
     assert site.pods() == {"web", "db-0"}
+
+
+async def test_a_pod_under_two_budgets_or_that_will_not_stop_blocks_and_is_never_forced(site):
+    site.add_pod("db-0", "a", DB, finalizers=["example.com/hold"])
+    site.protect("one", DB)
+    site.protect("two", DB)
+
+    async with site.operator(clock=lambda: time.time() + 60) as fleet:
+        first = await site.roll_out_first(fleet, "a")
+        await fleet.world.apply(fleet.motd("two", onChange=DRAIN))
+        await fleet.until("Reconciling", "DrainBlocked", says="more than one PodDisruptionBudget")
+
+        for name in ("one", "two"):
+            site.cluster.delete("PodDisruptionBudget", name)
+        await fleet.world.apply(fleet.pool(progressDeadline="1s"))
+        await fleet.until("Stalled", "DrainBlocked", says="db-0 was evicted but does not stop")
+        assert site.motds() == {"a": "one"}
+
+        site.cluster.delete("Pod", "db-0", force=True)
+        await fleet.rolled_out(past=first)
+
+
+async def test_one_hosts_odd_status_does_not_break_its_pool(site):
+    site.add_node("a")
+    async with site.operator() as fleet:
+        await fleet.world.apply(fleet.pool())
+        await fleet.until("Reconciling", "AgentSilent")
+        bare = {"conditions": [{"type": "Ready", "status": "False"}], "revision": "../unknown"}
+        site.cluster.patch_status("Host", "a", INSTALL_NAMESPACE, bare)
+        await fleet.until("Reconciling", "RollingOut", says="changing host/a")
+
+        await fleet.world.idle()
+        newer = {"type": "Ready", "status": "False", "reason": "FromANewerAgent", "message": "new"}
+        status = {
+            "conditions": [{"type": "Stalled", "status": "True"}, newer],
+            "observedGeneration": (await fleet.host("a"))["metadata"]["generation"],
+        }
+        site.cluster.patch_status("Host", "a", INSTALL_NAMESPACE, status)
+        await fleet.until("Stalled", "ApplyFailed", says="host/a: new")

@@ -204,3 +204,28 @@ async def test_a_preview_names_the_revision_and_the_hosts_that_apply_then_change
     await fleet.world.apply(*change)
     assert await fleet.rolled_out(past=first) == before.revision.name
     assert (await preview()).changes == ()
+
+
+async def test_a_control_plane_comes_and_goes_one_host_at_a_time(local_store, host):
+    plane = {"kubernetesVersion": "v1.34.3", "etcd": {"endpoints": ["https://etcd.test:2379"]}}
+
+    async def at_once(*change, without=()):
+        reader = Overlay(change, LiveReader(local_store), without=without)
+        pool = await reader.get(NodePool, "default", "workers")
+        return (await preview_pool(reader, pool, cluster=False)).at_once
+
+    async with running(local_store, wiring.local_controllers(local_store.directory)) as world:
+        fleet = Fleet(world)
+        layer = fleet.layer(controlPlane=plane)
+        await world.apply(*map(host, "abc"), fleet.pool(maxUnavailable="100%"))
+        assert (await at_once(), await at_once(layer)) == (3, 1)
+
+        await world.apply(layer)
+        for name in "abc":
+            await fleet.report(name)
+        await fleet.until("Reconciling", "RollingOut", says="changing host/a")
+        await world.idle()
+        assert [name for name, revision in (await fleet.desired()).items() if revision] == ["a"]
+
+        await fleet.report("a")
+        assert await at_once(without=[Key.of(layer)]) == 1

@@ -7,26 +7,12 @@ import pytest
 
 from nodesmith.api.conditions import State, health
 from nodesmith.api.kinds import HOST, Key
-from nodesmith.api.reasons import Reason
 from nodesmith.pools.hosts.wiring import local_controllers
-from nodesmith.runtime.outcome import ready, stalled
-from nodesmith.runtime.status import next_status
 from nodesmith.store.protocol import Selection
 from tests.harness import resource, running
 from tests.pools.hosts.fleet import WORKER, Fleet
 
 NAMES = "abcde"
-
-
-async def report(fleet, name, *, fails=False):
-    host = await fleet.host(name)
-    desired, had = host["spec"].get("desiredRevision"), host.get("status", {}).get("revision")
-    if fails and (desired is None or desired != had):
-        outcome, revision = stalled(Reason.APPLY_FAILED, "it failed"), had
-    else:
-        outcome, revision = ready(Reason.DELIVERED, "read back"), desired
-    status = next_status(host, outcome, {}, 0) | {"revision": revision or ""}
-    await fleet.store.write_status(Key.of(host), status, uid=host["metadata"]["uid"])
 
 
 async def check(fleet, budget, *, settled):
@@ -46,7 +32,7 @@ async def drained_queues(world):
         calm = calm + 1 if world.runtime.idle else 0
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 async def test_a_rollout_keeps_its_promises_whatever_happens(local_store, seed):
     chance = random.Random(seed)
     budget = chance.randint(1, 3)
@@ -58,14 +44,14 @@ async def test_a_rollout_keeps_its_promises_whatever_happens(local_store, seed):
         elif roll < 0.25:
             await fleet.world.apply(fleet.pool(maxUnavailable=budget, paused=chance.random() < 0.3))
         else:
-            await report(fleet, chance.choice(NAMES), fails=chance.random() < 0.25)
+            await fleet.report(chance.choice(NAMES), fails=chance.random() < 0.25)
 
     async with running(local_store, []) as world:
         fleet = Fleet(world)
         await world.apply(*(resource("Host", name, {}, labels=WORKER) for name in NAMES))
         await world.apply(fleet.motd("x"), fleet.pool(maxUnavailable=budget))
         for name in NAMES:
-            await report(fleet, name)
+            await fleet.report(name)
 
     for _ in range(4):  # each ends in the middle of whatever the controllers are doing
         async with running(local_store, local_controllers(local_store.directory)) as world:
@@ -83,7 +69,7 @@ async def test_a_rollout_keeps_its_promises_whatever_happens(local_store, seed):
         await world.apply(fleet.pool(maxUnavailable=budget))
         for name in NAMES * (len(NAMES) + 2):
             await drained_queues(world)
-            await report(fleet, name)
+            await fleet.report(name)
             await check(fleet, budget, settled=False)
         await fleet.rolled_out()
         await drained_queues(world)

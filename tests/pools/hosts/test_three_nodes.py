@@ -1,4 +1,4 @@
-"""Rollouts to three real nodes, as a user makes them. The last two tests take a node out of the pool."""
+"""Rollouts to three real nodes, as a user makes them. The last two tests each use a node up."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
