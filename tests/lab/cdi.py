@@ -37,7 +37,7 @@ def install_cdi(cluster, version=None):
     elif newest := upstream.find(f"crds/cdi-{VERSIONS[-1]}"):
         crds = [newest]
     else:
-        crds = [_minimal_crd("DataVolume"), _minimal_crd("DataSource")]
+        crds = [minimal_crd(f"{GROUP}/v1beta1", kind) for kind in ("DataVolume", "DataSource")]
     cluster.install_crds(*crds)
     cluster.apply(*_clone_policy())
     cluster.forbid_spec_changes(data_volume("example", "default", {"blank": {}}))
@@ -100,10 +100,11 @@ class Cdi:
                 self._volumes[uid].advance(time.monotonic())
 
 
-def _minimal_crd(kind):
+def minimal_crd(api_version, kind):
+    group, served = api_version.split("/")
     plural = f"{kind.lower()}s"
     version = {
-        "name": "v1beta1",
+        "name": served,
         "served": True,
         "storage": True,
         "subresources": {"status": {}},
@@ -115,8 +116,8 @@ def _minimal_crd(kind):
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{GROUP}"},
-        "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [version]},
     }
 
 

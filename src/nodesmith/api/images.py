@@ -19,7 +19,8 @@ DEFAULT_STALL_TIMEOUT = "10m"
 
 _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 128: "sha512"}
 _CHECKSUM = re.compile(
-    r"(?:(?P<algorithm>md5|sha-?[0-9]+)(?: ?[:=] ?| ?\(.*\) ?= ?))?(?P<hex>[0-9a-f]+)(?:\s+\S.*)?"
+    r"(?:(?P<algorithm>md5|sha(?:2?-)?[0-9]+)(?: ?[:=] ?| ?\(.*\) ?= ?))?"
+    r"(?P<hex>[0-9a-f]+)(?:\s+\S.*)?"
 )
 _NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _NAME_RULE = "a name: use lower-case letters, digits, '-' and '.'"
@@ -29,11 +30,8 @@ def _checksum(text: str) -> str:
     """`ALGORITHM:hex`, also from a line that sha256sum or openssl printed."""
     match = _CHECKSUM.fullmatch(text.strip().lower())
     algorithm = _ALGORITHMS.get(len(match["hex"])) if match else None
-    if (
-        not match
-        or not algorithm
-        or (match["algorithm"] or algorithm).replace("-", "") != algorithm
-    ):
+    stated = re.sub("2?-", "", match["algorithm"] or "") if match else ""
+    if not match or not algorithm or stated not in ("", algorithm):
         raise ValueError(
             "is not a checksum; write sha256: and 64 hex digits (or use sha512, sha1 or md5)"
         )

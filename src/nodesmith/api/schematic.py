@@ -77,7 +77,11 @@ class Schematic(Model):
 
 _UNSURE = "nodesmith cannot work out the id of a schematic with {}; set schematicID instead"
 _INDICATOR = re.compile(r"^([-?:]( |$)|[ #,\[\]{}&*!|>'\"%@`]|---|\.\.\.)|: | #|[ :]$")
-_DATE_OR_BASE_60 = re.compile(r"\d{4}-\d\d-\d\d|[-+]?\d[\d_]*(:[0-5]?\d)+(\.[\d_]*)?")
+# Dates, base 60, special floats and the merge key: text to us, but not to the factory.
+_NOT_TEXT = re.compile(
+    r"\d{4}-\d\d?-\d\d?|[-+]?\d[\d_]*(:[0-5]?\d)+(\.[\d_]*)?"
+    r"|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)|<<"
+)
 
 
 def _sorted(value: Any) -> Any:
@@ -120,6 +124,6 @@ def _scalar(value: object) -> str:
         return "null" if value is None else str(value).lower()
     if re.search(r"[^ -~]", value):
         raise ValueError(_UNSURE.format("control or non-ASCII characters"))
-    if not isinstance(resolve(value), str) or _DATE_OR_BASE_60.fullmatch(value):
+    if not isinstance(resolve(value), str) or _NOT_TEXT.fullmatch(value):
         return f'"{value}"'
     return "'" + value.replace("'", "''") + "'" if _INDICATOR.search(value) else value

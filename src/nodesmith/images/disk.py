@@ -8,7 +8,7 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.quantity import format_quantity, to_bytes
 from nodesmith.images.backend import DiskVolumes
 from nodesmith.images.drift import Action, decide_disk
-from nodesmith.images.tracking import follow
+from nodesmith.images.tracking import follow, starting_over
 from nodesmith.images.use import GOLDEN_INPUTS, source_of
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.controller import Controller, Pass
@@ -46,9 +46,10 @@ class DiskController(Controller[Disk]):
         decision = decide_disk(disk, await self._volumes.observe(run, disk))
         if decision.fault:
             raise decision.fault
+        if decision.discard:
+            await self._volumes.remove(run.store, *decision.discard)
+            raise starting_over()
         if decision.serving is None:
-            for volume in decision.discard:
-                await self._volumes.remove(run.store, volume)
             return await self._create(disk, decision.pending, run)
         if decision.action is Action.GROW and disk.spec.storage:
             await self._volumes.grow(run, decision.serving, to_bytes(disk.spec.storage))

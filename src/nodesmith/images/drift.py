@@ -105,13 +105,14 @@ def decide_golden(golden: GoldenImage, volumes: Sequence[Volume]) -> Decision:
 
 
 def decide_disk(disk: Disk, volume: Volume | None) -> Decision:
+    location = disk.status.path or disk.status.claim_name
+    if location and not (volume and volume.filled):
+        message = (
+            f"its volume {location} is gone; restore it, or delete the Disk and apply it again to "
+            "start afresh"
+        )
+        return Decision(Action.REFUSE, fault=Fault(Reason.VOLUME_LOST, message))
     if volume is None:
-        if location := disk.status.path or disk.status.claim_name:
-            message = (
-                f"its volume {location} is gone; restore it, or delete the Disk and apply it "
-                "again to start afresh"
-            )
-            return Decision(Action.REFUSE, fault=Fault(Reason.VOLUME_LOST, message))
         return Decision(Action.CREATE)
     if volume.held_by:
         fault = _not_ours(volume, f"belongs to {volume.held_by}", "give the Disk another name")

@@ -10,7 +10,7 @@ from nodesmith.formats.quantity import format_quantity
 from nodesmith.images.access import resolve_access
 from nodesmith.images.backend import GoldenVolumes
 from nodesmith.images.drift import Action, Decision, decide_golden
-from nodesmith.images.tracking import Followed, follow
+from nodesmith.images.tracking import Followed, follow, give_another_chance, starting_over
 from nodesmith.images.users import USER_INPUTS, users_of
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.controller import Controller, Pass
@@ -70,6 +70,8 @@ class GoldenController(Controller[GoldenImage]):
         serving, busy = decision.serving, decision.pending
         if decision.fault:
             raise decision.fault
+        if decision.discard and decision.target:
+            raise starting_over()
         if decision.target and decision.action is not Action.ADOPT:
             self._volumes.check(golden)
             access = await resolve_access(run, golden)
@@ -82,7 +84,10 @@ class GoldenController(Controller[GoldenImage]):
         assert busy is not None
         if busy.transfer is None:
             return _imported(golden, busy)
-        followed = follow(golden.status.transfer, busy.transfer, golden.spec.stall_timeout, run.now)
+        before = golden.status.transfer
+        if before and not busy.transfer.in_process and golden.status.inputs != run.input_hashes:
+            before = give_another_chance(before, run.now)
+        followed = follow(before, busy.transfer, golden.spec.stall_timeout, run.now)
         if followed.look_again_in:
             run.again_in(followed.look_again_in)
         return _importing(golden, serving, busy, followed)

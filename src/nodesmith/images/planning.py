@@ -1,5 +1,6 @@
 """What applying a catalog or a disk would do, by the decisions that the controllers make."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from nodesmith.api.images import Disk, GoldenImage, ImageCatalog
@@ -11,6 +12,7 @@ from nodesmith.images.backend import Backend
 from nodesmith.images.drift import Action, Decision, decide_disk, decide_golden
 from nodesmith.images.entries import goldens_of
 from nodesmith.images.use import source_of
+from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import Reader
 
 
@@ -67,7 +69,8 @@ async def _plan_golden(
     if decision.action is Action.ADOPT and volume:
         action = Action.KEEP if before and before.spec == golden.spec else Action.ADOPT
         return Planned(golden.key, action, f"uses {volume.location} as it is")
-    await resolve_access(reader, golden)
+    with suppress(Forbidden):  # read-only users seldom may read Secrets
+        await resolve_access(reader, golden)
     if decision.target is None:
         return Planned(golden.key, decision.action, _changes(decision) or "already imported")
     backend.goldens.check(golden)

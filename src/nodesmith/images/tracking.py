@@ -23,12 +23,25 @@ def follow(before: TransferStatus | None, seen: Transfer, timeout: str, now: flo
     memory = _remember(before, seen, now)
     # The stored time is rounded down to a second.
     left = parse_time(memory.last_progress_time) + 1 + to_seconds(timeout) - now
-    timed = not seen.times_itself_out
+    timed = not seen.in_process
     return Followed(
         memory,
         None if seen.percent is None else min(int(seen.percent), 100),
         _judge(memory, seen, timeout if timed and left <= 0 else None),
         left if timed and left > 0 else None,
+    )
+
+
+def give_another_chance(memory: TransferStatus, now: float) -> TransferStatus:
+    """After a change that may have cured it, only a later failure counts."""
+    fresh = {"overcome": memory.failures, "failure": None, "last_progress_time": format_time(now)}
+    return memory.model_copy(update=fresh)
+
+
+def starting_over() -> Fault:
+    """Until a discarded volume is gone, its old failure must not pass for the new spec's."""
+    return Fault(
+        Reason.PROVISIONING, "discarding an unfinished volume, to start over", waiting=True
     )
 
 

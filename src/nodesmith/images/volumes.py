@@ -60,7 +60,8 @@ class Transfer:
     failures: int = 0
     failure: Fault | None = None  # the last one, while it can still be seen
     obstacle: Fault | None = None  # what holds it up now, apart from a failed try
-    times_itself_out: bool = False
+    # This process runs it, so it times itself out, and starts over when its CA or login changes.
+    in_process: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.quantity import format_quantity
 from nodesmith.images.cdi.objects import MADE_FOR, disk_volume
 from nodesmith.images.cdi.observing import CLAIMS, read_volume, require_cdi
+from nodesmith.images.tracking import starting_over
 from nodesmith.images.use import CloneSource
 from nodesmith.images.volumes import Transfer, Volume
 from nodesmith.runtime.cache import Source
@@ -36,7 +37,9 @@ class CdiDisks:
             if volume.transfer and volume.transfer.stage == "Terminating":
                 return None
             handover = f"annotate its DataVolume with {MADE_FOR}={disk.key}"
-            return replace(volume, held_by="someone else", handover=handover)
+            return replace(
+                volume, held_by="someone else", handover=handover if volume.uid else None
+            )
         claim = await reader.get(Claim, disk.namespace, disk.name)
         grown = claim.metadata.annotations.get(GROWN_TO, "") if claim else ""
         if claim and grown.isdecimal():
@@ -49,7 +52,7 @@ class CdiDisks:
             await run.apply(disk_volume(disk, source))
         volume = await self.observe(run, disk)
         if volume is None:
-            raise Fault(Reason.PROVISIONING, "waiting for an old volume to go", waiting=True)
+            raise starting_over()
         return volume
 
     async def grow(self, run: Pass, volume: Volume, size: int) -> None:

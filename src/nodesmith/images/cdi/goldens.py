@@ -25,6 +25,7 @@ from nodesmith.images.cdi.objects import MADE_FOR, companion
 from nodesmith.images.cdi.observing import CLAIMS, read_volume, require_cdi, volume_of
 from nodesmith.images.drift import replacement_name
 from nodesmith.images.entries import trust_field
+from nodesmith.images.tracking import starting_over
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.cache import Source
 from nodesmith.runtime.controller import Pass
@@ -80,6 +81,7 @@ class CdiGoldens:
             found = DataVolume.parse(await _create(run, golden, name, access))
         elif _must_start_over(found, golden, access, run):
             await run.delete(found.key)
+            raise starting_over()
         claim = await run.get(Claim, golden.namespace, name)
         return volume_of(found, claim, golden.key, trust_field(golden.name))
 

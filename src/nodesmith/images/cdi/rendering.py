@@ -1,5 +1,7 @@
 """What a cluster would get for a catalog or a disk, worked out without an operator."""
 
+from contextlib import suppress
+
 from nodesmith.api.images import Disk, ImageCatalog
 from nodesmith.api.kinds import NAMESPACE, Json
 from nodesmith.api.reasons import Fault
@@ -14,19 +16,21 @@ async def render_catalog(reader: Reader, catalog: ImageCatalog) -> list[Json]:
     """Patterns in sharedWith reach only the namespaces that the reader knows of."""
     rendered: list[Json] = []
     for golden in goldens_of(catalog):
+        claim = golden.base_name
+        with suppress(Fault):  # a live golden that is failing renders like a new one
+            claim = (await use_golden(reader, golden.name, golden.namespace, predict=True)).claim
         try:
-            source = await use_golden(reader, golden.name, golden.namespace, predict=True)
             if golden.spec.url or golden.spec.file:
                 objects.require_importable(golden)
                 access = await resolve_access(reader, golden)
                 rendered += objects.access_objects(golden, access)
-                rendered.append(objects.import_volume(golden, source.claim, access))
+                rendered.append(objects.import_volume(golden, claim, access))
         except Fault as fault:
             raise Fault(fault.reason, f"image {golden.name}: {fault.message}") from None
         namespaces = await reader.list_raw(NAMESPACE) if golden.spec.shared_with else []
         names = (namespace["metadata"]["name"] for namespace in namespaces)
-        rendered.append(objects.data_source(golden, source.claim))
-        rendered += objects.clone_permission(golden, [source.claim], names)
+        rendered.append(objects.data_source(golden, claim))
+        rendered += objects.clone_permission(golden, [claim], names)
     return rendered
 
 

@@ -91,7 +91,7 @@ def _make(
     cancel: threading.Event,
 ) -> None:
     with scratch_in(path.parent) as scratch:
-        made = scratch / "unchecked" / path.name  # `scratch` itself is locked
+        made = scratch / path.name
         if golden is None:
             blank_disk(made, volume.size or 0)
         else:

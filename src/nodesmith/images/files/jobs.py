@@ -63,7 +63,7 @@ class _Job:
         self.finished = False
         self.cancel = threading.Event()
         self._volume, self._work, self._seats, self._wake = volume, work, seats, wake
-        self._transfer = Transfer(uuid.uuid4().hex, "Starting", running=True, times_itself_out=True)
+        self._transfer = Transfer(uuid.uuid4().hex, "Starting", running=True, in_process=True)
         self._last_turn = 0
         self._next_report = 0.0
         self.thread = threading.Thread(target=self._run, name=f"fill {volume.name}", daemon=True)

@@ -8,8 +8,8 @@ from isal.isal_zlib import crc32
 
 from nodesmith.api.base import Observed
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.durable import write_atomically
 from nodesmith.images.importer.disks import data_extents
+from nodesmith.images.importer.staging import publish, scratch_in
 from nodesmith.images.volumes import Origin, require_known_version
 
 # Nothing announces a change to a file, so it is looked at this often.
@@ -40,7 +40,9 @@ def read_record(path: Path) -> Record | None:
 
 
 def write_record(path: Path, record: Record) -> None:
-    write_atomically(path, json.dumps(record.to_json(), indent=2).encode())
+    with scratch_in(path.parent) as scratch:
+        (scratch / path.name).write_text(json.dumps(record.to_json(), indent=2))
+        publish(scratch / path.name, path, mode=0o644, replace=True)
 
 
 def stat(path: Path) -> os.stat_result | None:
