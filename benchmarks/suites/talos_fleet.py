@@ -34,7 +34,9 @@ def measure(bench: Bench, pools: int) -> None:
     with Cluster(bench.work / str(pools), crds=crds()) as cluster:
         clusterapi.install(cluster)
         with Operator(cluster) as operator:
+            print(f"  {_peak_mib(operator):.0f} MiB with no pools")
             _fill(cluster, tenants)
+            _await_rest(operator)
             print(f"  all Ready after {_cpu(operator):.1f} s of the operator's CPU")
 
             operator.kill()

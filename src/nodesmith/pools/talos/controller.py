@@ -13,7 +13,7 @@ from nodesmith.pools.talos.admission import CONTROL_PLANES, admit
 from nodesmith.pools.talos.deployment import ApiVersions, Site
 from nodesmith.pools.talos.diagnosis import diagnose_fleet, missing_templates
 from nodesmith.pools.talos.fleet import Blueprint, Fleet, read_fleet
-from nodesmith.pools.talos.machines import Inquiry
+from nodesmith.pools.talos.machines import FACTORY_TRUST, Inquiry
 from nodesmith.pools.talos.nodes import WorkloadNodes
 from nodesmith.pools.talos.publishing import TalosRenderController
 from nodesmith.pools.talos.readiness import Readiness, assess
@@ -23,8 +23,6 @@ from nodesmith.pools.talos.verdict import Progress
 from nodesmith.runtime.controller import Pass
 from nodesmith.runtime.outcome import Outcome, waiting
 from nodesmith.store.protocol import Selection
-
-_WHERE_TRUST_GOES = "a TrustBundle, named in spec.talos.osImage.factory.trustBundle"
 
 
 class TalosPoolController(TalosRenderController):
@@ -102,7 +100,7 @@ class TalosPoolController(TalosRenderController):
         if progress.seconds_left > 0:
             run.again_in(progress.seconds_left)
         patience = to_seconds(progress.deadline)
-        inquiry = Inquiry(run.now, patience, version, _WHERE_TRUST_GOES, deep=False)
+        inquiry = Inquiry(run.now, patience, version, FACTORY_TRUST, deep=False)
         return progress.unfinished(await diagnose_fleet(run, fleet, inquiry))
 
     async def _confirm(

@@ -18,6 +18,8 @@ from nodesmith.pools.talos.readiness import wrong_version
 from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import Reader
 
+FACTORY_TRUST = "a TrustBundle, named in spec.talos.osImage.factory.trustBundle"
+
 
 @dataclass(frozen=True)
 class Inquiry:

@@ -18,7 +18,7 @@ from nodesmith.pools.talos.osimage import OsDisk, resolve_os_image
 from nodesmith.pools.talos.sizing import size_pool
 from nodesmith.store.reader import Reader
 
-_CONFIG_FILE = "talos.yaml"
+CONFIG_FILE = "talos.yaml"
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class RenderedPool:
     def revision(self) -> Revision:
         # The final config stands for the patches, so that their comments enter no hash.
         settings = self.merged.config.model_copy(update={"talos_patches": []})
-        return build_revision(self.site.pool, settings, {_CONFIG_FILE: self.config.text})
+        return build_revision(self.site.pool, settings, {CONFIG_FILE: self.config.text})
 
     @property
     def config_template(self) -> Json:
