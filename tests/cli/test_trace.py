@@ -132,6 +132,32 @@ async def test_without_any_bundle_the_advice_asks_for_the_ca_and_names_the_field
     assert setting.lines == {"spec": {"images": [{"name": "a", "trustBundle": name}]}}
 
 
+async def test_a_talos_pool_counts_the_machines_of_its_revision(server, local_store):
+    talos = {
+        "cluster": "demo",
+        "kubernetesVersion": "v1.34.3",
+        "osImage": {"factory": {"imageFactoryURL": server.url, "version": "v1.13.6"}},
+        "machine": {"cpu": 2, "memory": "4Gi"},
+        "join": {"generate": {}},
+    }
+    revision = {"pool": "md0", "config": {"trust": {"system": server.ca.pem}}}
+    objects = [
+        bundle("corp", server.ca),
+        resource("MachineConfig", "a", {"pools": ["md0"], "trust": {"system": ["corp"]}}),
+        resource("RenderedConfig", "rendered-md0-1", revision),
+        resource("NodePool", "md0", {"talos": talos}),
+    ]
+    live = (await local_store.apply_all(objects, manager="test"))[-1]
+    status = {"revision": "rendered-md0-1", "wanted": 3, "updated": 2, "evidence": "Loaded"}
+    await local_store.write_status(Key.of(live), status, uid=live["metadata"]["uid"])
+    found = await look(local_store, server.address)
+    imports, system, _ = found.rows
+    assert (imports.path, imports.covers) == ("import", False)
+    assert (system.covers, system.evidence, system.total) == (True, {"Loaded": 2}, 3)
+    [advice] = advise(found)
+    assert advice.lines == {"spec": {"talos": {"osImage": {"factory": {"trustBundle": "corp"}}}}}
+
+
 async def test_no_ca_is_advised_for_an_expired_certificate(local_store):
     await local_store.apply_all(pool("p"), manager="test")
     with ImageServer(make_ca().leaf(expired=True).server_context()) as server:

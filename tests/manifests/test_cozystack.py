@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -228,4 +229,11 @@ def test_live_objects_are_read_from_a_cluster_with_nothing_of_ours(make_cluster)
     machine = {"instanceType": "u1.large", "disk": "30Gi", "roles": ["ingress-nginx"]}
     assert machine.items() <= talos["machine"].items()
     assert "kubelet" in [loss["field"] for loss in json.loads(done.stdout)["notCarried"]]
+
+    conditions = [{"type": name, "status": "True"} for name in ("Ready", "Bound")]
+    finished = {"phase": "Succeeded", "conditions": conditions}
+    cluster.patch_status("DataVolume", golden["name"], "cozy-public", finished)
+    flags = ["--kubeconfig", kubeconfig, "--offline", "-ojson"]
+    plan = nodesmith("plan", "-f", "-", *flags, input=dump(catalog)).stdout
+    assert re.findall(r'"action": "(adopt|import|replace|refuse)"', plan) == ["adopt"]
     assert cluster.writes("visitor") == []

@@ -70,7 +70,7 @@ class Document:
     def line_at(self, path: FieldPath) -> int:
         """The line of the field, or of its nearest parent that was written."""
         entries = self._along(path)
-        return entries[-1][0].start_mark.line + 1 if entries else self.line
+        return _line_of(entries[-1][0]) if entries else self.line
 
     def text_at(self, path: FieldPath) -> str | None:
         """A scalar as typed, such as `1.30` or `0644`. None for anything else."""
@@ -93,6 +93,10 @@ class Document:
             found.append(entry)
             value = value.get(step) if isinstance(value, dict) else value[step]
         return found
+
+
+def _line_of(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 def _raise(error: YamlError) -> NoReturn:
@@ -160,7 +164,7 @@ class _Builder:
                 first = next(stream)
                 value = self._value(first, stream, 0)
                 if value is not None:
-                    yield Document(value, self._source, first.start_mark.line + 1, self._entries)
+                    yield Document(value, self._source, _line_of(first), self._entries)
 
     def _counted(self, stream: list[Any]) -> list[Any]:
         self._documents += 1
@@ -225,7 +229,6 @@ class _Builder:
         mapping: dict[str, Any] = {}
         entries = self._entries[id(mapping)] = {}
         merges = []
-        key: Any
         while type(key := next(stream)) is not events.MappingEndEvent:
             if type(key) is not events.ScalarEvent:
                 self._fail(key, "a key must be text; if this is a {{ template }}, render it first")
@@ -234,9 +237,9 @@ class _Builder:
             if name == "<<" and not key.style:
                 merges += [(key, base) for base in (value if isinstance(value, list) else [value])]
             elif name in mapping:
-                first = entries[name][0].start_mark.line + 1
+                first = _line_of(entries[name][0])
                 problem = f"duplicate key {name!r}, first set on line {first}; keep one"
-                self._on_duplicate(YamlError(self._source, key.start_mark.line + 1, problem))
+                self._on_duplicate(YamlError(self._source, _line_of(key), problem))
             else:
                 mapping[name], entries[name] = value, (key, event)
         for key, base in merges:
@@ -264,4 +267,4 @@ class _Builder:
             self._fail(event, f"nested deeper than the limit of {MAX_DEPTH} levels")
 
     def _fail(self, event: Any, problem: str) -> NoReturn:
-        _raise(YamlError(self._source, event.start_mark.line + 1, problem))
+        _raise(YamlError(self._source, _line_of(event), problem))

@@ -9,7 +9,7 @@ from nodesmith.cli.options import (
     output_option,
     target_options,
 )
-from nodesmith.cli.output import note, paint, show, show_data, warn_unseen
+from nodesmith.cli.output import note, paint, show_data, show_document, warn_unseen
 from nodesmith.cli.target import Target
 from nodesmith.formats.terminal import count
 
@@ -98,7 +98,7 @@ def cozystack(
         show_data({"items": converted.objects, "notCarried": losses, "unseen": unseen}, output)
     else:
         if converted.objects:
-            show(dump_all(converted.objects).removesuffix("\n"))
+            show_document(dump_all(converted.objects))
         if converted.not_carried:
             note(paint(f"{count(len(converted.not_carried), 'value')} not carried over:", "yellow"))
         for loss in converted.not_carried:

@@ -9,16 +9,13 @@ from nodesmith.api.clusterapi import (
     MACHINE_DEPLOYMENT,
     MACHINE_HEALTH_CHECK,
 )
-from nodesmith.api.kinds import CLAIM, Json, Kind
+from nodesmith.api.kinds import CLAIM, HELM_RELEASE, Json, Kind
 from nodesmith.manifests.cozystack import values as cozy
 from nodesmith.manifests.cozystack.objects import releases_in
 from nodesmith.manifests.cozystack.values import Release
 from nodesmith.manifests.files import objects_in, read_documents, read_files
 from nodesmith.manifests.problems import ManifestError, Origin, Problem
 
-HELM_RELEASE = Kind(
-    "helm.toolkit.fluxcd.io", "HelmRelease", "helmreleases", ("v2", "v2beta2", "v2beta1")
-)
 _LIVE_KINDS = (
     HELM_RELEASE,
     DATA_VOLUME,
