@@ -31,13 +31,13 @@ def health(obj: Json) -> Health:
     ready = condition(obj, "Ready")
     if not ready or obj["status"].get("observedGeneration") != obj["metadata"].get("generation"):
         return Health(State.WAITING, Reason.NOT_RECONCILED, "no controller has seen this spec yet")
-    if ready["status"] == "True":
+    if ready.get("status") == "True":
         state = State.READY
     elif condition(obj, "Stalled").get("status") == "True":
         state = State.STALLED
     else:
         state = State.WAITING
-    return Health(state, ready["reason"], ready.get("message", ""))
+    return Health(state, ready.get("reason", ""), ready.get("message", ""))
 
 
 def content(obj: Json) -> Json:

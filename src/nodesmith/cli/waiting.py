@@ -36,7 +36,8 @@ async def controllers_running(store: Store, target: Target) -> AsyncIterator[Idl
     if not isinstance(store, SqliteStore):
         yield lambda: None
         return
-    from nodesmith.processes.local import LocalRunner
+    from nodesmith.processes.local import local_controllers
+    from nodesmith.processes.runner import LocalRunner
     from nodesmith.runtime.loop import Report
 
     def stop_if_unwritable(report: Report) -> None:
@@ -45,7 +46,10 @@ async def controllers_running(store: Store, target: Target) -> AsyncIterator[Idl
 
     logging.basicConfig(level=logging.ERROR, format="%(message)s")
     runner = LocalRunner(
-        store, install_namespace=target.install_namespace, observers=[stop_if_unwritable]
+        store,
+        local_controllers,
+        install_namespace=target.install_namespace,
+        observers=[stop_if_unwritable],
     )
     async with in_background(runner.run()):
         await asyncio.sleep(0)  # its first try at the lock

@@ -11,7 +11,7 @@ from nodesmith.agent.link.replica import Replica
 from nodesmith.agent.staticpods.wiring import forget_pods
 from nodesmith.api.kinds import Key
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.processes.local import LocalRunner, shared_controllers
+from nodesmith.processes.runner import LocalRunner
 from nodesmith.runtime.runtime import in_background
 from nodesmith.store.kube.kubeconfig import Connection
 from nodesmith.store.protocol import Store
@@ -25,11 +25,14 @@ _POLL_SECONDS = 0.05
 
 async def run_alone(state: Path, machine: Path | None, install_namespace: str) -> None:
     """Runs every controller until cancelled. Without `machine`, only directories are roots."""
+    # Imported here, to keep the importer and the renderers out of a joined agent's memory.
+    from nodesmith.processes.local import local_controllers
+
     with SqliteStore(state) as store:
         _announce(store, store.description)
         runner = LocalRunner(
             store,
-            lambda state: [*shared_controllers(state), *wiring.local_controllers(state, machine)],
+            lambda state: local_controllers(state, machine),
             install_namespace=install_namespace,
         )
         await runner.run()
