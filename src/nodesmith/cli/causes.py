@@ -1,13 +1,15 @@
 """Draws root causes, each under the chain that leads to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from nodesmith.api.conditions import State
-from nodesmith.api.findings import Link
+from nodesmith.api.kinds import Key, Kind
 from nodesmith.cli.output import mark, paint, state_colour, wrapped
-from nodesmith.explain.why import Cause
-from nodesmith.formats.redact import redact
+from nodesmith.cli.screen import packed
+from nodesmith.explain.causes import Cause
 from nodesmith.formats.terminal import one_line, some
+
+_HANGING = " " * 9
 
 
 def cause_lines(causes: list[Cause], namespace: str | None) -> list[str]:
@@ -15,31 +17,33 @@ def cause_lines(causes: list[Cause], namespace: str | None) -> list[str]:
     return [line for cause in causes for line in ("", *_lines(cause, namespace))][1:]
 
 
+def listed(keys: Iterable[Key], namespace: str | None) -> str:
+    """Some of many objects, with each kind said once."""
+    names: dict[Kind, list[str]] = {}
+    for key in keys:
+        near = key.namespace in ("", namespace)
+        names.setdefault(key.kind, []).append(key.name if near else f"{key.namespace}/{key.name}")
+    return "; ".join(
+        f"{kind.name.lower()}{'s' * (len(found) > 1)} {some(found)}"
+        for kind, found in names.items()
+    )
+
+
 def _lines(cause: Cause, namespace: str | None) -> Iterator[str]:
     state = State.WAITING if cause.waiting else State.STALLED
-    first, *others = cause.chains
-    for depth, link in enumerate(first):
+    chain = cause.chains[0]
+    for depth, link in enumerate(chain):
+        parts = [paint(one_line(str(link.key)), bold=True)]
+        if link.key.namespace not in ("", namespace):
+            namespace = link.key.namespace
+            parts.append(paint(f"-n {one_line(namespace)}", dim=True))
+        parts.append(paint(one_line(link.seen), state_colour(state)))
         lead = f"{'  ' * depth}└ " if depth else f"{mark(state)} "
-        seen = paint(one_line(redact(link.seen)), state_colour(state))
-        yield f"{lead}{paint(_name(link, namespace), bold=True)}  {seen}"
-        namespace = link.key.namespace or namespace
-    if others:
-        names = dict.fromkeys(
-            _name(_parting(chain, first), first[0].key.namespace) for chain in others
-        )
-        yield from wrapped(some(list(names), 4), " " * 9, f"  {paint('Also:', dim=True)}  ")
+        yield from packed(parts, lead, "  " * depth + "    ")
+    if also := cause.also:
+        others = listed(also, chain[0].key.namespace)
+        yield from wrapped(others, _HANGING, f"  {paint('Also:', dim=True)}  ")
     label = "Now:  " if cause.waiting else "Cause:"
-    yield from wrapped(redact(cause.cause), " " * 9, f"  {paint(label, bold=True)} ")
+    yield from wrapped(cause.cause, _HANGING, f"  {paint(label, bold=True)} ")
     if cause.fix:
-        yield from wrapped(redact(cause.fix), " " * 9, f"  {paint('Fix:', 'green', bold=True)}   ")
-
-
-def _parting(chain: tuple[Link, ...], shown: tuple[Link, ...]) -> Link:
-    """The first object of a chain that is not in the one shown."""
-    keys = {link.key for link in shown}
-    return next((link for link in chain if link.key not in keys), chain[0])
-
-
-def _name(link: Link, namespace: str | None) -> str:
-    elsewhere = link.key.namespace not in ("", namespace)
-    return f"{link.key} -n {link.key.namespace}" if elsewhere else str(link.key)
+        yield from wrapped(cause.fix, _HANGING, f"  {paint('Fix:', 'green', bold=True)}   ")

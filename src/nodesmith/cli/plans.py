@@ -2,19 +2,31 @@
 
 import difflib
 import json
+import signal
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import click
 
+from nodesmith.api.findings import Finding, Link
 from nodesmith.api.kinds import Json, Key
+from nodesmith.cli.causes import listed
 from nodesmith.cli.main import NOT_READY
 from nodesmith.cli.output import note, paint, warn_unseen, wrapped
+from nodesmith.cli.screen import packed
 from nodesmith.cli.target import Target
 from nodesmith.config.impact import Disruption, Impact
+from nodesmith.explain.causes import grouped
 from nodesmith.explain.plan.planner import make_plan
-from nodesmith.explain.plan.result import Plan, PoolPlan, Remark, ValueChange
+from nodesmith.explain.plan.result import (
+    ObjectChange,
+    Plan,
+    PoolPlan,
+    Remark,
+    ValueChange,
+    VolumeChange,
+)
 from nodesmith.formats.redact import redact
 from nodesmith.formats.terminal import count, one_line, some
 from nodesmith.store.protocol import Store
@@ -22,6 +34,9 @@ from nodesmith.store.protocol import Store
 _SIGNS = {"+": "green", "~": "yellow", "-": "red"}
 _ACTIONS = {"create": "+", "import": "+", "adopt": "+", "delete": "-", "retire": "-"}
 _MOST_DIFF_LINES = 40
+_MOST_ALIKE = 8
+
+Title = Callable[[list[Key]], str]
 
 
 async def confirm_disruption(
@@ -33,46 +48,65 @@ async def confirm_disruption(
     if plan.disruptive:
         note("\n".join(["", *plan_lines(plan), ""]))
         warn_unseen(plan.unseen)
-        if not click.confirm("Apply this?", err=True):
+        # The event loop's own handler would hold Ctrl-C back until the question is answered.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            agreed = click.confirm("Apply this?", err=True)
+        finally:
+            signal.signal(signal.SIGINT, handler)
+        if not agreed:
             note("Nothing was changed.")
             raise click.exceptions.Exit(NOT_READY)
 
 
 def plan_lines(plan: Plan) -> list[str]:
     parts = plan.objects, plan.volumes, plan.pools, plan.blocks, plan.warnings
-    qualified = len({one.key.namespace for part in parts for one in part}) > 1
+    namespaces = {one.key.namespace for part in parts for one in part}
+    home = next(iter(namespaces)) if len(namespaces) == 1 else None
 
-    def name(key: Key) -> str:
-        return f"{key} -n {key.namespace}" if qualified else str(key)
+    def title(keys: list[Key]) -> str:
+        if len(keys) > 1:
+            return listed(keys, home)
+        return str(keys[0]) if home else f"{keys[0]} -n {keys[0].namespace}"
 
-    sections = [
-        _section(
-            "Objects", [f"  {_sign(one.action)} {paint(name(one.key))}" for one in plan.objects]
-        ),
-        _section(
-            "Images and disks",
-            [
-                line
-                for one in plan.volumes
-                for line in (
-                    f"  {_sign(one.action)} {paint(name(one.key))}  {paint(one.action, bold=True)}",
-                    *wrapped(redact(one.detail), "      "),
-                )
-            ],
-        ),
-        *(
-            _section(some([name(pool.key) for pool in alike]), list(_pool_lines(alike)))
-            for alike in _alike(plan.pools)
-        ),
-        _section(
-            "Blocked", [line for one in plan.blocks for line in _remark(one, name(one.key), "red")]
-        ),
-        _section(
-            "Warnings",
-            [line for one in plan.warnings for line in _remark(one, name(one.key), "yellow")],
-        ),
-    ]
-    return [*(line for section in sections for line in section), _summary(plan)]
+    sections = {
+        "Objects": _object_lines(plan.objects, title),
+        "Images and disks": _volume_lines(plan.volumes, title),
+        **{title([one.key for one in alike]): _pool_lines(alike) for alike in _alike(plan.pools)},
+        "Blocked": _remark_lines(plan.blocks, title, "red"),
+        "Warnings": _remark_lines(plan.warnings, title, "yellow"),
+    }
+    lines = [line for name, body in sections.items() for line in _section(name, list(body))]
+    return [*lines, *_closing_lines(plan, home)]
+
+
+def _object_lines(changes: list[ObjectChange], title: Title) -> Iterator[str]:
+    groups: dict[object, list[ObjectChange]] = defaultdict(list)
+    for change in changes:
+        groups[change.key.kind, change.action, repr(change.fields)].append(change)
+    for alike in groups.values():
+        keys = [one.key for one in alike]
+        # Nothing goes unnamed that would be deleted.
+        singly = len(keys) <= _MOST_ALIKE or alike[0].action == "delete"
+        for named in [[key] for key in keys] if singly else [keys]:
+            yield f"  {_sign(alike[0].action)} {paint(title(named))}"
+        yield from (line for field in alike[0].fields for line in _value_lines(field, "      "))
+
+
+def _volume_lines(changes: list[VolumeChange], title: Title) -> Iterator[str]:
+    for one in changes:
+        yield f"  {_sign(one.action)} {paint(title([one.key]))}  {paint(one.action, bold=True)}"
+        yield from wrapped(redact(one.detail), "      ")
+
+
+def _remark_lines(remarks: list[Remark], title: Title, colour: str) -> Iterator[str]:
+    findings = (Finding(one.reason, one.message, chain=(Link(one.key, ""),)) for one in remarks)
+    for cause in grouped(findings):
+        parts = paint(title([chain[0].key for chain in cause.chains])), paint(cause.reason, colour)
+        yield from packed(parts, f"  {paint('!', colour)} ", "      ")
+        yield from wrapped(cause.cause, "      ")
+        if cause.fix:
+            yield from wrapped(cause.fix, " " * 11, f"      {paint('Fix:', 'green', bold=True)} ")
 
 
 def _section(title: str, lines: list[str]) -> list[str]:
@@ -84,16 +118,12 @@ def _sign(action: str) -> str:
     return paint(sign, _SIGNS[sign])
 
 
-def _remark(remark: Remark, name: str, colour: str) -> list[str]:
-    head = f"  {paint('!', colour)} {paint(name)}  {paint(remark.reason, colour)}"
-    return [head, *wrapped(redact(remark.message.removeprefix(f"{remark.key}: ")), "      ")]
-
-
 def _alike(pools: list[PoolPlan]) -> list[list[PoolPlan]]:
     """Pools with the same diff are shown as one."""
     groups: dict[object, list[PoolPlan]] = defaultdict(list)
     for pool in pools:
-        groups[repr(pool.values), pool.held, tuple(pool.templates), pool.replicas].append(pool)
+        effects = pool.held, pool.estimated, tuple(pool.templates), pool.replicas
+        groups[repr(pool.values), effects].append(pool)
     return list(groups.values())
 
 
@@ -110,40 +140,57 @@ def _pool_lines(pools: list[PoolPlan]) -> Iterator[str]:
         yield _effect("scales from {} to {} machines".format(*first.replicas))
     if replaced := sum(pool.replaced for pool in pools):
         yield _effect(f"{count(replaced, 'machine')} replaced", disruptive=True)
+    yield from _host_lines(pools)
+    if first.estimated:
+        yield _effect("an estimate, made without the inputs that may not be read")
+    if first.held:
+        yield _effect("paused: nothing happens until it is resumed")
+
+
+def _host_lines(pools: list[PoolPlan]) -> Iterator[str]:
     hosts: dict[Impact, list[str]] = defaultdict(list)
     for host, impact in (item for pool in pools for item in pool.hosts.items()):
         hosts[impact].append(host)
     for impact, names in hosts.items():
-        pace = f", {first.at_once} at a time" if len(pools) == 1 and len(names) > 1 else ""
-        yield _effect(f"{impact.disruption!s} on {some(names)}{pace}", disruptive=impact.drain)
-        if impact.disruption > Disruption.WRITE:
-            yield from wrapped(str(impact.causes[0]), "      ")
-    if first.held:
-        yield _effect("paused: nothing happens until it is resumed")
+        at_once = pools[0].at_once if len(pools) == 1 and len(names) > 1 else None
+        pace = f", {at_once} at a time" if at_once else ""
+        what = str(impact.disruption) if impact.disruption else "no disruption"
+        yield _effect(f"{what} on {some(names)}{pace}", disruptive=impact.drain)
+        for cause in impact.causes[:_MOST_ALIKE]:
+            if cause.disruption > Disruption.WRITE:
+                yield from wrapped(str(cause), "      ")
 
 
 def _effect(text: str, *, disruptive: bool = False) -> str:
     return f"  {paint('»', 'red' if disruptive else 'cyan')} {paint(text, bold=disruptive)}"
 
 
-def _value_lines(change: ValueChange) -> Iterator[str]:
+def _value_lines(change: ValueChange, indent: str = "  ") -> Iterator[str]:
     old, new = change.before, change.after
     action = "create" if old is None else "delete" if new is None else "update"
-    head = f"  {_sign(action)} {paint(one_line(change.name))}:"
-    origin = paint(f"  ({change.layer})", dim=True) if change.layer else ""
-    if old == new:
-        yield f"{head} {paint('changed; the value is secret', dim=True)}{origin}"
-    elif any(isinstance(value, str) and "\n" in value.strip() for value in (old, new)):
-        yield head + origin
-        old_lines, new_lines = (str(value or "").splitlines() for value in (old, new))
+    head, under = f"{indent}{_sign(action)} {paint(one_line(change.name))}:", indent + "    "
+    origin = [paint(f"({change.layer})", dim=True)] if change.layer else []
+    if old != new and any(isinstance(one, str) and "\n" in one.strip() for one in (old, new)):
+        yield from packed([head, *origin], "", under)
+        old_lines, new_lines = (str(value or "").split("\n") for value in (old, new))
         lines = list(difflib.unified_diff(old_lines, new_lines, n=1, lineterm=""))[3:]
+        while lines and lines[-1] == " ":
+            lines.pop()
         for line in lines[:_MOST_DIFF_LINES]:
-            yield "      " + paint("  ..." if line.startswith("@@") else line, _SIGNS.get(line[0]))
+            yield under + paint("  ..." if line.startswith("@@") else line, _SIGNS.get(line[0]))
         if len(lines) > _MOST_DIFF_LINES:
-            yield paint(f"      and {len(lines) - _MOST_DIFF_LINES} more lines", dim=True)
+            yield paint(f"{under}and {len(lines) - _MOST_DIFF_LINES} more lines", dim=True)
     else:
-        values = " → ".join(_short(value) for value in (old, new) if value is not None)
-        yield f"{head} {paint(values)}{origin}"
+        yield from packed([f"{head} {_values(old, new)}", *origin], "", under)
+
+
+def _values(old: Any, new: Any) -> str:
+    if old == new:
+        return paint("changed; the value is secret", dim=True)
+    shown = [_short(value) for value in (old, new) if value is not None]
+    if len(set(shown)) < len(shown):  # they differ in white space, in type, or past the cut
+        shown = [json.dumps(value) for value in (old, new)]
+    return paint(" → ".join(shown))
 
 
 def _short(value: Any) -> str:
@@ -153,18 +200,30 @@ def _short(value: Any) -> str:
     return text if len(text) <= 200 else f"{text[:200]}..."
 
 
+def _closing_lines(plan: Plan, home: str | None) -> Iterator[str]:
+    if plan.unplanned:
+        yield from wrapped(f"Not planned, for lack of access: {listed(plan.unplanned, home)}.", "")
+    if not plan.installed:
+        yield "nodesmith is not installed here; this is what would happen once it is."
+    yield from (paint(line, bold=True) for line in wrapped(_summary(plan), ""))
+
+
 def _summary(plan: Plan) -> str:
-    if not plan.changes:
-        return "No changes."
-    parts = [
-        *([f"{count(len(plan.objects), 'object')} changed"] if plan.objects else []),
-        *([f"{count(len(plan.volumes), 'volume')} changed"] if plan.volumes else []),
-        *([f"{count(plan.replaced, 'machine')} replaced"] if plan.replaced else []),
-        *([f"{count(plan.removed, 'machine')} removed"] if plan.removed else []),
-        *(
-            f"{level!s} on {count(plan.hosts(level), 'host')}"
-            for level in Disruption
-            if level and plan.hosts(level)
-        ),
+    counted = (
+        (len(plan.objects), "object", "changed"),
+        (len(plan.volumes), "volume", "changed"),
+        (plan.replaced, "machine", "replaced"),
+        (plan.removed, "machine", "removed"),
+    )
+    parts = [f"{count(number, noun)} {verb}" for number, noun, verb in counted if number]
+    parts += [
+        f"{level!s} on {count(plan.hosts(level), 'host')}"
+        for level in Disruption
+        if level and plan.hosts(level)
     ]
-    return paint(f"Plan: {', '.join(parts) or 'a new revision'}.", bold=True)
+    blocked = f" {count(len({one.key for one in plan.blocks}), 'object')} blocked." * bool(
+        plan.blocks
+    )
+    if not plan.changes:
+        return f"No changes{' in what may be read' if plan.unseen else ''}.{blocked}"
+    return f"Plan: {', '.join(parts) or 'a new revision'}.{blocked}"

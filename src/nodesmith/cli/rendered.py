@@ -1,6 +1,6 @@
 """Prints what `render` was asked for."""
 
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import click
 
@@ -21,8 +21,10 @@ from nodesmith.formats.yaml import dump, dump_all
 from nodesmith.pools.hosts.membership import host_config
 from nodesmith.pools.talos.deployment import ApiVersions
 from nodesmith.pools.talos.render import render_pool
+from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import LiveReader, Overlay, Reader
 
+_CLOUD_CONFIG = "#cloud-config\n"  # it must stay the first line
 _MASKED = "Secrets are masked, so this must not be applied; add --show-secrets for that"
 
 
@@ -31,15 +33,16 @@ async def print_rendered(request: Request, target: Target) -> int:
     manifests = load_change(request.files, request.recursive, False, namespace).manifests
     keys = list(map(Key.of, manifests.objects))
     async with AsyncExitStack() as stack:
-        live = (
-            LiveReader(await stack.enter_async_context(target.open()))
-            if target.is_cluster
-            else None
-        )
+        store = await stack.enter_async_context(target.open()) if target.is_cluster else None
+        live = LiveReader(store) if store else None
         reader = Overlay(manifests.objects, live)
         reader.install_namespace = target.install_namespace
         if request.pool:
-            key = _find_pool(request.pool, keys, request.namespace)
+            if live:  # the files may hold only a layer for it
+                scope = request.pool.rpartition("/")[0] or namespace
+                with suppress(Forbidden):
+                    keys += map(Key.of, await live.list_raw(NODE_POOL, scope))
+            key = _find_pool(request.pool, list(dict.fromkeys(keys)), request.namespace)
             try:
                 await _print_pool(reader, key, request)
             except Fault as fault:
@@ -68,10 +71,8 @@ def _find_pool(reference: str, keys: list[Key], namespace: str | None) -> Key:
     found = [k for k in pools if k.name == name and (scope or namespace) in (None, k.namespace)]
     if len(found) != 1:
         choices = some([f"{key.namespace}/{key.name}" for key in found or pools], 8) or "none"
-        problem = "several pools" if found else "no pool"
-        raise click.BadParameter(
-            f"the files hold {problem} of that name ({choices})", param_hint="--pool"
-        )
+        problem = "several pools have" if found else "no pool has"
+        raise click.BadParameter(f"{problem} that name (of {choices})", param_hint="--pool")
     return found[0]
 
 
@@ -109,9 +110,7 @@ def _print_json(data: dict[str, object], is_masked: bool) -> None:
 
 def _print_yaml(text: str, is_masked: bool) -> None:
     if is_masked:
-        first = (
-            "#cloud-config\n" if text.startswith("#cloud-config\n") else ""
-        )  # it must stay first
+        first = _CLOUD_CONFIG if text.startswith(_CLOUD_CONFIG) else ""
         text = f"{first}# {_MASKED}.\n{text.removeprefix(first)}"
         warn(_MASKED)
     show_document(text)

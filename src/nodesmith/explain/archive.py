@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from nodesmith.api.kinds import Json, Key, Kind
+from nodesmith.api.kinds import DEFAULT_NAMESPACE, Json, Key, Kind
 from nodesmith.formats.duration import format_time, parse_time
 from nodesmith.formats.quantity import format_size
 from nodesmith.store.protocol import (
@@ -29,6 +29,10 @@ FORMAT = 1
 MAX_UNPACKED = 512 * 2**20
 _ROOT = "nodesmith-gather"
 _INDEX = f"{_ROOT}/index.json"
+_DAMAGE = (
+    *(tarfile.TarError, EOFError, zlib.error),
+    *(ValueError, LookupError, TypeError, AttributeError, RecursionError),
+)
 
 
 @dataclass
@@ -37,6 +41,9 @@ class Gathered:
 
     target: str
     moment: float
+    namespace: str | None = None  # the only one that was asked for
+    home: str = DEFAULT_NAMESPACE  # of the context that it was gathered with
+    last_renewed: float | None = None  # set if no controller was running
     versions: dict[str, str] = field(default_factory=dict)
     served: dict[Kind, str] = field(default_factory=dict)
     objects: dict[Key, Json] = field(default_factory=dict)
@@ -56,6 +63,9 @@ def pack(gathered: Gathered) -> bytes:
         "format": FORMAT,
         "target": gathered.target,
         "gatheredAt": format_time(gathered.moment),
+        "namespace": gathered.namespace,
+        "contextNamespace": gathered.home,
+        "evidenceFrom": gathered.last_renewed and format_time(gathered.last_renewed),
         "versions": gathered.versions,
         "served": {_label(kind): version for kind, version in gathered.served.items()},
         "notAllowed": sorted([_label(kind), scope or ""] for kind, scope in gathered.refused),
@@ -104,12 +114,15 @@ def unpack(path: Path) -> Gathered:
         return Gathered(
             index["target"],
             parse_time(index["gatheredAt"]),
+            index["namespace"],
+            index["contextNamespace"],
+            index["evidenceFrom"] and parse_time(index["evidenceFrom"]),
             index["versions"],
             {_kind(label): version for label, version in index["served"].items()},
             {Key.of(obj): obj for listing in documents.values() for obj in listing["items"]},
             {(_kind(label), scope or None) for label, scope in index["notAllowed"]},
         )
-    except (tarfile.TarError, EOFError, zlib.error, ValueError, LookupError, TypeError):
+    except _DAMAGE:
         raise BadTarget(
             f"{path} is not a whole archive from `nodesmith gather`; copy it again"
         ) from None

@@ -1,7 +1,6 @@
 """Collects what a support case needs. It never reads a Secret, and scrubs all that it does read."""
 
 import platform
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -12,7 +11,9 @@ from nodesmith.api.kinds import (
     CLUSTER_KINDS,
     EVENT,
     HELM_RELEASE,
+    HOST,
     LEASE,
+    NODE,
     NODE_KINDS,
     OPERATOR_LEASE,
     POD,
@@ -22,9 +23,10 @@ from nodesmith.api.kinds import (
     Kind,
 )
 from nodesmith.explain.archive import Gathered
+from nodesmith.explain.freshness import Freshness
 from nodesmith.explain.onlooker import Onlooker
 from nodesmith.explain.scrubbing import Scrubber, scrub_text
-from nodesmith.explain.why import Inquiry
+from nodesmith.explain.why import EXPLAINED_KINDS, Inquiry
 from nodesmith.store.bulk import for_each
 from nodesmith.store.kube.client import KubeClient
 from nodesmith.store.kube.store import KubeStore
@@ -50,15 +52,16 @@ _KINDS = (
 )
 _OUR_PODS = {"app.kubernetes.io/name": "nodesmith"}
 _CDI_PODS = {"app": "containerized-data-importer"}
+_POD_LOG = Kind("", "PodLog", "pods/log")
 _MOST_LOGS = 50
 _LOG_TAIL = {"tailLines": "2000", "limitBytes": str(2**20)}
 
 
 class _Collector(Onlooker):
-    """Keeps each object that is read by name, so that `why` finds it in the archive too."""
+    """Keeps what an inquiry reads, in any namespace, so that `why` finds it in the archive too."""
 
-    def __init__(self, store: Store, install_namespace: str) -> None:
-        super().__init__(store, install_namespace)
+    def __init__(self, store: Store, install_namespace: str, home: str) -> None:
+        super().__init__(store, install_namespace, home=home)
         self.kept: dict[Key, Json] = {}
 
     def keep(self, objects: Iterable[Json]) -> None:
@@ -79,42 +82,60 @@ class _Collector(Onlooker):
         self.keep([obj] if obj else [])
         return obj
 
+    async def _list(self, selection: Selection) -> Iterable[Json]:
+        objects = list(await super()._list(selection))
+        if selection.kind in _KINDS and selection.namespace:
+            self.keep(objects)
+        return objects
+
 
 async def gather(
-    store: Store, namespace: str | None, install_namespace: str
+    store: Store, namespace: str | None, home: str, install_namespace: str
 ) -> tuple[Gathered, list[str]]:
     """Also returns what it was not allowed to see."""
-    reader = _Collector(store, install_namespace)
+    reader = _Collector(store, install_namespace, home)
     versions = {"nodesmith": __version__, "python": platform.python_version()}
-    gathered = Gathered(scrub_text(store.description), time.time(), versions)
+    freshness = await Freshness.of(store, install_namespace)
+    target = scrub_text(store.description)
+    gathered = Gathered(target, freshness.now, namespace, home, freshness.last_renewed, versions)
     for kind in _KINDS:
         if version := await store.served_version(kind):
             gathered.served[kind] = version
             reader.keep(await reader.visible(kind, namespace if kind.namespaced else None))
-    await Inquiry(reader).everything(namespace)
+    inquiry = Inquiry(reader, freshness)
+    for key in [key for key in reader.kept if key.kind in EXPLAINED_KINDS]:
+        with suppress(Forbidden):
+            await inquiry.about(key)
+    logs: dict[str, str] = {}
     if isinstance(store, KubeStore):
         await _surroundings(reader, namespace)
-        gathered.texts = await _logs(reader, store.client)
+        logs = await _logs(reader, store.client)
         with suppress(Forbidden):
             versions["kubernetes"] = (await store.client.request("GET", "/version"))["gitVersion"]
-    scrubber = Scrubber()
+    scrubber = Scrubber(reader.kept.values())
+    gathered.texts = {path: scrubber.text(log) for path, log in logs.items()}
     gathered.objects = {key: scrubber.scrub(obj) for key, obj in reader.kept.items()}
     gathered.refused = reader.refused
     return gathered, reader.unseen
 
 
 async def _surroundings(reader: _Collector, namespace: str | None) -> None:
-    """Claims, pods and events, but only those that belong to what is already kept."""
+    """Nodes, claims, pods and events, but only those that belong to what is already kept."""
     reader.keep(await reader.labelled(POD, reader.install_namespace, _OUR_PODS))
     with suppress(Forbidden):
         await reader.get_raw(Key(LEASE, reader.install_namespace, OPERATOR_LEASE))
+    if hosts := {key.name for key in reader.kept if key.kind == HOST}:
+        nodes = await reader.visible(NODE, None)
+        reader.keep(node for node in nodes if node["metadata"]["name"] in hosts)
     if volumes := {key for key in reader.kept if key.kind == cdi.DATA_VOLUME}:
         claims = await reader.visible(CLAIM, namespace)
         reader.keep(one for one in claims if Key.of(one)._replace(kind=cdi.DATA_VOLUME) in volumes)
-        reader.keep(await reader.labelled(POD, namespace, _CDI_PODS))
+        for scope in sorted({key.namespace for key in volumes}):
+            reader.keep(await reader.labelled(POD, scope, _CDI_PODS))
     uids = {obj["metadata"]["uid"] for obj in reader.kept.values()}
-    for scope in [None] if namespace is None else {key.namespace for key in reader.kept} - {""}:
-        events = await reader.visible(EVENT, scope)
+    inhabited = sorted({key.namespace for key in reader.kept} - {""})
+    for place in inhabited if namespace else [None]:
+        events = await reader.visible(EVENT, place)
         reader.keep(one for one in events if one.get("involvedObject", {}).get("uid") in uids)
 
 
@@ -129,11 +150,12 @@ async def _logs(reader: _Collector, client: KubeClient) -> dict[str, str]:
             for previous in (False, True) if container.get("restartCount") else (False,):
                 params = {**_LOG_TAIL, "container": container["name"], "previous": str(previous)}
                 try:
-                    text = await client.text(path, params=params)
+                    with reader.noting(_POD_LOG, namespace):
+                        text = await client.text(path, params=params)
                 except StoreError as error:
                     text = f"no log: {error}"
                 file = f"{name}.{container['name']}{'.previous' if previous else ''}.log"
-                logs[f"logs/{namespace}/{file}"] = scrub_text(text)
+                logs[f"logs/{namespace}/{file}"] = text
 
     await for_each(sorted(pods, key=_worth_reading)[:_MOST_LOGS], read)
     return logs

@@ -11,8 +11,12 @@ from nodesmith.store.reader import LiveReader
 class Onlooker(LiveReader):
     """Notes each refusal for the answer to name, and raises it: unseen does not mean absent."""
 
-    def __init__(self, store: Store, install_namespace: str = INSTALL_NAMESPACE) -> None:
+    def __init__(
+        self, store: Store, install_namespace: str = INSTALL_NAMESPACE, *, home: str | None = None
+    ) -> None:
+        """`home` is the namespace to make do with, where it may not list across the cluster."""
         super().__init__(store, install_namespace)
+        self.home = home
         self.refused: set[tuple[Kind, str | None]] = set()
         self._refused_lists: dict[tuple[Kind, str | None], Forbidden] = {}
 
@@ -25,10 +29,16 @@ class Onlooker(LiveReader):
         return [f"{', '.join(sorted(kinds))} {scope}" for scope, kinds in sorted(scopes.items())]
 
     async def visible(self, kind: Kind, namespace: str | None) -> list[Json]:
-        """The objects of a kind, or none where it may not list them."""
-        with suppress(Forbidden):
-            return await self.list_raw(kind, namespace)
-        return []
+        """The objects of a kind, as far as it may list them."""
+        selection = await self.listable(kind, namespace)
+        return await self.list_raw(kind, selection.namespace) if selection else []
+
+    async def listable(self, kind: Kind, namespace: str | None) -> Selection | None:
+        for scope in (namespace, self.home) if self.home and not namespace else (namespace,):
+            with suppress(Forbidden):
+                await self.list_raw(kind, scope)
+                return Selection(kind, scope)
+        return None
 
     @contextmanager
     def noting(self, kind: Kind, namespace: str | None) -> Iterator[None]:

@@ -1,8 +1,10 @@
 """Everything in a store as a tree, problems first. It reads raw objects, to start fast."""
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Self
 
 from nodesmith.api.conditions import Health, State, health
 from nodesmith.api.kinds import (
@@ -16,6 +18,8 @@ from nodesmith.api.kinds import (
     Key,
 )
 from nodesmith.explain.onlooker import Onlooker
+from nodesmith.formats.redact import redact
+from nodesmith.store.protocol import Changed, Listed, Selection, Store
 
 _URGENCY = {State.STALLED: 0, State.WAITING: 1, State.READY: 2}
 
@@ -47,6 +51,7 @@ class Branch:
         return {
             **self.key.to_json(),
             **self.health._asdict(),
+            "message": redact(self.health.message),
             **self.counts,
             **{name: value for name, value in extras.items() if value not in (None, [])},
         }
@@ -77,9 +82,44 @@ def as_tree(objects: Iterable[tuple[Key, Json | None, Health]]) -> list[Branch]:
     return sorted(children[None], key=_order)
 
 
-async def overview(reader: Onlooker, namespace: str | None) -> list[Branch]:
-    objects = [obj for kind in READY_KINDS for obj in await reader.visible(kind, namespace)]
-    return as_tree((Key.of(obj), obj, health(obj)) for obj in objects)
+class Overview:
+    """The tree of what a reader may see. While `follow` runs, watches keep it current."""
+
+    def __init__(self, store: Store, found: list[tuple[Selection, list[Json]]]) -> None:
+        self._store = store
+        self._selections = [selection for selection, _ in found]
+        self._objects = {selection.kind: _by_key(objects) for selection, objects in found}
+        self._tree: list[Branch] | None = None
+
+    @classmethod
+    async def of(cls, reader: Onlooker, namespace: str | None) -> Self:
+        selections = filter(None, [await reader.listable(kind, namespace) for kind in READY_KINDS])
+        found = [(one, await reader.list_raw(one.kind, one.namespace)) for one in selections]
+        return cls(reader.store, found)
+
+    @property
+    def tree(self) -> list[Branch]:
+        if self._tree is None:
+            objects = (item for of_kind in self._objects.values() for item in of_kind.items())
+            self._tree = as_tree((key, obj, health(obj)) for key, obj in objects)
+        return self._tree
+
+    async def follow(self) -> None:
+        await asyncio.gather(*map(self._follow, self._selections))
+
+    async def _follow(self, selection: Selection) -> None:
+        async for event in self._store.watch(selection):
+            if isinstance(event, Listed):
+                self._objects[selection.kind] = _by_key(event.objects)
+            elif isinstance(event, Changed):
+                self._objects[selection.kind][Key.of(event.obj)] = event.obj
+            else:
+                self._objects[selection.kind].pop(Key.of(event.obj), None)
+            self._tree = None
+
+
+def _by_key(objects: Iterable[Json]) -> dict[Key, Json]:
+    return {Key.of(obj): obj for obj in objects}
 
 
 def tally(tree: list[Branch]) -> Counter[State]:

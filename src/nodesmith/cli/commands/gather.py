@@ -36,9 +36,11 @@ def command(file: Path | None, output: str | None, namespace: str | None, target
     from nodesmith.cli.output import show, show_data, warn_unseen
     from nodesmith.durable import write_atomically
     from nodesmith.explain.archive import ArchiveStore, pack
+    from nodesmith.explain.causes import grouped
+    from nodesmith.explain.freshness import Freshness
     from nodesmith.explain.gather import gather
     from nodesmith.explain.onlooker import Onlooker
-    from nodesmith.explain.why import Inquiry, grouped
+    from nodesmith.explain.why import Inquiry
     from nodesmith.formats.terminal import count, printable
 
     path = file or Path(time.strftime("nodesmith-%Y%m%d-%H%M%S.tar.gz"))
@@ -46,11 +48,13 @@ def command(file: Path | None, output: str | None, namespace: str | None, target
         raise click.BadParameter(f"{path.parent} is not a directory", param_hint="--output")
 
     async def write() -> None:
+        home = target.namespace(None)
         async with target.open() as store:
-            gathered, unseen = await gather(store, namespace, target.install_namespace)
+            gathered, unseen = await gather(store, namespace, home, target.install_namespace)
         # The summary is worked from the scrubbed objects, so it cannot say more than they do.
-        reader = Onlooker(ArchiveStore(gathered), target.install_namespace)
-        causes = grouped(await Inquiry(reader).everything(namespace))
+        reader = Onlooker(ArchiveStore(gathered), target.install_namespace, home=home)
+        freshness = await Freshness.of(reader.store, target.install_namespace)
+        causes = grouped(await Inquiry(reader, freshness).everything(namespace))
         summary = click.unstyle("\n".join(cause_lines(causes, None)))
         gathered.texts["summary.txt"] = summary or "no fault found"
         write_atomically(path, pack(gathered))

@@ -1,13 +1,17 @@
 import asyncio
+import logging
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 import click
 
 from nodesmith.api.conditions import State
 from nodesmith.api.kinds import NODE_POOL
 from nodesmith.cli.main import NOT_READY
+from nodesmith.cli.onlooking import looking_at
 from nodesmith.cli.options import (
     all_namespaces_option,
     archive_option,
@@ -15,15 +19,18 @@ from nodesmith.cli.options import (
     output_option,
     target_options,
 )
-from nodesmith.cli.output import is_fancy, paint, show, show_data, warn, warn_unseen
+from nodesmith.cli.output import is_fancy, paint, show, show_data, warn, warn_unseen, wrapped
 from nodesmith.cli.screen import live_region
 from nodesmith.cli.target import Target
 from nodesmith.cli.tree import summary, tree_lines
-from nodesmith.explain.freshness import evidence_time
+from nodesmith.explain.freshness import Freshness
 from nodesmith.explain.onlooker import Onlooker
-from nodesmith.explain.overview import Branch, overview, tally
-from nodesmith.formats.duration import format_age, format_time
-from nodesmith.store.protocol import NotServed, Store, Unavailable
+from nodesmith.explain.overview import Overview, tally
+from nodesmith.formats.redact import redact
+from nodesmith.store.protocol import NotServed, Unavailable
+
+_FRAME_SECONDS = 0.2
+_PULSE_SECONDS = 2.0  # between looks at whether the store and its controllers are still there
 
 
 @click.command("status")
@@ -52,81 +59,102 @@ def command(
     """
 
     async def report() -> int:
-        async with target.open() as store:
-            if not await store.served_version(NODE_POOL):
+        scope = None if all_namespaces else namespace
+        async with looking_at(target, scope) as reader:
+            if not await reader.served_version(NODE_POOL):
                 raise NotServed(
-                    f"nodesmith is not installed in {store.description}; `nodesmith why` and "
-                    "`nodesmith plan` work without it"
+                    f"nodesmith is not installed in {reader.store.description}; `nodesmith why` "
+                    "and `nodesmith plan` work without it"
                 )
-            view = _View(store, target, None if all_namespaces else namespace, full)
-            return await (view.watch(output) if watch else view.show(output))
+            freshness = await Freshness.of(reader.store, reader.install_namespace)
+            view = _View(reader, await Overview.of(reader, scope), freshness, full, output)
+            if watch:
+                await view.watch()
+            view.print()
+            return 0 if view.ready else NOT_READY
 
     return asyncio.run(report())
 
 
+@dataclass
 class _View:
-    def __init__(self, store: Store, target: Target, namespace: str | None, full: bool) -> None:
-        self._store, self._target, self._namespace, self._full = store, target, namespace, full
-        self._checked: float | None = None
+    reader: Onlooker
+    overview: Overview
+    freshness: Freshness
+    full: bool
+    output: str | None
+    outage: str | None = None
 
-    async def show(self, output: str | None) -> int:
-        tree, unseen = await self._read()
-        self._print(tree, unseen, output)
-        return 0 if _ready(tree, unseen) else NOT_READY
+    @property
+    def ready(self) -> bool:
+        tree = self.overview.tree
+        return set(tally(tree)) <= {State.READY} and bool(tree or not self.reader.unseen)
 
-    async def watch(self, output: str | None) -> int:
-        shown = None
-        with ExitStack() as stack:
-            fancy = is_fancy(sys.stdout) and not output
-            draw = stack.enter_context(live_region(sys.stdout)) if fancy else None
-            while True:
-                started = time.monotonic()
-                try:
-                    tree, unseen = await self._read()
-                except Unavailable as error:
-                    if draw:
-                        draw([paint(str(error), "red")])
-                    elif shown != str(error):
-                        warn(shown := str(error))
-                else:
-                    if draw:
-                        hidden = [paint(f"not allowed to see {what}", "yellow") for what in unseen]
-                        draw(
-                            [self._footer(tree), *hidden, *tree_lines(tree, everything=self._full)]
-                        )
-                    elif repr(tree) != shown:
-                        shown = repr(tree)
-                        self._print(tree, unseen, output)
-                await asyncio.sleep(max(0.5, 4 * (time.monotonic() - started)))
-
-    async def _read(self) -> tuple[list[Branch], list[str]]:
-        reader = Onlooker(self._store)
-        self._checked = await evidence_time(self._store, self._target.install_namespace)
-        tree = await overview(reader, self._namespace)
-        if not tree and reader.unseen and self._namespace is None:
-            tree = await overview(reader, self._target.namespace(None))
-        return tree, reader.unseen
-
-    def _print(self, tree: list[Branch], unseen: list[str], output: str | None) -> None:
-        if output:
-            checked = self._checked
-            data = {
-                "ready": _ready(tree, unseen),
-                "items": [root.to_json() for root in tree],
-                "unseen": unseen,
-                "evidenceFrom": None if checked is None else format_time(checked),
-            }
-            show_data(data, output)
+    def print(self) -> None:
+        tree, unseen = self.overview.tree, self.reader.unseen
+        if self.output:
+            items = [root.to_json() for root in tree]
+            data = {"ready": self.ready, "items": items, "unseen": unseen}
+            show_data(data | self.freshness.to_json(), self.output)
         else:
-            show("\n".join([*tree_lines(tree, everything=self._full), "", self._footer(tree)]))
+            lines = tree_lines(tree, everything=self.full)
+            show("\n".join([*lines, "", self._totals()] if lines else [self._totals()]))
             warn_unseen(unseen)
 
-    def _footer(self, tree: list[Branch]) -> str:
-        if (checked := self._checked) is None:
-            return summary(tree)
-        age = f"evidence is {format_age(time.time() - checked)} old; nothing is renewing it"
-        return f"{summary(tree)}  {paint(f'({age})', dim=True)}"
+    async def watch(self) -> None:
+        """Ends only with Ctrl-C."""
+        logging.disable(logging.WARNING)  # each watch would tell of the same outage
+        with ExitStack() as stack:
+            if is_fancy(sys.stdout) and not self.output:
+                draw = stack.enter_context(live_region(sys.stdout, keep=True))
+                frames = self._repeat(lambda: draw(self._frame()))
+            else:
+                frames = self._repeat(self._printer())
+            await asyncio.gather(self.overview.follow(), self._take_pulse(), frames)
 
+    async def _repeat(self, show_frame: Callable[[], None]) -> None:
+        while True:
+            started = time.monotonic()
+            show_frame()
+            await asyncio.sleep(max(_FRAME_SECONDS, 10 * (time.monotonic() - started)))
 
-def _ready(tree: list[Branch], unseen: list[str]) -> bool:
-    return set(tally(tree)) <= {State.READY} and bool(tree or not unseen)
+    async def _take_pulse(self) -> None:
+        while True:
+            await asyncio.sleep(_PULSE_SECONDS)
+            try:
+                store = self.reader.store
+                self.freshness = await Freshness.of(store, self.reader.install_namespace)
+                self.outage = None
+            except Unavailable as error:
+                self.outage = redact(f"this may be out of date: {error}")
+
+    def _frame(self) -> list[str]:
+        """The totals come first, as the end may not fit on the screen."""
+        hidden = (f"not allowed to see {what}" for what in self.reader.unseen)
+        notes = [
+            line for text in filter(None, (self.outage, *hidden)) for line in wrapped(text, "")
+        ]
+        lines = tree_lines(self.overview.tree, everything=self.full)
+        return [self._totals(), *(paint(line, "yellow") for line in notes), "", *lines]
+
+    def _printer(self) -> Callable[[], None]:
+        """Prints the whole tree again whenever it has changed."""
+        printed: object = None
+        warned = False
+
+        def print_changes() -> None:
+            nonlocal printed, warned
+            if self.outage and not warned:
+                warn(self.outage)
+            warned = self.outage is not None
+            if (now := (self.overview.tree, self.freshness.last_renewed)) != printed:
+                if printed is not None:
+                    show("---" if self.output == "yaml" else "")
+                printed = now
+                self.print()
+
+        return print_changes
+
+    def _totals(self) -> str:
+        totals, caveat = summary(self.overview.tree), self.freshness.caveat
+        return f"{totals}  {paint(f'({caveat})', dim=True)}" if caveat else totals

@@ -3,28 +3,25 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from nodesmith.api.conditions import health
 from nodesmith.api.core import Secret
-from nodesmith.api.kinds import NODE_POOL, Json, Key
+from nodesmith.api.kinds import NODE_POOL, Key
 from nodesmith.api.nodepool import NodePool
-from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.reasons import Fault
 from nodesmith.api.revision import NodeConfig, RenderedConfig
-from nodesmith.config.layers import Path, merge_layers
+from nodesmith.config.layers import Path
 from nodesmith.config.revision import load_revision, masked
 from nodesmith.config.talos.spelling import REVISION_ANNOTATION
 from nodesmith.config.talos.talosctl import Talosctl
 from nodesmith.explain.plan import origins
+from nodesmith.explain.plan.estimate import estimate
 from nodesmith.explain.plan.result import Plan, PoolPlan, Remark, ValueChange
 from nodesmith.explain.plan.scene import Scene
 from nodesmith.explain.plan.values import Values
-from nodesmith.formats.redact import MASK
 from nodesmith.pools.hosts.preview import preview_pool
 from nodesmith.pools.talos.admission import admit
 from nodesmith.pools.talos.change import predict_change
 from nodesmith.pools.talos.render import CONFIG_FILE, RenderedPool, render_pool
 from nodesmith.store.protocol import Forbidden
-
-_NOT_IN_TEMPLATES = {"replicas", "autoscale", "health_check"}
 
 
 class PoolPlanner:
@@ -37,23 +34,23 @@ class PoolPlanner:
         for entry in await self._scene.within_reach(NODE_POOL):
             key = Key.of(entry.obj)
             try:
-                pool = entry.parse(NodePool)
-                planned = await (self._talos(pool) if pool.spec.talos else self._hosts(pool))
+                planned = await self._pool(entry.parse(NodePool))
             except Forbidden:
-                message = "cannot be planned, as an input of it may not be read; ask for access"
-                self._plan.warnings.append(Remark(key, Reason.REJECTED, message))
+                self._plan.unplanned.append(key)
             except Fault as fault:
-                self._block(key, entry.obj, fault)
+                if self._scene.is_news(entry.obj, fault):
+                    self._plan.blocks.append(Remark(key, fault.reason, fault.message))
             else:
                 self._plan.pools += [planned] if planned.changes else []
         for change in self._scene.changes:
             if change.action == "delete" and change.key.kind == NODE_POOL:
                 await self._deleted(change.key)
 
-    def _block(self, key: Key, obj: Json, fault: Fault) -> None:
-        """Someone else's pool that is already stalled this way is not this change's business."""
-        if key in self._scene.given or health(obj).reason != fault.reason:
-            self._plan.blocks.append(Remark(key, fault.reason, fault.message))
+    async def _pool(self, pool: NodePool) -> PoolPlan:
+        try:
+            return await (self._talos(pool) if pool.spec.talos else self._hosts(pool))
+        except Forbidden:
+            return await estimate(self._scene, pool, await self._live(pool.key))
 
     async def _live(self, key: Key) -> NodePool | None:
         with suppress(Fault, Forbidden):
@@ -102,10 +99,7 @@ class PoolPlanner:
 
     async def _talos(self, pool: NodePool) -> PoolPlan:
         scene = self._scene
-        try:
-            rendered = await render_pool(scene.after, pool)
-        except Forbidden:
-            return await self._talos_unseen(pool)
+        rendered = await render_pool(scene.after, pool)
         planned = PoolPlan(pool.key, pool.status.revision, rendered.revision.name)
         if scene.cluster:
             await self._machines(rendered, planned)
@@ -128,16 +122,11 @@ class PoolPlanner:
             planned.replicas = change.replicas_before, change.replicas_after
 
     async def _talos_diff(self, pool: NodePool, rendered: RenderedPool) -> list[ValueChange]:
-        published = None
-        with suppress(Forbidden):
-            if pool.status.revision:
-                published = await self._scene.before.get(
-                    Secret, pool.namespace, pool.status.revision
-                )
-        if published is None or CONFIG_FILE not in published.data:
+        published = await self._published_config(pool)
+        if published is None:
             return await self._settings_diff(pool, rendered.merged.config)
         public = rendered.config.public_files | await self._public_files(pool)
-        old = Values.of_talos(published.value(CONFIG_FILE).decode(), public)
+        old = Values.of_talos(published, public)
         changes = old.changes_to(Values.of_talos(rendered.config.text, public))
         changes = [change for change in changes if change.path[-1] != REVISION_ANNOTATION]
         paths = tuple(change.path for change in changes)
@@ -149,33 +138,20 @@ class PoolPlanner:
             )
         return [replace(one, layer=self._layers_behind[alike].get(one.path)) for one in changes]
 
+    async def _published_config(self, pool: NodePool) -> str | None:
+        """From its revision's Secret. Where that may not be read, a render may give the same."""
+        reader, revision = self._scene.before, pool.status.revision
+        with suppress(Forbidden, Fault):
+            if revision and (secret := await reader.get(Secret, pool.namespace, revision)):
+                return secret.value(CONFIG_FILE).decode()
+        with suppress(Forbidden, Fault):
+            if revision and (live := await self._live(pool.key)) and live.spec.talos:
+                rendered = await render_pool(reader, live)
+                return rendered.config.text if rendered.revision.name == revision else None
+        return None
+
     async def _public_files(self, pool: NodePool) -> set[str]:
         old = await self._scene.before.get(
             RenderedConfig, pool.namespace, pool.status.revision or ""
         )
         return {file.content or "" for file in old.spec.config.files} if old else set()
-
-    async def _talos_unseen(self, pool: NodePool) -> PoolPlan:
-        """Without its join Secret there is no final config, but its layers still tell much."""
-        config = (await merge_layers(self._scene.after, pool)).config
-        live = await self._live(pool.key)
-        planned = PoolPlan(pool.key, pool.status.revision, None, held=pool.spec.rollout.paused)
-        # A revision records no patches, so those are compared with the live layers.
-        values = await self._settings_diff(pool, config.model_copy(update={"talos_patches": []}))
-        patches = (
-            (await merge_layers(self._scene.before, live)).config.talos_patches if live else []
-        )
-        if patches != config.talos_patches:
-            patched = [ValueChange(("talosPatches",), MASK, MASK)]
-            values += await origins.in_settings(patched, await self._sides(pool))
-        planned.values = values
-        if live and live.spec.talos and pool.spec.talos:
-            old, new = (
-                one.model_dump(exclude=_NOT_IN_TEMPLATES)
-                for one in (live.spec.talos, pool.spec.talos)
-            )
-            planned.replaced = (pool.status.wanted or 0) if values or old != new else 0
-            counts = live.spec.talos.replicas, pool.spec.talos.replicas
-            if counts[0] is not None and counts[1] is not None and counts[0] != counts[1]:
-                planned.replicas = counts[0], counts[1]
-        return planned

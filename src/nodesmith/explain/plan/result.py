@@ -3,15 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from nodesmith.api.kinds import Json, Key
+from nodesmith.api.kinds import NODE_POOL, Json, Key
 from nodesmith.api.reasons import Reason
 from nodesmith.config.impact import Disruption, Impact
-
-
-@dataclass(frozen=True)
-class ObjectChange:
-    key: Key
-    action: Literal["create", "update", "delete"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +29,20 @@ class ValueChange:
         )
         return "".join(plain).removeprefix(".")
 
+    def to_json(self) -> Json:
+        return {"path": self.name, "before": self.before, "after": self.after, "layer": self.layer}
+
+
+@dataclass(frozen=True)
+class ObjectChange:
+    key: Key
+    action: Literal["create", "update", "delete"]
+    fields: tuple[ValueChange, ...] = ()  # none for a layer or its inputs, which show in the pools
+
+    def to_json(self) -> Json:
+        fields = {"diff": [one.to_json() for one in self.fields]} if self.fields else {}
+        return self.key.to_json() | {"action": self.action} | fields
+
 
 @dataclass
 class PoolPlan:
@@ -48,6 +56,7 @@ class PoolPlan:
     templates: dict[str, tuple[str, str]] = field(default_factory=dict)  # old and new, by kind
     replicas: tuple[int, int] | None = None  # before and after, where they differ
     replaced: int = 0
+    estimated: bool = False  # worked out without inputs that may not be read
 
     @property
     def drained(self) -> list[str]:
@@ -61,11 +70,9 @@ class PoolPlan:
     def to_json(self) -> Json:
         return self.key.to_json() | {
             "revision": {"before": self.before, "after": self.after},
-            "diff": [
-                {"path": one.name, "before": one.before, "after": one.after, "layer": one.layer}
-                for one in self.values
-            ],
+            "diff": [one.to_json() for one in self.values],
             "paused": self.held,
+            "estimated": self.estimated,
             "hosts": [
                 {
                     "name": host,
@@ -98,6 +105,8 @@ class Plan:
     blocks: list[Remark] = field(default_factory=list)  # what would be refused, or stall
     warnings: list[Remark] = field(default_factory=list)  # seen from here; nodes may see otherwise
     unseen: list[str] = field(default_factory=list)
+    unplanned: list[Key] = field(default_factory=list)  # too much about them may not be read
+    installed: bool = True  # otherwise, this is what would happen once nodesmith is
 
     @property
     def changes(self) -> bool:
@@ -119,12 +128,16 @@ class Plan:
     @property
     def disruptive(self) -> bool:
         drained = self.hosts(Disruption.DRAIN) + self.hosts(Disruption.REBOOT)
-        return bool(self.replaced or self.removed or drained)
+        erased = any(volume.action == "delete" for volume in self.volumes)
+        unknown = any(key.kind == NODE_POOL for key in self.unplanned)
+        return bool(self.replaced or self.removed or drained or erased or unknown)
 
     def to_json(self) -> Json:
         return {
             "changes": self.changes,
-            "objects": [one.key.to_json() | {"action": one.action} for one in self.objects],
+            "disruptive": self.disruptive,
+            "installed": self.installed,
+            "objects": [one.to_json() for one in self.objects],
             "volumes": [
                 one.key.to_json() | {"action": one.action, "detail": one.detail}
                 for one in self.volumes
@@ -133,4 +146,5 @@ class Plan:
             "blocks": [block.to_json() for block in self.blocks],
             "warnings": [warning.to_json() for warning in self.warnings],
             "unseen": self.unseen,
+            "unplanned": [key.to_json() for key in self.unplanned],
         }

@@ -5,19 +5,29 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
+from nodesmith.api.conditions import State, health, input_name, inputs
 from nodesmith.api.kinds import (
+    CONFIG_MAP,
+    DISK,
+    GOLDEN_IMAGE,
     HOST,
     IMAGE_CATALOG,
+    NODE,
     NODE_POOL,
+    SECRET,
     SOURCE_LABEL,
+    TRUST_BUNDLE,
     Json,
     Key,
     Kind,
+    envelope,
 )
 from nodesmith.api.models import MODELS
 from nodesmith.api.reasons import Fault
 from nodesmith.explain.onlooker import Onlooker
-from nodesmith.explain.plan.result import ObjectChange
+from nodesmith.explain.plan.result import ObjectChange, ValueChange
+from nodesmith.explain.plan.values import Values
+from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.store.bulk import read_all
 from nodesmith.store.protocol import Forbidden, Live
 from nodesmith.store.reader import Overlay
@@ -31,6 +41,7 @@ class Scene:
     cluster: bool
     given: dict[Key, Json]  # what the files hold
     changes: list[ObjectChange]
+    retried: frozenset[Key]  # failing goldens whose CA or login changes
 
     @classmethod
     async def of(
@@ -45,10 +56,16 @@ class Scene:
             elif (old := live[key]) is None:
                 changes.append(ObjectChange(key, "create"))
             elif _content(old) != _content(obj) or _relabelled(old, obj, cluster):
-                changes.append(ObjectChange(key, "update"))
+                changes.append(ObjectChange(key, "update", _fields(key, old, obj)))
         changes += [ObjectChange(key, "delete") for key in deletions]
-        after = Overlay(given.values(), reader, live=live, without=deletions)
-        return cls(reader, after, cluster, given, changes)
+        retried = await _goldens_to_retry(reader, [change.key for change in changes])
+        foreseen = [*await _hosts_to_come(reader), *retried.values()]
+        after = Overlay([*foreseen, *given.values()], reader, live=live, without=deletions)
+        return cls(reader, after, cluster, given, changes, frozenset(retried))
+
+    def is_news(self, obj: Json, fault: Fault) -> bool:
+        """Someone else's object that is already stalled this way is not this change's business."""
+        return Key.of(obj) in self.given or health(obj).reason != fault.reason
 
     async def within_reach(self, kind: Kind) -> list[Entry]:
         """The objects of a kind that the change could affect, as they would be."""
@@ -69,6 +86,32 @@ class Scene:
         return found
 
 
+async def _goldens_to_retry(reader: Onlooker, changed: list[Key]) -> dict[Key, Json]:
+    """What such a golden says is about its old inputs, so it counts as not yet looked at."""
+    names = {input_name(key) for key in changed if key.kind in (TRUST_BUNDLE, SECRET, CONFIG_MAP)}
+    retried = {}
+    for namespace in sorted({key.namespace for key in changed if input_name(key) in names}):
+        for golden in await reader.visible(GOLDEN_IMAGE, namespace):
+            if health(golden).state is State.STALLED and names & inputs(golden).keys():
+                retried[Key.of(golden)] = merge_patch(golden, {"status": {"observedGeneration": 0}})
+    return retried
+
+
+async def _hosts_to_come(reader: Onlooker) -> list[Json]:
+    """Once it is installed, the operator makes a Host for each Node."""
+    if await reader.served_version(HOST):
+        return []
+    nodes = (node["metadata"] for node in await reader.visible(NODE, None))
+    return [envelope(HOST, reader.install_namespace, n["name"], n.get("labels")) for n in nodes]
+
+
+def _fields(key: Key, old: Json, new: Json) -> tuple[ValueChange, ...]:
+    if key.kind not in (IMAGE_CATALOG, DISK, NODE_POOL, HOST):
+        return ()
+    before, after = (Values.of_spec(_content(obj)) for obj in (old, new))
+    return tuple(before.changes_to(after))
+
+
 def _keeping_rollout(obj: Json, live: Live) -> Json:
     """Part of a Host's spec is the rollout's, which an apply leaves alone."""
     key = Key.of(obj)
@@ -78,13 +121,13 @@ def _keeping_rollout(obj: Json, live: Live) -> Json:
     return {**obj, "spec": theirs | obj.get("spec", {})}
 
 
-def _content(obj: Json) -> object:
+def _content(obj: Json) -> Json:
     if model := MODELS.get(Kind.of(obj)):
         try:  # through the model, since a server fills in defaults
-            return model.parse(obj).canonical().get("spec")
+            return dict(model.parse(obj).canonical().get("spec", {}))
         except Fault:
-            return obj.get("spec")
-    return [obj.get(field) or None for field in ("data", "binaryData", "immutable")]
+            return dict(obj.get("spec", {}))
+    return {field: obj.get(field) or None for field in ("data", "binaryData", "immutable")}
 
 
 def _relabelled(old: Json, new: Json, cluster: bool) -> bool:

@@ -1,5 +1,6 @@
 """Compares two configs value by value, showing only their masked forms."""
 
+import base64
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,9 @@ from nodesmith.config.layers import Path
 from nodesmith.config.revision import masked
 from nodesmith.config.talos.masking import mask
 from nodesmith.explain.plan.result import ValueChange
+from nodesmith.formats.digest import short_digest
+from nodesmith.formats.redact import MASK
+from nodesmith.formats.terminal import count
 from nodesmith.formats.yaml import load_all
 from nodesmith.trust.certificates import Certificate, parse_bundle
 
@@ -39,6 +43,10 @@ class Values:
             dict(zip(names, documents, strict=True)),
             {name: mask(body, public) for name, body in zip(names, documents, strict=True)},
         )
+
+    @classmethod
+    def of_spec(cls, spec: Json) -> Self:
+        return cls._of({"spec": spec}, {"spec": mask(spec)})
 
     @classmethod
     def _of(cls, real: Json, shown: Json) -> Self:
@@ -85,10 +93,12 @@ def _document_names(documents: list[Json]) -> Iterator[str]:
 
 
 def _flattened(real: Any, shown: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:
-    if isinstance(real, dict):
+    if path[:1] == ("files",) and path[-1] == "contentBase64" and shown != MASK:
+        yield path, real, f"{count(len(base64.b64decode(real)), 'byte')}, {short_digest(real)}"
+    elif isinstance(real, dict):
         for key, value in real.items():
             if not (len(path) == 1 and "kind" in real and key in ("apiVersion", "kind", "name")):
-                yield from _flattened(value, shown[key], (*path, key) if key else path)
+                yield from _flattened(value, shown.get(key, MASK), (*path, key) if key else path)
     elif isinstance(real, list) and real and all(isinstance(item, dict) for item in real):
         names = [str(item.get("path") or item.get("name") or "") for item in shown]
         distinct = all(names) and len(set(names)) == len(names)

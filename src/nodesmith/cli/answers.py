@@ -1,0 +1,72 @@
+"""Asks `why`, and prints the answer."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from nodesmith.api.conditions import State
+from nodesmith.api.kinds import Key
+from nodesmith.cli.causes import cause_lines
+from nodesmith.cli.main import NOT_READY
+from nodesmith.cli.onlooking import looking_at
+from nodesmith.cli.options import parse_keys
+from nodesmith.cli.output import mark, paint, show, show_data, warn, warn_unseen
+from nodesmith.cli.target import Target
+from nodesmith.explain.causes import grouped
+from nodesmith.explain.freshness import Freshness
+from nodesmith.explain.onlooker import Onlooker
+from nodesmith.explain.why import EXPLAINED_KINDS, Inquiry
+from nodesmith.formats.terminal import some
+from nodesmith.store.protocol import NotFound, NotServed
+
+
+async def answer_why(
+    target: Target,
+    names: Sequence[str],
+    namespace: str | None,
+    everywhere: bool,
+    output: str | None,
+) -> int:
+    named = parse_keys(names, "", EXPLAINED_KINDS) if names else []
+    async with looking_at(target, namespace) as reader:
+        scope = namespace or reader.home
+        keys = [key._replace(namespace=scope or "") for key in named]
+        freshness = await Freshness.of(reader.store, reader.install_namespace)
+        inquiry = Inquiry(reader, freshness)
+        findings = [] if keys else await inquiry.everything(None if everywhere else scope)
+        for key in keys:
+            await _require(reader, key, local=not (target.is_cluster or target.archive))
+            findings += await inquiry.about(key)
+    causes, unseen = grouped(findings), reader.unseen
+    faulty = any(not cause.waiting for cause in causes)
+    if output:
+        answer = {"ok": not faulty, "causes": [one.to_json() for one in causes], "unseen": unseen}
+        show_data(answer | freshness.to_json(), output)
+        return NOT_READY if faulty else 0
+    where = some(list(map(str, keys))) or ("any namespace" if everywhere else f"namespace {scope}")
+    if causes:
+        show("\n".join(cause_lines(causes, scope)))
+    elif unseen:
+        show(f"{paint('?', 'yellow')} no fault found in what may be read of {paint(where)}")
+    else:
+        show(f"{mark(State.READY)} no fault found in {paint(where)}")
+    if freshness.caveat and (target.is_cluster or not causes):
+        warn(freshness.caveat)
+    warn_unseen(unseen)
+    return NOT_READY if faulty else 0
+
+
+async def _require(reader: Onlooker, key: Key, *, local: bool) -> None:
+    if await reader.get_raw(key):
+        return
+    if not await reader.served_version(key.kind):
+        fix = "add --cluster" if local else "check the context"
+        raise NotServed(f"{reader.store.description} has no {key.kind.plural}; {fix}")
+    others = list(map(Key.of, await reader.visible(key.kind, None)))
+    elsewhere = [one.namespace for one in others if one.name == key.name]
+    close = get_close_matches(key.name, [o.name for o in others if o.namespace == key.namespace], 1)
+    fix = "check the name and -n"
+    if elsewhere:
+        fix = f"add -n {' or -n '.join(elsewhere[:3])}"
+    elif close:
+        fix = f"did you mean {key._replace(name=close[0])}?"
+    raise NotFound(f"{key} does not exist in namespace {key.namespace}; {fix}")

@@ -1,0 +1,31 @@
+"""Opens a store or an archive for a command that only looks."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from nodesmith.cli.output import note, paint
+from nodesmith.cli.target import Target
+from nodesmith.explain.archive import ArchiveStore
+from nodesmith.explain.onlooker import Onlooker
+from nodesmith.formats.duration import format_age
+from nodesmith.formats.terminal import one_line
+from nodesmith.store.protocol import BadTarget
+
+
+@asynccontextmanager
+async def looking_at(target: Target, namespace: str | None) -> AsyncIterator[Onlooker]:
+    """The reader's `home` is the namespace that a command takes when it is given none."""
+    async with target.open() as store:
+        home = target.namespace(None)
+        if isinstance(store, ArchiveStore):
+            gathered = store.gathered
+            if gathered.namespace and namespace not in (None, gathered.namespace):
+                raise BadTarget(
+                    f"{target.archive} holds only namespace {gathered.namespace}; gather again "
+                    "without -n"
+                )
+            age = format_age(time.time() - gathered.moment)
+            note(paint(one_line(f"Reading {store.description}, gathered {age} ago"), dim=True))
+            home = gathered.namespace or gathered.home
+        yield Onlooker(store, target.install_namespace, home=home)
