@@ -10,7 +10,7 @@ from nodesmith.api.talos import CozystackJoin, TalosPool
 from nodesmith.config.talos.documents import LEGACY, Config, ConfigError, parse_config
 from nodesmith.formats.text import TextError, decode_text
 from nodesmith.store.reader import Reader
-from nodesmith.trust.bundles import _required as required
+from nodesmith.store.required import required
 from nodesmith.trust.certificates import parse_bundle
 
 

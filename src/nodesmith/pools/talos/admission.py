@@ -20,7 +20,7 @@ from nodesmith.api.talos import CozystackJoin, minor_of
 from nodesmith.config.talos.join import api_server_names, service_address
 from nodesmith.pools.talos.deployment import ApiVersions, Site
 from nodesmith.store.reader import Reader
-from nodesmith.trust.bundles import _required as required
+from nodesmith.store.required import required
 
 CONTROL_PLANES: tuple[type[ControlPlane], ...] = (
     KamajiControlPlane,

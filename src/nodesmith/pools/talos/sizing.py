@@ -10,7 +10,7 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.talos import Reservations, TalosPool
 from nodesmith.formats.quantity import format_quantity, parse_quantity, to_bytes
 from nodesmith.store.reader import Reader
-from nodesmith.trust.bundles import _required as required
+from nodesmith.store.required import required
 
 _MI = 2**20
 _CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
