@@ -223,7 +223,7 @@ class VolumeStatus(Status):
 
 
 class GoldenImageStatus(VolumeStatus):
-    volume_name: Name | None = Field(default=None, description="The volume that clones come from.")
+    volume_name: Name | None = Field(default=None, description="The volume that it last served.")
     talos: FactoryImage | None = Field(default=None, description="The Talos image that it holds.")
     digest: str | None = Field(default=None, description="Of the bytes as downloaded, if known.")
     verified: bool | None = Field(default=None, description="Whether they matched the checksum.")

@@ -80,26 +80,20 @@ def decide_golden(golden: GoldenImage, volumes: Sequence[Volume]) -> Decision:
     named = {volume.name: volume for volume in volumes}
     filled = [volume for volume in volumes if volume.filled and not volume.held_by]
     fitting = [volume for volume in filled if not differences(golden, volume)]
-    current = next((one for one in filled if one.name == golden.status.volume_name), None)
-    current = current or next(iter(fitting or [one for one in filled if one.owner]), None)
-
-    if current and current not in fitting:
-        changed = differences(golden, current)
-        if golden.spec.on_change == "Refuse":
-            fault = _refusal(current, changed)
-            decision = Decision(Action.REFUSE, current, differences=changed, fault=fault)
-        elif fitting:
-            decision = Decision(Action.REPLACE, fitting[0], differences=changed)
-        else:
-            taken = _is_named_for(golden, current) or golden.base_name in named
-            target = replacement_name(golden) if taken else golden.base_name
-            decision = _fill(golden, Action.REPLACE, current, target, named.get(target), changed)
-    elif current:
-        decision = Decision(Action.KEEP if current.owner else Action.ADOPT, current)
+    if served := golden.status.volume_name:
+        # If that one is lost, falling back on an older one would roll pools to an old image.
+        candidates = [one for one in filled if one.name == served] or fitting
     else:
-        target = golden.base_name
-        decision = _fill(golden, Action.IMPORT, None, target, named.get(target), ())
+        candidates = fitting or [one for one in filled if one.owner]
+    current = next(iter(candidates), None)
 
+    if current is None:
+        target = _first_name(golden, named)
+        decision = _fill(golden, Action.IMPORT, None, target, named.get(target), ())
+    elif changed := differences(golden, current):
+        decision = _edit(golden, current, changed, next(iter(fitting), None), named)
+    else:
+        decision = Decision(Action.KEEP if current.owner else Action.ADOPT, current)
     unwanted = (one for one in volumes if one.owner == golden.key and not one.filled)
     return replace(decision, discard=tuple(one for one in unwanted if one is not decision.pending))
 
@@ -137,6 +131,37 @@ def decide_disk(disk: Disk, volume: Volume | None) -> Decision:
 def disk_origin(disk: Disk) -> Origin:
     image = "/".join(split_reference(disk.spec.image, disk.namespace)) if disk.spec.image else ""
     return Origin(image=image, storage_class=disk.spec.storage_class)
+
+
+def _first_name(golden: GoldenImage, named: dict[str, Volume]) -> str:
+    """A lost volume comes back under its name, so that templates which name it stay right."""
+    served, base = named.get(golden.status.volume_name or ""), named.get(golden.base_name)
+    if served and served.owner and not differences(golden, served):
+        return served.name
+    replacement = replacement_name(golden)
+    if golden.status.volume_name == replacement or (base and base.owner and base.filled):
+        return replacement
+    return golden.base_name
+
+
+def _edit(
+    golden: GoldenImage,
+    current: Volume,
+    changed: tuple[Difference, ...],
+    successor: Volume | None,
+    named: dict[str, Volume],
+) -> Decision:
+    if golden.spec.on_change == "Refuse":
+        return Decision(
+            Action.REFUSE, current, differences=changed, fault=_refusal(current, changed)
+        )
+    if successor and successor.usable:
+        return Decision(Action.REPLACE, successor, differences=changed)
+    if successor:
+        return Decision(Action.REPLACE, current, pending=successor, differences=changed)
+    taken = _is_named_for(golden, current) or golden.base_name in named
+    target = replacement_name(golden) if taken else golden.base_name
+    return _fill(golden, Action.REPLACE, current, target, named.get(target), changed)
 
 
 def _fill(

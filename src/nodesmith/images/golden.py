@@ -83,6 +83,8 @@ class GoldenController(Controller[GoldenImage]):
         busy = busy or serving
         assert busy is not None
         if busy.transfer is None:
+            if busy is not serving:  # it finished during this pass, and the next publishes it
+                raise Fault(Reason.IMPORTING, "importing (Finishing)", waiting=True)
             return _imported(golden, busy)
         before = golden.status.transfer
         if before and not busy.transfer.in_process and golden.status.inputs != run.input_hashes:
@@ -110,7 +112,7 @@ class GoldenController(Controller[GoldenImage]):
 
 def _status(golden: GoldenImage, serving: Volume | None) -> GoldenImageStatus:
     if serving is None:
-        return GoldenImageStatus()
+        return GoldenImageStatus(volume_name=golden.status.volume_name)
     as_declared = serving.origin.url in (None, golden.spec.url) and not serving.origin.file
     talos = golden.spec.talos if as_declared else serving.origin.talos or golden.status.talos
     checksums = (serving.origin.checksum, golden.spec.checksum)

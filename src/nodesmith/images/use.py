@@ -99,7 +99,8 @@ def _hindrance(reference: str, golden: GoldenImage | None, spec: GoldenImageSpec
         return _importing(reference)
     state, reason, message = health(golden.to_json())
     if state is State.STALLED:
-        return Fault(Reason.IMAGE_FAILING, f"image {reference} is failing ({reason}): {message}")
+        cause = message.removeprefix(f"image {golden.name}: ")
+        return Fault(Reason.IMAGE_FAILING, f"image {reference} is failing ({reason}): {cause}")
     return None if state is State.READY else _importing(reference)
 
 
@@ -127,7 +128,8 @@ def _predicted(
         namespace, name, wanted.base_name, spec.talos, spec.storage, spec.storage_class
     )
     if live is None or not live.available:
-        return source
+        lost = live.status.volume_name if live and live.spec == spec else None
+        return replace(source, claim=lost or source.claim)
     served = Volume(
         live.key,
         namespace,

@@ -5,13 +5,20 @@ import json
 import pytest
 
 from nodesmith.api.cdi import DataVolume
+from nodesmith.api.images import ImageCatalog
+from nodesmith.formats.duration import parse_time
+from nodesmith.images.access import Access
 from nodesmith.images.cdi.diagnosis import diagnose
+from nodesmith.images.cdi.goldens import seconds_to_new_import
 from nodesmith.images.cdi.messages import classify
+from nodesmith.images.cdi.objects import MADE_FOR
 from nodesmith.images.cdi.status import transfer_of
+from nodesmith.images.entries import goldens_of
 from nodesmith.images.tracking import follow
 from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import Overlay
 from tests.images import recordings
+from tests.images.manifests import catalog, image
 from tests.lab.cdi import data_volume
 from tests.lab.cdi_volumes import CONNECT, NO_HOST, PROCESS
 
@@ -157,3 +164,14 @@ async def test_an_erased_error_is_found_in_events_where_pods_cannot_be_read():
     for uid, reason in [(claim["uid"], "UnknownAuthority"), ("an earlier claim", "Importing")]:
         reader = WithoutPods([*objects, {**event, "involvedObject": {"uid": uid}}])
         assert (await diagnose(reader, volume)).reason == reason
+
+
+@pytest.mark.parametrize(("age", "retried"), [(3500, False), (3700, True)])
+def test_a_wrong_checksum_is_tried_again_after_an_hour(age, retried):
+    volume = DataVolume.parse(recordings.steps("checksum-csi")["mismatch"][0])
+    failed = volume.model_copy(deep=True)
+    [golden] = goldens_of(ImageCatalog.parse(catalog(image("a", volume.spec.source.http.url))))
+    failed.metadata.annotations[MADE_FOR] = str(golden.key)
+    now = parse_time(volume.metadata.creation_timestamp) + age
+    assert (seconds_to_new_import(failed, golden, Access(), now) <= 0) == retried
+    assert seconds_to_new_import(volume, golden, Access(), now) is None

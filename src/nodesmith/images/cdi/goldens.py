@@ -54,7 +54,7 @@ class CdiGoldens:
         own.sort(key=lambda found: found.metadata.creation_timestamp or "", reverse=True)
         names = [found.name for found in own]
         names += filter(None, (golden.status.volume_name, golden.base_name))
-        if golden.spec.on_change == "Replace":
+        if golden.spec.on_change == "Replace" or len(set(names)) > 1:
             names.append(replacement_name(golden))
         volumes = []
         for name in dict.fromkeys(names):
@@ -79,9 +79,11 @@ class CdiGoldens:
         found = await run.get(DataVolume, golden.namespace, name)
         if found is None:
             found = DataVolume.parse(await _create(run, golden, name, access))
-        elif _must_start_over(found, golden, access, run):
-            await run.delete(found.key)
-            raise starting_over()
+        elif (left := seconds_to_new_import(found, golden, access, run.now)) is not None:
+            if left <= 0:
+                await run.delete(found.key)
+                raise starting_over()
+            run.again_in(left)
         claim = await run.get(Claim, golden.namespace, name)
         return volume_of(found, claim, golden.key, trust_field(golden.name))
 
@@ -142,18 +144,18 @@ async def _create(run: Pass, golden: GoldenImage, name: str, access: Access) -> 
         return await run.apply(objects.import_volume(golden, name, access, checksum=False))
 
 
-def _must_start_over(found: DataVolume, golden: GoldenImage, access: Access, run: Pass) -> bool:
-    if found.metadata.annotations.get(MADE_FOR) != str(golden.key):
-        return False
+def seconds_to_new_import(
+    found: DataVolume, golden: GoldenImage, access: Access, now: float
+) -> float | None:
+    """When an unfinished DataVolume has to be made again, since CDI's retries cannot cure it."""
+    if found.metadata.annotations.get(MADE_FOR) != str(golden.key) or found.finished:
+        return None
     http = found.spec.source.http
     if http and http.secret_ref != objects.login_secret_name(golden, access):
-        return True
+        return 0
     if found.status.condition("Running").reason != "ChecksumError":
-        return False
-    left = parse_time(found.metadata.creation_timestamp or "") + RETRY_FAILED_SECONDS - run.now
-    if left > 0:
-        run.again_in(left)
-    return left <= 0
+        return None
+    return parse_time(found.metadata.creation_timestamp or "") + RETRY_FAILED_SECONDS - now
 
 
 async def _keep(

@@ -39,7 +39,8 @@ _CAUSES = (
     ),
     _Cause(r"invalid checksum", Reason.INVALID_CONFIG, "write the checksum as sha256:HEX"),
     _Cause(
-        r"too small to contain|larger PVC is required|smaller than the source|no space left",
+        r"too small to contain|larger PVC is required|smaller than the source|no space left"
+        r"|disk quota exceeded|bigger than maxblock",
         Reason.VOLUME_TOO_SMALL,
         "raise the volume's storage",
     ),
