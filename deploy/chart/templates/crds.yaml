@@ -828,7 +828,7 @@ spec:
                         description: "Whether a retry may get past it. Default: false."
                         type: boolean
               volumeName:
-                description: The volume that clones come from.
+                description: The volume that it last served.
                 maxLength: 253
                 pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$"
                 type: string
