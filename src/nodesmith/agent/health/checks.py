@@ -46,7 +46,8 @@ async def pods(node: Node) -> Passed:
             raise Fault(
                 Reason.POD_NOT_READY,
                 f"{name} is neither in a layer's controlPlane nor in "
-                f"{node.setup.manifests or 'a manifest directory'}; put it back",
+                f"{node.setup.manifests or 'a manifest directory'} as a valid pod; "
+                "put it back, or correct its file",
             )
         if name in node.components and (undone := node.components[name].undone):
             raise Fault(Reason.APPLY_FAILED, f"{name} was {undone}")

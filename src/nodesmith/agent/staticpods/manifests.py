@@ -81,7 +81,7 @@ def read_manifests(root: Root, directory: str | None) -> Mapping[str, Json]:
         path = f"{directory}/{name}"
         try:
             pod = yaml.load_all(root.content(path) or b"", path)[0]
-            if pod["kind"] == "Pod" and pod_id(pod) and pod["spec"]["containers"]:
+            if pod["kind"] == "Pod" and pod_id(pod) and pod["spec"]["containers"][0]["name"]:
                 found[path] = pod
         except PermissionError:
             raise

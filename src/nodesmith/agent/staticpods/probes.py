@@ -67,21 +67,29 @@ def describe(error: OSError) -> str:
 
 def probe(pod: Json) -> str | None:
     """Makes the pod's own HTTP probe, and says why it failed. A pod without one passes."""
-    container = pod["spec"]["containers"][0]
-    wanted = (container.get("readinessProbe") or container.get("livenessProbe") or {}).get(
-        "httpGet"
-    )
-    if not wanted:
-        return None
-    named = {port.get("name"): port.get("containerPort") for port in container.get("ports") or ()}
-    place = address(wanted.get("host") or "127.0.0.1", named.get(wanted["port"], wanted["port"]))
-    secure = wanted.get("scheme") == "HTTPS"
-    url = f"{'https' if secure else 'http'}://{place}{wanted.get('path') or '/'}"
     try:
-        reply = get(url, _any_certificate() if secure else None, timeout=_PROBE_SECONDS)
+        url = _probe_url(pod["spec"]["containers"][0])
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return "the probe in its manifest is not valid"
+    if url is None:
+        return None
+    tls = _any_certificate() if url.startswith("https:") else None
+    try:
+        reply = get(url, tls, timeout=_PROBE_SECONDS)
     except OSError as error:
         return f"GET {url}: {describe(error)}"
     return None if reply.code == 200 else f"GET {url} answered {reply.summary}"
+
+
+def _probe_url(container: Json) -> str | None:
+    either = container.get("readinessProbe") or container.get("livenessProbe") or {}
+    if not (wanted := either.get("httpGet")):
+        return None
+    named = {port.get("name"): port.get("containerPort") for port in container.get("ports") or ()}
+    place = address(wanted.get("host") or "127.0.0.1", named.get(wanted["port"], wanted["port"]))
+    scheme = "https" if wanted.get("scheme") == "HTTPS" else "http"
+    url = f"{scheme}://{place}/{wanted.get('path', '').lstrip('/')}"
+    return url if urlsplit(url).port else None
 
 
 @cache
