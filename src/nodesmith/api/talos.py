@@ -12,6 +12,7 @@ from nodesmith.api.fields import (
     Duration,
     Evidence,
     Hostname,
+    IpAddress,
     LabelKey,
     Name,
     Quantity,
@@ -137,6 +138,12 @@ class GeneratedJoin(Model):
 class CozystackJoin(Model):
     cluster_domain: Hostname = Field(default="cozy.local", description="The management cluster's.")
     dns_domain: Hostname = Field(default="cluster.local", description="The workload cluster's.")
+    api_server_address: IpAddress | None = Field(
+        default=None, description="Default: the address of the cluster's Service."
+    )
+    nameserver: IpAddress | None = Field(
+        default=None, description="Default: the address of the Service kube-system/kube-dns."
+    )
     pod_subnets: list[_Subnet] = Field(default=["10.243.0.0/16"], description="As in the Cluster.")
     service_subnets: list[_Subnet] = Field(
         default=["10.95.0.0/16"], description="As in the Cluster."

@@ -319,6 +319,9 @@ async def test_what_the_control_plane_cannot_take_stalls_until_it_can(lab):
         assert lab.names("MachineDeployment") == set()
         lab.capi.create_cluster("demo", "v1.35.2", [*names, "10.96.7.7"])
         await world.waiting(pool, Reason.ROLLING_OUT)
+        stale = lab.pool(join={"cozystack": {"apiServerAddress": "10.96.9.9"}})
+        await world.apply(stale)
+        assert "is at 10.96.7.7" in health(await world.stalled(stale)).message
         moved = lab.pool(cluster="other")
         await world.apply(moved)
         await world.stalled(moved, Reason.IMMUTABLE_FIELD)

@@ -105,6 +105,16 @@ async def test_spelling_layer_names_counts_and_api_versions_rename_nothing():
     assert (after.blueprint, after.revision.name) == (before.blueprint, before.revision.name)
 
 
+async def test_stated_addresses_stand_in_for_the_services_of_a_cozystack_cluster():
+    inputs = samples.cozystack_inputs()
+    secrets = [obj for obj in inputs if obj["kind"] == "Secret"]
+    live, stated = {}, {"apiServerAddress": "10.96.7.7", "nameserver": "10.96.0.10"}
+    before, after = (pool(join={"cozystack": fields}) for fields in (live, stated))
+    assert await renamed([before, *inputs], [after, *secrets]) == (False, False)
+    with pytest.raises(Fault, match="--cluster, or state its address"):
+        await render(before, *secrets)
+
+
 async def test_rotating_a_factory_s_ca_changes_its_config_map_and_no_template():
     image = {"imageFactoryURL": samples.FACTORY, "version": "v1.12.6", "trustBundle": "corp"}
     before, after = [

@@ -39,14 +39,15 @@ def api_server_names(namespace: str, cluster: str, join: CozystackJoin) -> list[
     return [f"{cluster}.{namespace}.svc", f"{cluster}.{namespace}.svc.{join.dns_domain}"]
 
 
-async def service_address(reader: Reader, namespace: str, name: str) -> str:
-    address = (await required(reader, Service, namespace, name)).cluster_ip
-    if address in ("", "None"):
+async def _service_address(reader: Reader, namespace: str, name: str, field: str) -> str:
+    service = await reader.input(Service, namespace, name)
+    if service is None or service.cluster_ip in ("", "None"):
         raise Fault(
             Reason.INPUT_MISSING,
-            f"service/{name} in {namespace} has no spec.clusterIP; give it one",
+            f"no service/{name} with a cluster IP is known in namespace {namespace}; read it with "
+            f"--cluster, or state its address in spec.talos.join.cozystack.{field}",
         )
-    return address
+    return service.cluster_ip
 
 
 async def _kamaji_worker(
@@ -55,7 +56,12 @@ async def _kamaji_worker(
     tokens = await required(reader, Secret, namespace, f"{cluster}-talos-secrets")
     talos_ca = await required(reader, Secret, namespace, f"{cluster}-talos-ca")
     kubernetes_ca = await required(reader, Secret, namespace, f"{cluster}-ca")
-    address = await service_address(reader, namespace, cluster)
+    address = join.api_server_address or await _service_address(
+        reader, namespace, cluster, "apiServerAddress"
+    )
+    nameserver = join.nameserver or await _service_address(
+        reader, "kube-system", "kube-dns", "nameserver"
+    )
     names = api_server_names(namespace, cluster, join)
     domains = dict.fromkeys((join.cluster_domain, "cluster.local"))
     machine = {
@@ -63,7 +69,7 @@ async def _kamaji_worker(
         "token": _line(tokens, "token"),
         "ca": {"crt": _certificates(talos_ca, "tls.crt")},
         "network": {
-            "nameservers": [await service_address(reader, "kube-system", "kube-dns")],
+            "nameservers": [nameserver],
             "searchDomains": [name for domain in domains for name in (f"svc.{domain}", domain)],
             "extraHostEntries": [{"ip": address, "aliases": names}],
         },

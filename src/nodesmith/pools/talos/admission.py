@@ -12,12 +12,13 @@ from nodesmith.api.clusterapi import (
     KubeadmControlPlane,
     MachineDeployment,
     MachineHealthCheck,
+    Service,
     TalosControlPlane,
 )
 from nodesmith.api.kinds import MANAGED, POOL_LABEL
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.talos import CozystackJoin, minor_of
-from nodesmith.config.talos.join import api_server_names, service_address
+from nodesmith.config.talos.join import api_server_names
 from nodesmith.pools.talos.deployment import ApiVersions, Site
 from nodesmith.store.reader import Reader
 from nodesmith.store.required import required
@@ -155,10 +156,14 @@ async def _check_sans(
             f"cluster/{site.spec.cluster} has no KamajiControlPlane, which join.cozystack needs; "
             "create it, or use join.secret",
         )
-    needed = [
-        *api_server_names(site.namespace, site.spec.cluster, join),
-        await service_address(reader, site.namespace, site.spec.cluster),
-    ]
+    service = await required(reader, Service, site.namespace, site.spec.cluster)
+    if join.api_server_address not in (None, service.cluster_ip):
+        raise Fault(
+            Reason.INVALID_CONFIG,
+            f"{service.key} is at {service.cluster_ip}; correct or remove "
+            "spec.talos.join.cozystack.apiServerAddress",
+        )
+    needed = [*api_server_names(site.namespace, site.spec.cluster, join), service.cluster_ip]
     if lacking := [name for name in needed if name not in control_plane.cert_sans]:
         raise Fault(
             Reason.NAME_MISMATCH,

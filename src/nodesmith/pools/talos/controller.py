@@ -8,6 +8,7 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.revision import prune_revisions
 from nodesmith.config.talos.talosctl import Talosctl
 from nodesmith.formats.duration import to_seconds
+from nodesmith.images.entries import trust_field
 from nodesmith.pools.talos import delivery
 from nodesmith.pools.talos.admission import CONTROL_PLANES, admit
 from nodesmith.pools.talos.deployment import ApiVersions, Site
@@ -100,7 +101,9 @@ class TalosPoolController(TalosRenderController):
         if progress.seconds_left > 0:
             run.again_in(progress.seconds_left)
         patience = to_seconds(progress.deadline)
-        inquiry = Inquiry(run.now, patience, version, FACTORY_TRUST, deep=False)
+        builtin = rendered.site.spec.os_image.builtin
+        trust = trust_field(builtin.image.rpartition("/")[2]) if builtin else FACTORY_TRUST
+        inquiry = Inquiry(run.now, patience, version, trust, deep=False)
         return progress.unfinished(await diagnose_fleet(run, fleet, inquiry))
 
     async def _confirm(

@@ -10,7 +10,6 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.talos import Reservations, TalosPool
 from nodesmith.formats.quantity import format_quantity, parse_quantity, to_bytes
 from nodesmith.store.reader import Reader
-from nodesmith.store.required import required
 
 _MI = 2**20
 _CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
@@ -29,7 +28,13 @@ async def size_pool(reader: Reader, pool: TalosPool) -> Sizing:
     gpus = [gpu.name for gpu in machine.gpus]
     cpu, memory = machine.cpu or 0, machine.memory or "0"
     if machine.instance_type:
-        found = await required(reader, InstanceType, "", machine.instance_type)
+        found = await reader.input(InstanceType, "", machine.instance_type)
+        if found is None:
+            raise Fault(
+                Reason.INPUT_MISSING,
+                f"the size of the instance type {machine.instance_type} is not known; create it, "
+                "read it with --cluster, or state cpu and memory instead",
+            )
         cpu, memory = found.cpu, str(found.memory)
         gpus += [gpu["deviceName"] for gpu in found.gpus if gpu.get("deviceName")]
     return _sizing(cpu * 1000, to_bytes(memory), tuple(gpus), machine.kubelet)
