@@ -169,9 +169,9 @@ def _value_lines(change: ValueChange, indent: str = "  ") -> Iterator[str]:
     old, new = change.before, change.after
     action = "create" if old is None else "delete" if new is None else "update"
     head, under = f"{indent}{_sign(action)} {paint(one_line(change.name))}:", indent + "    "
-    origin = [paint(f"({change.layer})", dim=True)] if change.layer else []
+    origin = [paint(f" ({change.layer})", dim=True)] if change.layer else []
     if old != new and any(isinstance(one, str) and "\n" in one.strip() for one in (old, new)):
-        yield from packed([head, *origin], "", under)
+        yield from packed([head, *origin], "", under, gap=" ")
         old_lines, new_lines = (str(value or "").split("\n") for value in (old, new))
         lines = list(difflib.unified_diff(old_lines, new_lines, n=1, lineterm=""))[3:]
         while lines and lines[-1] == " ":
@@ -181,16 +181,16 @@ def _value_lines(change: ValueChange, indent: str = "  ") -> Iterator[str]:
         if len(lines) > _MOST_DIFF_LINES:
             yield paint(f"{under}and {len(lines) - _MOST_DIFF_LINES} more lines", dim=True)
     else:
-        yield from packed([f"{head} {_values(old, new)}", *origin], "", under)
+        yield from packed([head, *_values(old, new), *origin], "", under, gap=" ")
 
 
-def _values(old: Any, new: Any) -> str:
+def _values(old: Any, new: Any) -> list[str]:
     if old == new:
-        return paint("changed; the value is secret", dim=True)
+        return [paint("changed; the value is secret", dim=True)]
     shown = [_short(value) for value in (old, new) if value is not None]
     if len(set(shown)) < len(shown):  # they differ in white space, in type, or past the cut
         shown = [json.dumps(value) for value in (old, new)]
-    return paint(" → ".join(shown))
+    return [paint(shown[0]), *(paint(f"→ {text}") for text in shown[1:])]
 
 
 def _short(value: Any) -> str:

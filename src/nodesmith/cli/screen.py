@@ -10,12 +10,12 @@ import click
 from nodesmith.cli.output import width
 
 
-def packed(parts: Sequence[str], first: str, indent: str) -> list[str]:
+def packed(parts: Sequence[str], first: str, indent: str, gap: str = "  ") -> list[str]:
     """Painted parts side by side, going on to a new line where the terminal ends."""
     room = width() if sys.stdout.isatty() else sys.maxsize
     lines = [first + parts[0]]
     for part in parts[1:]:
-        if len(click.unstyle(longer := f"{lines[-1]}  {part}")) <= room:
+        if len(click.unstyle(longer := f"{lines[-1]}{gap}{part}")) <= room:
             lines[-1] = longer
         else:
             lines.append(indent + part)

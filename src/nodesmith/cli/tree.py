@@ -19,7 +19,7 @@ _SHOWN_OF_MANY = 3
 
 def tree_lines(tree: list[Branch], *, everything: bool = False) -> list[str]:
     branches = [one for root in tree for one in root.walk()]
-    told = {one.health.message for one in branches if one.key.kind == GOLDEN_IMAGE}
+    told = {_own_words(one) for one in branches if one.key.kind == GOLDEN_IMAGE}
     qualified = len({root.key.namespace for root in tree}) > 1
     return list(_Drawing(qualified, everything, told).siblings(tree, None))
 
@@ -78,12 +78,12 @@ class _Drawing:
 
     def _message(self, branch: Branch) -> str:
         """Says a cause once, at the deepest object that has it."""
-        state, reason, message = branch.health
+        state, reason, _ = branch.health
         if branch.percent is not None and reason in (Reason.IMPORTING, Reason.PROVISIONING):
             return ""
         if any(child.health[:2] == (state, reason) for child in branch.children):
             return ""
-        message = without_subject(branch.key, message)
+        message = _own_words(branch)
         own, _, quoted = message.partition("): ")
         return f"{own})" if quoted in self.said_by_goldens else message
 
@@ -97,6 +97,10 @@ class _Drawing:
             for b in (one, other)
         )
         return first == second
+
+
+def _own_words(branch: Branch) -> str:
+    return without_subject(branch.key, branch.health.message)
 
 
 def _folded(branches: list[Branch], most: int) -> list[Branch | str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from nodesmith.api.kinds import INSTALL_NAMESPACE, Json, Key, Kind
+from nodesmith.formats.terminal import some
 from nodesmith.store.protocol import Forbidden, Selection, Store
 from nodesmith.store.reader import LiveReader
 
@@ -24,9 +25,15 @@ class Onlooker(LiveReader):
     def unseen(self) -> list[str]:
         scopes: dict[str, list[str]] = {}
         for kind, namespace in self.refused:
-            scope = f"in namespace {namespace}" if namespace else "across the cluster"
+            if namespace is None:
+                at_home = self.home and (kind, self.home) in self._listed
+                scope = f"outside namespace {self.home}" if at_home else "across the cluster"
+            elif (kind, None) not in self.refused:
+                scope = f"in namespace {namespace}"
+            else:
+                continue
             scopes.setdefault(scope, []).append(kind.plural or kind.name)
-        return [f"{', '.join(sorted(kinds))} {scope}" for scope, kinds in sorted(scopes.items())]
+        return [f"{some(sorted(kinds), 7)} {scope}" for scope, kinds in sorted(scopes.items())]
 
     async def visible(self, kind: Kind, namespace: str | None) -> list[Json]:
         """The objects of a kind, as far as it may list them."""

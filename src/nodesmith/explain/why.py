@@ -125,10 +125,12 @@ class Inquiry:
         with suppress(Forbidden, Fault):
             deeper = await self._all_about(await self._suspects(key, obj, verdict))
             deeper = deeper or await self._in_transfer(key, obj, own)
-        # What stalls an object is never something that merely takes time.
-        if not deeper or (not own.waiting and all(one.waiting for one in deeper)):
-            deeper = [own]
-        return [finding.under(key, verdict.reason) for finding in deeper]
+        # What stalls an object is never something that merely takes time. And a clone may only
+        # seem to, where its source is out of our sight but not out of the operator's.
+        blind = key.kind == NODE_POOL and any(k == DATA_VOLUME for k, _ in self._reader.refused)
+        patient = own.waiting and not blind
+        causes = [one for one in deeper if patient or not one.waiting] or [own]
+        return [finding.under(key, verdict.reason) for finding in causes]
 
     async def _suspects(self, key: Key, obj: Json, verdict: Health) -> list[Key]:
         if verdict.reason == Reason.NOT_RECONCILED:

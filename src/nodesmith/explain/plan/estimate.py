@@ -7,9 +7,10 @@ rest of its layers can be compared.
 from contextlib import suppress
 from dataclasses import replace
 
-from nodesmith.api.kinds import HOST, MACHINE_CONFIG, TRUST_BUNDLE, Json, Key, envelope
+from nodesmith.api.conditions import health, input_hash, input_key
+from nodesmith.api.kinds import HOST, MACHINE_CONFIG, SECRET, TRUST_BUNDLE, Json, Key, envelope
 from nodesmith.api.nodepool import NodePool
-from nodesmith.api.reasons import Fault
+from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig
 from nodesmith.config.impact import impact
 from nodesmith.config.layers import merge_layers, reaching_from
@@ -18,9 +19,9 @@ from nodesmith.explain.plan.result import PoolPlan
 from nodesmith.explain.plan.scene import Scene
 from nodesmith.explain.plan.values import Values
 from nodesmith.formats.mergepatch import merge_patch
-from nodesmith.images.use import use_golden
 from nodesmith.pools.talos.admission import admit
 from nodesmith.pools.talos.deployment import ApiVersions, Site
+from nodesmith.pools.talos.osimage import resolve_os_image
 from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import Overlay, Reader
 from nodesmith.trust.bundles import resolve_bundle
@@ -30,6 +31,8 @@ _NOT_IN_TEMPLATES = {"replicas", "autoscale", "health_check"}
 
 async def estimate(scene: Scene, pool: NodePool, live: NodePool | None) -> PoolPlan:
     """Raises Forbidden where the change is in the very part that cannot be read."""
+    if live and live.spec == pool.spec:
+        _raise_lasting_fault(scene, live)
     after, unread = await _readable_layers(scene.after, pool)
     sides: list[origins.Side] = [(after, pool)]
     old, new = None, (await merge_layers(after, pool)).config
@@ -48,6 +51,16 @@ async def estimate(scene: Scene, pool: NodePool, live: NodePool | None) -> PoolP
     site = Site.of(pool, await ApiVersions.discover(scene.after) or ApiVersions())
     await _raise_blocks(scene, site)
     return _with_machines(site, live, planned)
+
+
+def _raise_lasting_fault(scene: Scene, live: NodePool) -> None:
+    """The operator can tell that a Secret is missing, which we cannot."""
+    verdict = health(live.to_json())
+    for name, seen in live.status.inputs.items():
+        key = input_key(name)
+        absent = key and key.kind == SECRET and seen == input_hash(None) and key not in scene.given
+        if absent and verdict.reason == Reason.INPUT_MISSING:
+            raise Fault(Reason.INPUT_MISSING, verdict.message)
 
 
 async def _readable_layers(reader: Reader, pool: NodePool) -> tuple[Reader, set[Key]]:
@@ -113,11 +126,8 @@ async def _with_hosts(
 
 async def _raise_blocks(scene: Scene, site: Site) -> None:
     """Those that can be told without a machine config."""
-    pool, machine = site.pool, site.spec.machine
     with suppress(Forbidden):
-        if (builtin := site.spec.os_image.builtin) and pool.key in scene.given:
-            sizes = {"storage": machine.disk, "storage_class": machine.storage_class}
-            await use_golden(scene.after, builtin.image, pool.namespace, predict=True, **sizes)
+        await resolve_os_image(scene.after, site, predict=True)
     with suppress(Forbidden):
         if scene.cluster:
             await admit(scene.after, site)
