@@ -1,0 +1,75 @@
+"""What a release stored, as text that git can hold, and back."""
+
+import contextlib
+import json
+import os
+import sqlite3
+from pathlib import Path
+
+from nodesmith.api.kinds import Key
+from nodesmith.processes.operator import cluster_controllers
+from tests.simulation.world import NAMESPACE, World
+
+RELEASES = Path(__file__).parent / "releases"
+# Absolute, as stored paths are, and yet the same wherever a test runs.
+HERE = Path("/proc/self/cwd")
+STATE = HERE / "state"
+_DATABASE = "state/nodesmith.db"
+_NOT_STATE = ("nodesmith.db", "runner.lock", "checked")
+
+
+class Operator(World):
+    """The operator's controllers, over the simulation's store."""
+
+    cluster = True
+
+    def begin(self):
+        self.start("the operator", lambda store: self.runtime(store, self._controllers()).run())
+
+    def objects(self):
+        found = (obj for kind in self.server.objects.values() for obj in kind.values())
+        return sorted(found, key=Key.of)
+
+    def _controllers(self):
+        return cluster_controllers(None, NAMESPACE)
+
+
+def dump_database(site):
+    with contextlib.closing(sqlite3.connect(site / _DATABASE)) as database:
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        return "\n".join([*database.iterdump(), f"PRAGMA user_version = {version};\n"])
+
+
+def run_script(site, script):
+    (site / _DATABASE).parent.mkdir(mode=0o700, exist_ok=True)
+    with contextlib.closing(sqlite3.connect(site / _DATABASE)) as database:
+        database.executescript(f"PRAGMA journal_mode = WAL; {script}")
+
+
+def stored_objects(site):
+    with contextlib.closing(sqlite3.connect(site / _DATABASE)) as database:
+        rows = database.execute("SELECT body FROM objects")
+        return sorted((json.loads(body) for (body,) in rows), key=Key.of)
+
+
+def dump_files(site):
+    """Git keeps neither modes nor holes, so files go in one JSON document."""
+    return {
+        str(path.relative_to(site)): {
+            "mode": f"{path.stat().st_mode & 0o777:04o}",
+            "size": path.stat().st_size,
+            "text": path.read_text().rstrip("\0"),
+        }
+        for path in sorted(site.rglob("*"))
+        if path.is_file() and not path.name.startswith(_NOT_STATE)
+    }
+
+
+def restore(release, site):
+    run_script(site, (release / "state.sql").read_text())
+    for name, file in json.loads((release / "files.json").read_text()).items():
+        path = site / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(file["text"])
+        os.truncate(path, file["size"])
+        path.chmod(int(file["mode"], 8))
