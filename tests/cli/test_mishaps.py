@@ -1,0 +1,129 @@
+"""The state directory is shared, read-only or full, or the user presses Ctrl-C."""
+
+import contextlib
+import json
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.harness import DEADLINE, NODESMITH, nodesmith, resource
+from tests.images.importer.test_faults import private_mounts, run  # noqa: F401
+from tests.lab.nodes.processes import wait_until
+
+QUICKSTART = Path(__file__).parents[2] / "examples/quickstart"
+APPLY = ("apply", "-f", "site")
+
+
+@pytest.fixture(autouse=True)
+def state(tmp_path, monkeypatch):
+    shutil.copytree(QUICKSTART, tmp_path / "site", ignore=shutil.ignore_patterns("nodes"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NODESMITH_STATE", str(tmp_path / "state"))
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def within(private_mounts, tmp_path):  # noqa: F811
+    return [*private_mounts, "env", "--chdir", tmp_path]
+
+
+@contextlib.contextmanager
+def started(*words, within=()):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen([*within, *NODESMITH, *words], text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finish(process, expect):
+    said, _ = process.communicate(timeout=3 * DEADLINE)
+    assert process.returncode == expect and "Traceback" not in said, said
+    return " ".join(said.split())
+
+
+def command(*words, within, expect=0):
+    with started(*words, within=within) as process:
+        return finish(process, expect)
+
+
+def edit_motd(text):
+    files = [{"path": "/etc/motd", "content": text}]
+    layer = resource("MachineConfig", "30-motd", {"pools": ["workers"], "files": files})
+    Path("site/motd.json").write_text(json.dumps(layer))
+
+
+def motds():
+    return [path.read_text() for path in Path("site/nodes").glob("*/etc/motd")]
+
+
+def test_commands_at_once_on_a_new_state_directory_all_succeed(state):
+    Path("log.json").write_text(json.dumps(resource("Disk", "log", {"storage": "1Mi"})))
+    edit_motd("shared")
+
+    with (
+        started(*APPLY) as one,
+        started(*APPLY) as two,
+        started("apply", "-f", "log.json") as three,
+    ):
+        said = [finish(process, 0) for process in (one, two, three)]
+
+    assert "disk/log" in said[2] and motds() == ["shared"] * 2
+    assert sorted(path.parent.name for path in state.glob("disks/*/*/disk.raw")) == ["db", "log"]
+    assert list(state.rglob(".partial-*")) == []
+
+
+def test_a_read_only_state_directory_is_named_and_can_still_be_looked_at(state, within):
+    nodesmith(*APPLY)
+    before = motds()
+    edit_motd("later")
+    run(*within, "mount", "--bind", "-o", "ro", state, state)
+
+    said = command(*APPLY, within=within, expect=1)
+
+    assert f"cannot use the state directory {state}" in said and "writable" in said
+    assert motds() == before
+    assert "base.demo" in command("get", "goldens", within=within)
+    nodesmith(*APPLY)
+    assert motds() == ["later"] * 2
+
+
+@pytest.mark.parametrize("room", ["0k", "40k", "160k"])
+def test_a_full_state_directory_is_named_and_more_room_is_enough(room, state, within):
+    """It is full before the store is made, as the manifests are stored, or as status is."""
+    state.mkdir()
+    run(*within, "mount", "-t", "tmpfs", "-o", "size=16m,mode=700", "none", state)
+    ballast = f"{16 * 1024 - int(room[:-1])}k"
+    run(*within, "fallocate", "--length", ballast, state / "ballast")
+    edit_motd("roomy")
+
+    said = command(*APPLY, within=within, expect=1)
+
+    assert "free space" in said and str(state) in said
+    run(*within, "rm", state / "ballast")
+    command(*APPLY, within=within)
+    assert motds() == ["roomy"] * 2
+
+
+def test_ctrl_c_during_a_rollout_leaves_whole_hosts_and_the_next_apply_goes_on():
+    labels, count = {"role": "worker"}, 40
+    hosts = [
+        resource("Host", f"h{n}", {"root": f"nodes/h{n}"}, labels=labels) for n in range(count)
+    ]
+    listed = {"apiVersion": "v1", "kind": "List", "items": hosts}
+    Path("site/hosts.json").write_text(json.dumps(listed))
+    edit_motd("new")
+
+    with started(*APPLY) as process:
+        wait_until(motds, "the first host")
+        process.send_signal(signal.SIGINT)
+        finish(process, 130)
+
+    assert set(motds()) == {"new"} and len(motds()) < count
+    assert list(Path("site/nodes").rglob("journal.json")) == []
+    nodesmith(*APPLY)
+    assert motds() == ["new"] * (count + 2)
