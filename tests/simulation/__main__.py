@@ -1,0 +1,44 @@
+"""Plays many sequences, or replays one: python -m tests.simulation --count 10000"""
+
+import argparse
+import gc
+import logging
+import sys
+import time
+from collections import Counter
+
+from tests.simulation.sequences import SCENES, play
+from tests.simulation.world import Broken
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--stride", type=int, default=1, help=f"{len(SCENES)} keeps to one scene")
+    parser.add_argument("--verbose", action="store_true", help="show each step and each write")
+    options = parser.parse_args()
+    gc.set_threshold(50_000)
+    logging.disable(logging.WARNING)
+    tally, broken = Counter(), 0
+    for seed in range(
+        options.first, options.first + options.count * options.stride, options.stride
+    ):
+        try:
+            world = play(seed, verbose=options.verbose)
+        except Broken as error:
+            broken += 1
+            print(*error.__notes__, sep="\n", end="\n\n", flush=True)
+        else:
+            tally += world.tally
+            if options.verbose:
+                print(*world.log, sep="\n")
+    print(", ".join(f"{name} {times}" for name, times in sorted(tally.items())))
+    print(
+        f"{broken} of {options.count} sequences broke a promise, in {time.process_time():.0f} CPU s"
+    )
+    return bool(broken)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

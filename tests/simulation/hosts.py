@@ -1,0 +1,282 @@
+"""A host pool whose hosts are directories: on one machine, and on a cluster with agents."""
+
+import asyncio
+import base64
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from nodesmith.agent import wiring as agent
+from nodesmith.agent.link.link import Link
+from nodesmith.agent.link.replica import Replica
+from nodesmith.api.kinds import HOST, Key
+from nodesmith.api.rollout import CORDONED
+from nodesmith.config import wiring as config
+from nodesmith.config.linux.system_trust import DEBIAN
+from nodesmith.pools.hosts import wiring as pools
+from nodesmith.runtime.runtime import in_background
+from nodesmith.store.kube.errors import ApiError
+from nodesmith.trust import wiring as trust
+from tests.harness import resource
+from tests.simulation.layers import EXTRA, MOTD, TOKEN, Layers
+from tests.simulation.server import LabApi, Server
+from tests.simulation.world import BUDGET_HOLDS, NAMESPACE, USED_IS_KEPT, step
+
+_WORKER = {"role": "worker"}
+
+
+class LocalHosts(Layers):
+    names = "abc"
+
+    def begin(self):
+        super().begin()
+        self.revisions, self.disrupted, self.budgets = {}, set(), []
+        self.server.listeners["Host"].append(self._count_disrupted)
+        self.server.listeners["Node"].append(self._count_disrupted)
+        self.server.listeners["NodePool"].append(self._note_budget)
+        self.server.listeners["RenderedConfig"].append(self._on_revision)
+        self.server.listeners["Secret"].append(self._on_revision)
+        for name in self.names:
+            self.label(name, _WORKER)
+        self.edit(_pool(maxUnavailable=self.chance.choice([1, 1, 2])))
+        self.start("the runner", lambda store: self.runtime(store, self.controllers(store)).run())
+
+    def controllers(self, store):
+        local = pools.local_controllers(self.directory) + agent.local_controllers(self.directory)
+        return [*trust.controllers(), *config.controllers(), *local]
+
+    def label(self, name, labels):
+        spec = {"root": str(self.directory / name)}
+        self.apply(resource("Host", name, spec, namespace=NAMESPACE, labels=labels))
+
+    def heal(self):
+        super().heal()
+        pool = self.get("NodePool", "workers")
+        if not pool or pool["spec"]["rollout"].get("paused"):
+            self.edit(_pool(maxUnavailable=1))
+        for name in self.names:
+            self.label(name, _WORKER)
+            with suppress(OSError):
+                self._path(name, EXTRA).rmdir()
+
+    @step(1.5)
+    def edit_pool(self):
+        if self.chance.random() < 0.2:
+            return self.delete("NodePool", "workers")
+        rollout = {
+            "maxUnavailable": self.chance.choice([1, 2, "50%"]),
+            "paused": self.chance.random() < 0.3,
+        }
+        self.edit(_pool(**rollout))
+        return f"set the pool's rollout to {rollout}"
+
+    @step(1)
+    def move_host(self):
+        name, labels = self.chance.choice(self.names), self.chance.choice([_WORKER, {}])
+        self.unseen.add(name)
+        self.label(name, labels)
+        return f"label {name} {labels}"
+
+    @step(1)
+    def edit_by_hand(self):
+        name = self.chance.choice(self.names)
+        if not self._path(name, MOTD).exists():
+            return None
+        self.unseen.add(name)
+        self._path(name, MOTD).write_text("by hand")
+        return f"edit the motd of {name} by hand"
+
+    @step(1)
+    def obstruct(self):
+        name = self.chance.choice(self.names)
+        if self._path(name, EXTRA).exists():
+            return None
+        self.unseen.add(name)
+        self._path(name, EXTRA).mkdir(parents=True)
+        return f"put a directory on {name} where the second layer has a file"
+
+    def rested(self):
+        del self.budgets[:-1]
+
+    def differences(self, obj, at_rest):
+        excused = () if at_rest else self.unseen
+        if obj["kind"] == "Host":
+            name, revision = obj["metadata"]["name"], obj.get("spec", {}).get("desiredRevision")
+            return revision and name not in excused and self._lack(name, *self.revisions[revision])
+        if obj["kind"] != "NodePool":
+            return super().differences(obj, at_rest)
+        declared = self.declared()
+        members = (name for name in self._members() if name not in excused)
+        return next(filter(None, (self._lack(name, *declared) for name in members)), None)
+
+    def leftovers(self):
+        kept = {obj["metadata"]["name"] for obj in self.server.all("RenderedConfig")}
+        if self.get("NodePool", "workers")["status"]["revision"] not in kept:
+            return "the pool's revision does not exist"
+        return self.disrupted and f"{sorted(self.disrupted)} are still disrupted"
+
+    def is_disrupted(self, host):
+        desired = host.get("spec", {}).get("desiredRevision")
+        return desired not in (None, host.get("status", {}).get("revision"))
+
+    def _members(self):
+        hosts = self.server.objects["Host"].items()
+        return [name for (_, name), one in hosts if "role" in one["metadata"].get("labels", ())]
+
+    def _path(self, name, path):
+        return Path(f"{self.directory}/{name}{path}")
+
+    def _lack(self, name, files, authority):
+        root = f"{self.directory}/{name}"
+        for path, wanted in files.items():
+            if (found := _read(root + path)) != wanted:
+                return f"{path} on {name} holds {found!r}, not {wanted!r}"
+        if not authority:
+            return None
+        anchors = [_read(entry.path) for entry in os.scandir(root + DEBIAN.anchors)]
+        return anchors != [authority] and f"{name} trusts other CAs"
+
+    def _note_budget(self, _, pool):
+        limit = pool and pool["spec"]["rollout"]["maxUnavailable"]
+        if limit and (budget := 1 if limit == "50%" else limit) not in self.budgets[-1:]:
+            self.budgets.append(budget)
+
+    def _count_disrupted(self, *_):
+        """Judged as one more goes down. Until the next rest, an earlier budget may still count."""
+        before = self.disrupted
+        hosts = {name: one for (_, name), one in self.server.objects["Host"].items()}
+        self.disrupted = {name for name, host in hosts.items() if self.is_disrupted(host)}
+        counted = self.disrupted.intersection(self._members()) - self.unseen
+        healthy = {name for name in counted - before if not self._was_broken(hosts[name])}
+        if healthy and len(counted) > max(self.budgets):
+            self.fail(BUDGET_HOLDS, f"{sorted(counted)} are, and the budget is {max(self.budgets)}")
+
+    def _was_broken(self, host):
+        """One that is down already is sent a revision beside the others, as it may be the cure."""
+        conditions = host.get("status", {}).get("conditions", ())
+        return any(one["type"] == "Ready" and one["status"] != "True" for one in conditions)
+
+    def _on_revision(self, old, new):
+        name = (new or old)["metadata"]["name"]
+        if new and "config.json" in new.get("data", ()):
+            config = json.loads(base64.b64decode(new["data"]["config.json"]))
+            files = dict.fromkeys((MOTD, TOKEN, EXTRA))
+            files |= {file["path"]: file["content"] for file in config["files"]}
+            self.revisions[name] = files, self.trusts and config["trust"]["system"]
+        for host in () if new else self.server.all("Host"):
+            named = (
+                host.get("spec", {}).get("desiredRevision"),
+                host.get("status", {}).get("revision"),
+            )
+            if name in named:
+                self.fail(USED_IS_KEPT, f"{Key.of(old)} went, and {Key.of(host)} has or needs it")
+
+
+class ClusterHosts(LocalHosts):
+    """Each node runs one pod, which a budget may protect. Every change to a file drains."""
+
+    cluster = True
+
+    def begin(self):
+        self.api, self.protected = LabApi(self.server), set()
+        self.evicted = set()
+        super().begin()
+        for name in self.names:
+            self._set_ready(name, True)
+            local = Server(self.directory / "absent", cluster=False)
+            self.start(f"agent {name}", lambda store, n=name, s=local: self._agent(n, s, store))
+        self.server.listeners["Node"].append(self._schedule)
+
+    def controllers(self, store):
+        hosts = pools.cluster_controllers(_Pods(self, store), NAMESPACE)
+        return [*trust.controllers(), *config.controllers(), *hosts]
+
+    def file(self, path, **fields):
+        return {"path": path, **fields, "onChange": {"drain": True}}
+
+    def label(self, name, labels):
+        metadata = {"name": name, "labels": labels}
+        self.apply({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {}})
+
+    def heal(self):
+        super().heal()
+        self.protected.clear()
+        for name in self.names:
+            self._set_ready(name, True)
+
+    @step(1)
+    def toggle_node(self):
+        name, ready = self.chance.choice(self.names), self.chance.random() < 0.4
+        self.unseen.add(name)
+        self._set_ready(name, ready)
+        return f"make node {name} {'Ready' if ready else 'NotReady'}"
+
+    @step(1)
+    def toggle_protection(self):
+        self.protected ^= {self.chance.choice(self.names)}
+        return f"let budgets protect the pods on {sorted(self.protected)}"
+
+    def is_disrupted(self, host):
+        node = self.get("Node", host["metadata"]["name"], "")
+        return super().is_disrupted(host) or CORDONED in node["metadata"].get("annotations", ())
+
+    def _was_broken(self, host):
+        node = self.get("Node", host["metadata"]["name"], "")
+        return super()._was_broken(host) or super()._was_broken(node)
+
+    async def _agent(self, name, local, cluster):
+        runtime = self.runtime(local, agent.local_controllers(self.directory))
+        replica = Replica(local, name, str(self.directory / name))
+        link = Link(cluster, Key(HOST, NAMESPACE, name), replica)
+        async with in_background(runtime.run()), in_background(link.run()):
+            while not runtime.idle:
+                await asyncio.sleep(0.05)
+            link.start_reporting()
+            await asyncio.Event().wait()
+
+    def _set_ready(self, name, ready):
+        conditions = [{"type": "Ready", "status": str(ready)}]
+        self.api.patch_status("Node", name, "", {"conditions": conditions})
+
+    def _schedule(self, _, node):
+        if not node["spec"].get("unschedulable"):
+            self.evicted.discard(node["metadata"]["name"])
+
+
+class _Pods:
+    """What a drain asks of the API server."""
+
+    def __init__(self, world, connection):
+        self._world, self._connection = world, connection
+
+    async def path(self, kind, namespace=None, name=None):
+        return name
+
+    async def pages(self, path, query):
+        yield await self._connection.request(self._list, query["fieldSelector"].split("=")[1])
+
+    async def request(self, method, path, eviction, params):
+        await self._connection.request(self._evict, eviction["metadata"]["name"])
+
+    async def _list(self, node):
+        pod = {"metadata": {"name": node, "namespace": "default"}}
+        return {"items": [] if node in self._world.evicted else [pod]}
+
+    async def _evict(self, node):
+        if node in self._world.protected:
+            raise ApiError("it would violate the pod's disruption budget", 429, {})
+        self._world.evicted.add(node)
+
+
+def _pool(**rollout):
+    spec = {"hosts": {"selector": {"matchLabels": _WORKER}}, "rollout": rollout}
+    return resource("NodePool", "workers", spec, namespace=NAMESPACE)
+
+
+def _read(path):
+    try:
+        with open(path) as file:  # noqa: PTH123
+            return file.read()
+    except OSError:
+        return None
