@@ -1,7 +1,4 @@
-"""The operator with one pool of 50, 500 and 5,000 Hosts: memory, rest, restart and a report's cost.
-
-The Nodes have no kubelets, and this process writes the agents' heartbeats and reports.
-"""
+"""One pool of Hosts. Their Nodes have no kubelets; this process plays the agents."""
 
 import threading
 import time
@@ -9,11 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from benchmarks.harness import Bench
-from benchmarks.usage import await_rest, cpu_seconds, peak_mib
+from benchmarks.fleet.usage import PATIENCE, cpu_seconds
 from nodesmith.agent.link.heartbeat import heartbeat
 from nodesmith.api.conditions import health
-from nodesmith.api.crds import crds
 from nodesmith.api.kinds import INSTALL_NAMESPACE
 from nodesmith.api.reasons import Reason
 from nodesmith.pools.hosts.standing import HostHead
@@ -24,47 +19,13 @@ from tests.lab.cluster import Cluster
 from tests.lab.operator import Operator
 from tests.lab.pki import make_ca
 
-SIZES = (50, 500, 5000)
 _REPORTS = 100
-_REST = 60.0  # three looks at the heartbeats
 _HEARTBEAT = 40.0  # half as often as agents do, which the operator cannot tell
-_PATIENCE = 1800
 _HEALTHY = ready(Reason.VERIFIED, "it was read back from the host")
 
 
-def run(bench: Bench) -> None:
-    costs = [measure(bench, size) for size in SIZES]
-    ratio = costs[-1] / costs[0]
-    finding = f"a report costs {ratio:.2f} times as much among {SIZES[-1]:,} as among {SIZES[0]}"
-    bench.check(f"{finding}; target the same, within a half", ratio < 1.5)
-
-
-def measure(bench: Bench, size: int) -> float:
-    """Returns the operator's CPU time for one report."""
-    print(f"\n{size:,} Hosts", flush=True)
-    with Cluster(bench.work / str(size), crds=crds()) as cluster:
-        _each(lambda number: _add_node(cluster, number), range(size))
-        with Operator(cluster) as operator, _heartbeats(cluster):
-            _roll_out(cluster, size)
-            await_rest(operator)
-            spent, peak = cpu_seconds(operator), peak_mib(operator)
-            print(f"  made and rolled out to with {spent:.1f} s of the operator's CPU")
-            bench.check(f"{peak:.0f} MiB at the peak; target 500", peak < 500)
-
-            operator.kill()
-            before = len(operator.writes())
-            operator.start()
-            await_rest(operator)
-            started = cpu_seconds(operator)
-            time.sleep(_REST)
-            share = (cpu_seconds(operator) - started) / _REST
-            writes = len(operator.writes()) - before
-            bench.check(f"{writes} writes in a restart and at rest; target none", not writes)
-            bench.check(f"{share:.1%} of a core at rest; target 2%", share < 0.02)
-
-            cost = _report_cost(cluster, operator, size, share)
-            print(f"  {cost * 1000:.1f} ms of CPU for one host's report")
-            return cost
+def add_nodes(cluster: Cluster, size: int) -> None:
+    _each(lambda number: _add_node(cluster, number), range(size))
 
 
 def _each(action: Callable, items: Iterable) -> None:
@@ -90,7 +51,7 @@ def _hosts(cluster: Cluster) -> list[dict]:
 
 
 @contextmanager
-def _heartbeats(cluster: Cluster) -> Iterator[None]:
+def heartbeats(cluster: Cluster) -> Iterator[None]:
     stop = threading.Event()
 
     def beat() -> None:
@@ -121,10 +82,10 @@ def _ready_hosts(cluster: Cluster) -> int:
     return cluster.get("NodePool", POOL, INSTALL_NAMESPACE)["status"]["ready"]
 
 
-def _roll_out(cluster: Cluster, size: int) -> None:
+def roll_out(cluster: Cluster, size: int) -> None:
     pool = ours("NodePool", POOL, {"hosts": {"selector": {}}, "rollout": {"maxUnavailable": "20%"}})
-    trust = layer("trust", trust={"registries": {"registry.test": "corp"}})
-    cluster.apply(bundle("corp", make_ca("Corp Root")), trust, pool)
+    trust = layer("trust", trust={"registries": {"registry.test": "registry"}})
+    cluster.apply(bundle("registry", make_ca("Corp Root")), trust, pool)
 
     def done() -> bool:
         time.sleep(size / 1000)  # listing them all is dear
@@ -132,11 +93,11 @@ def _roll_out(cluster: Cluster, size: int) -> None:
         _each(lambda host: _report(cluster, host, _HEALTHY), behind)
         return _ready_hosts(cluster) == size
 
-    cluster.wait_for(done, "the rollout", _PATIENCE)
+    cluster.wait_for(done, "the rollout", PATIENCE)
 
 
-def _report_cost(cluster: Cluster, operator: Operator, size: int, rest: float) -> float:
-    """Each report is awaited, so that no two share a pass. `rest` is taken off."""
+def report_cost(cluster: Cluster, operator: Operator, size: int, rest: float) -> float:
+    """The operator's CPU time, less `rest`. Each report is awaited, so no two share a pass."""
     host = cluster.get("Host", "node-0000", INSTALL_NAMESPACE)
     turns = (waiting(Reason.DRIFTED, "it is being repaired"), size - 1), (_HEALTHY, size)
     started, spent = time.monotonic(), cpu_seconds(operator)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from tests.lab.operator import Operator
 
+PATIENCE = 1800
+
 
 def cpu_seconds(operator: Operator) -> float:
     fields = Path(f"/proc/{operator.child.process.pid}/stat").read_text().rpartition(")")[2].split()

@@ -1,0 +1,1 @@
+"""The parts of the fleet that `suites/fleet.py` gives to the operator."""

@@ -1,0 +1,113 @@
+"""One operator with 1,000 Talos pools, 200 goldens and 5,000 Hosts, and with a part of that.
+
+The API server is real. CDI, Cluster API and the agents are stand-ins, on the same cores.
+"""
+
+import json
+import time
+from dataclasses import dataclass
+
+from benchmarks.fleet import hosts, talos
+from benchmarks.fleet.usage import await_rest, cpu_seconds, peak_mib
+from benchmarks.harness import Bench
+from nodesmith.api.crds import crds
+from tests.lab import clusterapi
+from tests.lab.cdi import install_cdi
+from tests.lab.cluster import Cluster
+from tests.lab.operator import Operator
+
+SCALES = (1, 10, 100)
+_REST = 60.0  # three looks at the heartbeats
+_WRITTEN_KINDS = [
+    *(crd["spec"]["names"]["kind"] for crd in crds()),
+    *("Role", "RoleBinding", "Secret", "ConfigMap", "MachineDeployment", "TalosConfigTemplate"),
+]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The operator's."""
+
+    filling: float  # seconds of CPU, as are the next two
+    restart: float
+    report: float
+    mib: float
+
+
+def run(bench: Bench) -> None:
+    small, tenth, whole = (measure(bench, scale) for scale in SCALES)
+    print("\nTen times the fleet takes")
+    for what, ratio in {
+        "CPU to fill": whole.filling / tenth.filling,
+        "CPU to restart": whole.restart / tenth.restart,
+        "memory": whole.mib / tenth.mib,
+    }.items():
+        bench.check(f"{ratio:.1f} times the {what}; target 10", ratio <= 10)
+    ratio = whole.report / small.report
+    finding = f"a report costs {ratio:.2f} times as much among 5,000 Hosts as among 50"
+    bench.check(f"{finding}; target the same, within a half", ratio < 1.5)
+
+
+def measure(bench: Bench, scale: int) -> Cost:
+    pools, goldens, size = 10 * scale, 2 * scale, 50 * scale
+    print(f"\n{pools:,} Talos pools, {goldens} goldens, {size:,} Hosts", flush=True)
+    with Cluster(bench.work / str(scale), crds=crds()) as cluster:
+        install_cdi(cluster)
+        clusterapi.install(cluster)
+        hosts.add_nodes(cluster, size)
+        with Operator(cluster) as operator, hosts.heartbeats(cluster):
+            talos.import_goldens(cluster, goldens)
+            talos.add_pools(cluster, pools, goldens)
+            hosts.roll_out(cluster, size)
+            await_rest(operator)
+            filling, first_peak = cpu_seconds(operator), peak_mib(operator)
+            print(f"  all Ready after {filling:.1f} s of the operator's CPU", flush=True)
+
+            restart, rest = _restart_and_rest(bench, operator)
+            report = hosts.report_cost(cluster, operator, size, rest)
+            print(f"  {report * 1000:.1f} ms of CPU for one host's report")
+            _edit(bench, operator, pools)
+
+            mib = max(first_peak, peak_mib(operator))
+            bench.check(f"{mib:.0f} MiB at the peak; target 500", mib < 500)
+            kib, kind = _largest_object(cluster)
+            bench.check(f"the largest object is a {kind} of {kib} KiB; etcd takes 1,536", kib < 150)
+            return Cost(filling, restart, report, mib)
+
+
+def _restart_and_rest(bench: Bench, operator: Operator) -> tuple[float, float]:
+    """The CPU time of a restart, and the share of a core at rest."""
+    operator.kill()
+    before = len(operator.writes())
+    operator.start()
+    await_rest(operator)
+    restart = cpu_seconds(operator)
+    time.sleep(_REST)
+    share = (cpu_seconds(operator) - restart) / _REST
+    writes = len(operator.writes()) - before
+    finding = f"{writes} writes in a restart ({restart:.1f} s of CPU) and at rest"
+    bench.check(f"{finding}; target none", not writes)
+    bench.check(f"{share:.1%} of a core at rest; target 2%", share < 0.02)
+    return restart, share
+
+
+def _edit(bench: Bench, operator: Operator, pools: int) -> None:
+    def check(what: str, label: str) -> None:
+        slow = talos.slow_edit(operator.cluster, pools, label)
+        finding = f"{what} reaches its MachineDeployment in {slow:.2f} s (95th percentile)"
+        bench.check(f"{finding}; target 2 s", slow < 2)
+
+    check("an edit", "quiet")
+    talos.rotate_shared_ca(operator.cluster)
+    check("an edit during a change of the shared CA", "busy")
+    left = operator.metric("nodesmith_queue_depth")
+    print(f"  {left:.0f} objects were still in the queue after the last edit")
+    await_rest(operator)
+
+
+def _largest_object(cluster: Cluster) -> tuple[int, str]:
+    return max(
+        (len(json.dumps(obj)) // 1024, kind)
+        for kind in _WRITTEN_KINDS
+        for obj in cluster.list(kind)
+    )
