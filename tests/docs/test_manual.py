@@ -11,8 +11,10 @@ from pathlib import Path
 import click
 import pytest
 
+from nodesmith.manifests.read import read_manifests
 from tests.docs.reference import commands, page
 from tests.harness import nodesmith
+from tests.lab.pki import make_ca
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,6 +22,7 @@ COMMANDS = dict(commands())
 _INVOCATION = re.compile(
     r"(?:^\s*(?:\$ |sudo )?(?:scripts/|kubectl )?|`)nodesmith ([a-z][^`|>#\n]*)", re.M
 )
+_PORT = re.compile(r"localhost:\d+")
 
 
 def invocations(text):
@@ -53,6 +56,20 @@ def test_each_page_uses_real_commands_flags_and_links(path):
         assert not anchor or anchor in anchors(target), link
 
 
+def manifests(path):
+    return re.findall(r"```yaml\n(apiVersion: nodesmith.*?)```", path.read_text(), re.S)
+
+
+@pytest.mark.parametrize("path", [*filter(manifests, PAGES)], ids=lambda path: path.name)
+def test_the_manifests_on_each_page_are_valid(path, tmp_path):
+    for block in manifests(path):
+        for name in re.findall(r"file: ([-\w]+\.pem)", block):
+            (tmp_path / name).write_text(make_ca().pem)
+        (tmp_path / "example.yaml").write_text(block)
+        objects = read_manifests([tmp_path / "example.yaml"], namespace=None).objects
+        assert len(objects) == len(re.findall("^kind:", block, re.M))
+
+
 def test_the_readme_links_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [path.name for path in PAGES[1:] if f"(docs/{path.name}" not in readme] == []
@@ -83,11 +100,14 @@ def test_the_readmes_main_command_ends_with_everything_ready(tmp_path):
     )
 
 
-def test_the_tour_runs_as_it_says():
+def test_the_tour_runs_as_it_says_and_prints_what_the_readme_shows():
     environment = os.environ | {"PYTHON_WITH_NODESMITH": sys.executable}
     done = subprocess.run(
         [ROOT / "examples/tour/run"], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "is signed by CN=Tour Root CA, which is not trusted" in done.stdout
+    shown = re.findall(r"```console\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    assert len(shown) == 2
+    for block in shown:
+        assert _PORT.sub("", block) in _PORT.sub("", done.stdout)
     assert done.stdout.endswith("search lab.corp.example\n")
