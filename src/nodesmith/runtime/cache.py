@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from nodesmith.api.kinds import CONFIG_MAP, SECRET, Key, Kind
-from nodesmith.runtime.mirror import Change, Mirror, Watch
+from nodesmith.runtime.copies import Change
+from nodesmith.runtime.mirror import Mirror, Reply, Watch
 from nodesmith.runtime.queue import Lane
-from nodesmith.store.protocol import Selection, Store
+from nodesmith.store.protocol import Selection, Store, Unavailable
 
 Source = Kind | Selection | Watch
 # One object (a Key), a kind's served version (a Kind), or a Kind with a Bucket.
@@ -31,6 +32,7 @@ class Subscriber:
     topics: dict[Topic, bool] = field(default_factory=dict)  # the flag: only edits matter
     # For each topic followed with `Pass.changes`, the objects that changed since it last asked.
     changed: dict[Topic, set[Key]] = field(default_factory=dict)
+    unanswered: list[Key] = field(default_factory=list)  # writes that may have happened, or not
 
 
 class Cache:
@@ -63,6 +65,20 @@ class Cache:
                 del self._subscribers[topic]
                 if isinstance(topic, Key):
                     self.mirrors[topic.kind].release(topic)
+
+    async def write(self, subscriber: Subscriber, key: Key, request: Awaitable[Reply]) -> Reply:
+        try:
+            return await self.mirrors[key.kind].write(key, request, subscriber)
+        except Unavailable:
+            subscriber.unanswered.append(key)
+            raise
+
+    async def catch_up(self, subscriber: Subscriber) -> None:
+        """A pass must see what the one before it wrote, or it might spend a budget twice."""
+        while subscriber.unanswered:
+            key = subscriber.unanswered[-1]
+            await self.mirrors[key.kind].reread(key, subscriber)
+            subscriber.unanswered.pop()
 
     def _on_change(self, change: Change) -> None:
         woken: dict[Subscriber, bool] = {}

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Generic
 
@@ -12,7 +12,7 @@ from nodesmith.api.conditions import input_hash, input_name
 from nodesmith.api.kinds import FINALIZER, Json, Key, Kind
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.runtime.cache import Cache, Source, Subscriber, Topic, as_watch
-from nodesmith.runtime.mirror import Mirror
+from nodesmith.runtime.mirror import Mirror, Reply
 from nodesmith.runtime.outcome import Outcome
 from nodesmith.runtime.queue import Lane
 from nodesmith.store.applied import is_applied, stamped
@@ -133,36 +133,26 @@ class Pass(Reader):
     async def apply(self, obj: Json, *, manager: str = MANAGER) -> Json:
         """Server-side apply. Returns the live object."""
         key, wanted = Key.of(obj), stamped(obj)
-        mirror = self._output(key.kind)
+        self._output(key.kind)
         live = await self.get_raw(key)
         if live and is_applied(wanted, live):
             return live
-        written = await self.store.apply(wanted, manager=manager)
-        mirror.wrote(written, self._subscriber)
-        return written
+        return await self._write(key, self.store.apply(wanted, manager=manager))
 
     async def patch(self, key: Key, patch: Json, *, manager: str = MANAGER) -> Json:
         """JSON merge patch. Returns the live object. It does not follow the object."""
-        mirror = self._output(key.kind)
-        entry = mirror.table.entries.get((key.namespace, key.name))
+        entry = self._output(key.kind).table.entries.get((key.namespace, key.name))
         if entry and merge_patch(entry.obj, patch) == entry.obj:
             return entry.obj
-        written = await self.store.patch(key, patch, manager=manager)
-        mirror.wrote(written, self._subscriber)
-        return written
+        return await self._write(key, self.store.patch(key, patch, manager=manager))
 
     async def delete(self, key: Key) -> bool:
         """Deletes the object that the cache shows under that name. True once it is gone."""
-        mirror = self._output(key.kind)
+        self._output(key.kind)
         live = await self.get_raw(key)
         if live is None or live["metadata"].get("deletionTimestamp"):
             return live is None
-        held = await self.store.delete(key, uid=live["metadata"]["uid"])
-        if held:
-            mirror.wrote(held, self._subscriber)
-        else:
-            mirror.deleted(live, self._subscriber)
-        return held is None
+        return await self._write(key, self.store.delete(key, uid=live["metadata"]["uid"])) is None
 
     async def set_finalizer(self, subject: Foreign, *, present: bool) -> None:
         """While the finalizer is present, deleting the subject waits for its controller."""
@@ -173,8 +163,11 @@ class Pass(Reader):
                 "finalizers": [*others, FINALIZER] if present else others or None,
                 "resourceVersion": subject.metadata.resource_version,
             }
-            written = await self.store.patch(subject.key, {"metadata": metadata}, manager=MANAGER)
-            self._cache.mirrors[subject.KIND].wrote(written, self._subscriber)
+            request = self.store.patch(subject.key, {"metadata": metadata}, manager=MANAGER)
+            await self._write(subject.key, request)
+
+    async def _write(self, key: Key, request: Awaitable[Reply]) -> Reply:
+        return await self._cache.write(self._subscriber, key, request)
 
     def _follow(self, kind: Kind, topic: Topic, *, edits_only: bool) -> Mirror:
         if kind not in self._readable:

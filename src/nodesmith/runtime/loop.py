@@ -16,7 +16,7 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.redact import redact
 from nodesmith.runtime.cache import Cache, Subscriber, as_watch
 from nodesmith.runtime.controller import Controller, Pass
-from nodesmith.runtime.mirror import Change
+from nodesmith.runtime.copies import Change
 from nodesmith.runtime.outcome import Outcome, stalled
 from nodesmith.runtime.queue import Lane, WorkQueue
 from nodesmith.runtime.status import next_status
@@ -104,15 +104,22 @@ class Loop:
         while True:
             key = await self.queue.take()
             try:
-                await self._pass(key)
+                await self._attend(key)
             finally:
                 self.queue.done(key)
             await asyncio.sleep(0)  # a pass over the cache alone never yields to the watches
 
-    async def _pass(self, key: Key) -> None:
+    async def _attend(self, key: Key) -> None:
         if key not in self._subscribers:
             self._subscribers[key] = Subscriber(partial(self._wake, key))
-        subscriber = self._subscribers[key]
+        try:
+            await self._cache.catch_up(self._subscribers[key])
+        except StoreError as failure:
+            self.queue.add_later(key, self._back_off(key, failure))
+        else:
+            await self._pass(key, self._subscribers[key])
+
+    async def _pass(self, key: Key, subscriber: Subscriber) -> None:
         entry = self._mirror.table.entries.get((key.namespace, key.name))
         before = after = entry.obj if entry else None
         run, started = self._new_pass(subscriber), time.monotonic()
@@ -171,9 +178,8 @@ class Loop:
         status = next_status(obj, outcome, run.input_hashes, run.now)
         if current is None or status == current.obj.get("status"):
             return obj
-        written = await self._store.write_status(key, status, uid=obj["metadata"]["uid"])
-        self._mirror.wrote(written, self._subscribers[key])
-        return written
+        request = self._store.write_status(key, status, uid=obj["metadata"]["uid"])
+        return await self._cache.write(self._subscribers[key], key, request)
 
     def _back_off(self, key: Key, error: Exception) -> float:
         self._failures[key] += 1

@@ -1,0 +1,103 @@
+"""The newest known copy of each object of one kind, whether a watch or a reply brought it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from nodesmith.api.conditions import content
+from nodesmith.api.kinds import Json, Key, Kind
+from nodesmith.store.table import Bucket, Name, Table, name_of
+
+Trim = Callable[[Json], Json]
+
+
+@dataclass(frozen=True)
+class Change:
+    key: Key
+    buckets: set[Bucket]
+    edited: bool  # more than its status changed
+    cause: object = None  # the pass that wrote it, if one of ours did
+
+
+class Copies:
+    def __init__(self, kind: Kind, trim: Trim | None, changed: Callable[[Change], None]) -> None:
+        self.table = Table()
+        self.ahead: set[Name] = set()  # known from a reply, which the watch has yet to confirm
+        self._kind = kind
+        self._trim = trim
+        self._changed = changed
+        self._buried: set[str] = set()  # uids known to be deleted, which the watch may still show
+
+    def get(self, name: Name) -> Json | None:
+        entry = self.table.entries.get(name)
+        return entry.obj if entry else None
+
+    def holds(self, obj: Json) -> bool:
+        """Whether the copy under its name is of the same object, in whatever version."""
+        held = self.get(name_of(obj))
+        return held is not None and _uid(held) == _uid(obj)
+
+    def advance(self, obj: Json, cause: object = None, *, ahead: bool = False) -> None:
+        """Takes the object unless the copy is newer."""
+        held = self.get(name_of(obj))
+        if held is None or version_of(held) < version_of(obj):
+            self.replace(obj, cause, ahead=ahead)
+        elif not ahead and version_of(held) == version_of(obj):
+            self.ahead.discard(name_of(obj))
+
+    def replace(self, obj: Json, cause: object = None, *, ahead: bool = False) -> None:
+        """Whatever its version: the served version, or the whole database, may now be another."""
+        if _uid(obj) in self._buried:
+            return
+        name = name_of(obj)
+        (self.ahead.add if ahead else self.ahead.discard)(name)
+        old, new = self.get(name), self._slim(obj)
+        buckets = self.table.put(name, new)
+        if old is None or _unversioned(old) != _unversioned(new):
+            edited = old is None or _declared(old) != _declared(new)
+            self._changed(Change(Key(self._kind, *name), buckets, edited, cause))
+
+    def drop(self, name: Name, cause: object = None) -> None:
+        self._changed(Change(Key(self._kind, *name), self.forget(name), True, cause))
+
+    def remember(self, obj: Json) -> None:
+        """Like `forget`, it announces nothing: only our interest has changed."""
+        self.table.put(name_of(obj), self._slim(obj))
+
+    def forget(self, name: Name) -> set[Bucket]:
+        self.ahead.discard(name)
+        return self.table.put(name, None)
+
+    def bury(self, obj: Json) -> None:
+        self._buried.add(_uid(obj))
+
+    def confirm_removal(self, obj: Json) -> None:
+        self._buried.discard(_uid(obj))
+
+    def confirm_removals_but(self, listed: Iterable[Json]) -> None:
+        self._buried.intersection_update(map(_uid, listed))
+
+    def _slim(self, obj: Json) -> Json:
+        obj = self._trim(obj) if self._trim else obj
+        metadata = {
+            name: value for name, value in obj["metadata"].items() if name != "managedFields"
+        }
+        return {**obj, "metadata": metadata}
+
+
+def version_of(obj: Json) -> int:
+    return int(obj["metadata"]["resourceVersion"])
+
+
+def _uid(obj: Json) -> str:
+    uid: str = obj["metadata"]["uid"]
+    return uid
+
+
+def _declared(obj: Json) -> tuple[object, ...]:
+    metadata = obj["metadata"]
+    fields = ("uid", "labels", "annotations", "deletionTimestamp")
+    return (content(obj), *(metadata.get(name) for name in fields))
+
+
+def _unversioned(obj: Json) -> Json:
+    return {**obj, "metadata": {**obj["metadata"], "resourceVersion": ""}}
