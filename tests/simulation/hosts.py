@@ -55,6 +55,7 @@ class LocalHosts(Layers):
         pool = self.get("NodePool", "workers")
         if not pool or pool["spec"]["rollout"].get("paused"):
             self.edit(_pool(maxUnavailable=1))
+        self.unseen.update(set(self.names).difference(self._members()))
         for name in self.names:
             self.label(name, _WORKER)
             with suppress(OSError):

@@ -9,7 +9,7 @@ from nodesmith.api.conditions import State, health, input_hash, input_key, input
 from nodesmith.api.kinds import INSTALL_NAMESPACE, READY_KINDS, Key
 from nodesmith.api.reasons import Reason
 from nodesmith.images.pruning import find_unused, remove_unused
-from nodesmith.pools.unused import unused_revisions
+from nodesmith.pools.unused import prune_orphaned_revisions
 from nodesmith.runtime.runtime import Runtime
 from nodesmith.store.protocol import StoreError
 from nodesmith.store.reader import LiveReader
@@ -193,11 +193,9 @@ class World:
         self.pruning_since = self.loop.time()
         try:
             goldens = await find_unused(reader, backend, None) if backend else []
-            revisions = await unused_revisions(reader, None)
             for unused in goldens:
                 await remove_unused(store, backend, unused)
-            for key in revisions:
-                await store.delete(key)
+            revisions = [key async for key in prune_orphaned_revisions(store, None)]
         except StoreError as error:
             return f"prune, which fails: {error}"
         finally:

@@ -1,16 +1,40 @@
-"""Revisions that no pool wants and no host has, such as those of a deleted pool."""
+"""Revisions that a deleted pool left behind, and that no host has.
 
-from nodesmith.api.kinds import HOST, NODE_POOL, RENDERED_CONFIG, Key
+A pool that exists removes its own. Only it knows which one it wants: its status lags behind.
+"""
+
+from collections.abc import AsyncIterator
+
+from nodesmith.api.kinds import HOST, NODE_POOL, RENDERED_CONFIG, Json, Key
 from nodesmith.pools.hosts.standing import standing_of
-from nodesmith.store.reader import Reader
+from nodesmith.store.protocol import Selection, Store
+from nodesmith.store.table import name_of
 
 
-async def unused_revisions(reader: Reader, namespace: str | None) -> list[Key]:
-    # Revisions are listed first, so that one published meanwhile is not taken for unused.
-    revisions = [Key.of(obj) for obj in await reader.list_raw(RENDERED_CONFIG, namespace)]
-    used: set[tuple[str, str | None]] = set()
-    for pool in await reader.list_raw(NODE_POOL, namespace):
-        used.add((pool["metadata"]["namespace"], pool.get("status", {}).get("revision")))
-    for host in await reader.list_raw(HOST, namespace):
-        used |= {(host["metadata"]["namespace"], name) for name in standing_of(host).revisions}
-    return [key for key in revisions if (key.namespace, key.name) not in used]
+async def prune_orphaned_revisions(
+    store: Store, namespace: str | None, *, dry_run: bool = False
+) -> AsyncIterator[Key]:
+    """Yields each once it is gone."""
+    for revision in await _orphans(store, namespace):
+        key = Key.of(revision)
+        # A new pool of the same name may have come to want it, or have published it anew.
+        if not await store.get(Key(NODE_POOL, *_pool_of(revision))):
+            if not dry_run:
+                await store.delete(key, uid=revision["metadata"]["uid"])
+            yield key
+
+
+async def _orphans(store: Store, namespace: str | None) -> list[Json]:
+    """Hosts are read last: until its pool is gone, one may still be given a revision."""
+    revisions = await store.list(Selection(RENDERED_CONFIG, namespace))
+    pools = set(map(name_of, await store.list(Selection(NODE_POOL, namespace, metadata_only=True))))
+    held = {
+        (host["metadata"]["namespace"], name)
+        for host in await store.list(Selection(HOST, namespace))
+        for name in standing_of(host).revisions
+    }
+    return [obj for obj in revisions if _pool_of(obj) not in pools and name_of(obj) not in held]
+
+
+def _pool_of(revision: Json) -> tuple[str, str]:
+    return revision["metadata"]["namespace"], revision["spec"]["pool"]

@@ -33,7 +33,7 @@ def command(
     from nodesmith.explain.backends import backend_of
     from nodesmith.formats.terminal import printable
     from nodesmith.images.pruning import find_unused, remove_unused
-    from nodesmith.pools.unused import unused_revisions
+    from nodesmith.pools.unused import prune_orphaned_revisions
     from nodesmith.store.reader import LiveReader
 
     scope = None if all_namespaces else target.namespace(namespace)
@@ -48,15 +48,11 @@ def command(
         async with target.open() as store:
             note(f"{'Looking in' if dry_run else 'Pruning'} {printable(store.description)}")
             reader, backend = LiveReader(store, target.install_namespace), backend_of(store)
-            goldens = await find_unused(reader, backend, scope)
-            revisions = await unused_revisions(reader, scope)
-            for unused in goldens:
+            for unused in await find_unused(reader, backend, scope):
                 if not dry_run:
                     await remove_unused(store, backend, unused)
                 tell(unused.golden, str(unused))
-            for key in revisions:
-                if not dry_run:
-                    await store.delete(key)
+            async for key in prune_orphaned_revisions(store, scope, dry_run=dry_run):
                 tell(key, str(key))
 
     asyncio.run(prune())
