@@ -11,6 +11,7 @@ from nodesmith.api.kinds import GROUP, Json
 # On a Host while it is in a rollout. Annotations, which its agent cannot write.
 NEXT_REVISION = f"{GROUP}/next-revision"
 CHANGING_SINCE = f"{GROUP}/changing-since"
+EARLIER_REVISIONS = f"{GROUP}/earlier-revisions"
 DRAIN_BLOCKED = f"{GROUP}/drain-blocked"
 # On a Host whose revision sets node labels.
 ORIGINAL_LABELS = f"{GROUP}/original-labels"

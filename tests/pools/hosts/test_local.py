@@ -167,6 +167,23 @@ async def test_a_pools_drift_policy_reaches_its_hosts(fleet, first, tmp_path, mo
     assert motds()["b"] == "one"
 
 
+async def test_a_revision_that_a_host_may_be_applying_outlasts_a_change_of_mind(local_store, host):
+    async with running(local_store, wiring.local_controllers(local_store.directory)) as world:
+        fleet, given = Fleet(world), set()
+        await world.apply(host("a"), fleet.pool())
+        await world.idle()
+        await fleet.report("a")
+        for text in ("one", "two", "three"):
+            await world.apply(fleet.motd(text))
+            await world.idle()
+            given.add((await fleet.desired())["a"])
+        assert len(given) == 3 and given <= await fleet.revisions()
+
+        await fleet.report("a")
+        last = await fleet.rolled_out()
+        assert await fleet.revisions() == {last}
+
+
 async def test_a_restart_writes_nothing(local_store, host):
     async with running(local_store, controllers(local_store)) as world:
         fleet = Fleet(world)

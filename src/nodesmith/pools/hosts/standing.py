@@ -7,7 +7,7 @@ from nodesmith.api.base import Foreign
 from nodesmith.api.conditions import State, condition
 from nodesmith.api.kinds import HOST, Json
 from nodesmith.api.reasons import Reason
-from nodesmith.api.rollout import CHANGING_SINCE, DRAIN_BLOCKED, NEXT_REVISION
+from nodesmith.api.rollout import CHANGING_SINCE, DRAIN_BLOCKED, EARLIER_REVISIONS, NEXT_REVISION
 from nodesmith.formats.duration import format_time, parse_time
 from nodesmith.pools.hosts.tally import Health, Standing
 
@@ -27,7 +27,8 @@ def standing_of(host: Json, *, node_ready: bool = True) -> Standing:
     if not in_rollout(host):
         return at_rest
     annotations = _annotations(host)
-    standing = replace(at_rest, target=annotations[NEXT_REVISION], since=_since(host))
+    target, earlier = annotations[NEXT_REVISION], annotations.get(EARLIER_REVISIONS, "").split()
+    standing = replace(at_rest, target=target, earlier=tuple(earlier), since=_since(host))
     if blocked := annotations.get(DRAIN_BLOCKED):
         return replace(standing, health=Health.HELD, reason=Reason.DRAIN_BLOCKED, message=blocked)
     if standing.reason in (Reason.AGENT_SILENT, Reason.NODE_NOT_READY):
@@ -56,8 +57,11 @@ def blockage(host: Json, message: str | None) -> Json:
 
 
 def delivery(host: Json) -> Json:
-    revision = _annotations(host)[NEXT_REVISION]
-    return blockage(host, None) | {"spec": {"desiredRevision": revision}}
+    standing = standing_of(host)
+    unreported = {standing.desired} - {standing.reported, ""}
+    earlier = " ".join(sorted(unreported.union(standing.earlier))) or None
+    marking = _marking(host, {DRAIN_BLOCKED: None, EARLIER_REVISIONS: earlier})
+    return marking | {"spec": {"desiredRevision": standing.target}}
 
 
 def withdrawal(host: Json) -> Json:
@@ -68,7 +72,8 @@ def withdrawal(host: Json) -> Json:
 
 
 def release(host: Json) -> Json:
-    return _marking(host, {NEXT_REVISION: None, CHANGING_SINCE: None, DRAIN_BLOCKED: None})
+    marks = (NEXT_REVISION, CHANGING_SINCE, EARLIER_REVISIONS, DRAIN_BLOCKED)
+    return _marking(host, dict.fromkeys(marks))
 
 
 def _at_rest(host: Json, node_ready: bool) -> Standing:

@@ -37,6 +37,8 @@ class Standing:
     desired: str = ""
     target: str = ""
     """Where it is headed. This is ahead of `desired` while the host is being drained."""
+    earlier: tuple[str, ...] = ()
+    """What else it was given in this rollout, and may have applied without reporting it yet."""
     since: float = math.inf
     """When it was let into a rollout. One that is in none sorts last."""
     reason: str = ""
@@ -45,7 +47,7 @@ class Standing:
 
     @property
     def revisions(self) -> set[str]:
-        return {self.reported, self.desired, self.target} - {""}
+        return {self.reported, self.desired, self.target, *self.earlier} - {""}
 
 
 def _order(standing: Standing) -> tuple[float, str]:
