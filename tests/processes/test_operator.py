@@ -88,6 +88,7 @@ def test_neither_idling_nor_a_restart_writes_anything_but_the_lease(cluster):
         cluster.apply(*objects, {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}})
         for obj in objects:
             wait_until(cluster, obj, "Ready")
+        said(operator, "no agent has reported yet")
         wait_for_renewals(operator, 2)
         settled = operator.writes()
         wait_for_renewals(operator, 2)
