@@ -8,13 +8,14 @@ from contextlib import suppress
 from typing import Generic
 
 from nodesmith.api.base import Foreign
-from nodesmith.api.conditions import input_hash, input_name
+from nodesmith.api.conditions import State, health, input_hash, input_name
 from nodesmith.api.kinds import FINALIZER, Json, Key, Kind
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.runtime.cache import Cache, Source, Subscriber, Topic, as_watch
 from nodesmith.runtime.mirror import Mirror, Reply
 from nodesmith.runtime.outcome import Outcome
 from nodesmith.runtime.queue import Lane
+from nodesmith.runtime.status import next_status
 from nodesmith.store.applied import is_applied, stamped
 from nodesmith.store.protocol import Store
 from nodesmith.store.reader import Reader
@@ -133,7 +134,7 @@ class Pass(Reader):
     async def apply(self, obj: Json, *, manager: str = MANAGER) -> Json:
         """Server-side apply. Returns the live object."""
         key, wanted = Key.of(obj), stamped(obj)
-        self._output(key.kind)
+        self._require_output(key.kind)
         live = await self.get_raw(key)
         if live and is_applied(wanted, live):
             return live
@@ -141,14 +142,15 @@ class Pass(Reader):
 
     async def patch(self, key: Key, patch: Json, *, manager: str = MANAGER) -> Json:
         """JSON merge patch. Returns the live object. It does not follow the object."""
-        entry = self._output(key.kind).table.entries.get((key.namespace, key.name))
-        if entry and merge_patch(entry.obj, patch) == entry.obj:
-            return entry.obj
+        self._require_output(key.kind)
+        live = self._cached(key)
+        if live and merge_patch(live, patch) == live:
+            return live
         return await self._write(key, self.store.patch(key, patch, manager=manager))
 
     async def delete(self, key: Key) -> bool:
         """Deletes the object that the cache shows under that name. True once it is gone."""
-        self._output(key.kind)
+        self._require_output(key.kind)
         live = await self.get_raw(key)
         if live is None or live["metadata"].get("deletionTimestamp"):
             return live is None
@@ -166,6 +168,28 @@ class Pass(Reader):
             request = self.store.patch(subject.key, {"metadata": metadata}, manager=MANAGER)
             await self._write(subject.key, request)
 
+    async def withdraw_ready(self, subject: Foreign, outcome: Outcome) -> None:
+        """Goes before a change to the target, as the status after it may never be written.
+
+        The old Ready would count again as soon as someone reverted the input.
+        """
+        current = self._cached(subject.key)
+        if current and health(current).state is State.READY:
+            await self.write_status(current, outcome)
+
+    async def write_status(self, obj: Json, outcome: Outcome) -> Json:
+        """Returns `obj` itself if nothing was written. A controller returns its outcome instead."""
+        key, status = Key.of(obj), next_status(obj, outcome, self.input_hashes, self.now)
+        current = self._cached(key)
+        if current is None or status == current.get("status"):
+            return obj
+        uid = obj["metadata"]["uid"]
+        return await self._write(key, self.store.write_status(key, status, uid=uid))
+
+    def _cached(self, key: Key) -> Json | None:
+        entry = self._cache.mirrors[key.kind].table.entries.get((key.namespace, key.name))
+        return entry.obj if entry else None
+
     async def _write(self, key: Key, request: Awaitable[Reply]) -> Reply:
         return await self._cache.write(self._subscriber, key, request)
 
@@ -176,10 +200,9 @@ class Pass(Reader):
         self._cache.subscribe(self._subscriber, topic, edits_only=self.topics[topic])
         return self._cache.mirrors[kind]
 
-    def _output(self, kind: Kind) -> Mirror:
+    def _require_output(self, kind: Kind) -> None:
         if kind not in self._writable:
             raise TypeError(f"{kind.name} is not among the controller's outputs")
-        return self._cache.mirrors[kind]
 
 
 def _hash(entry: Entry) -> str:

@@ -19,7 +19,6 @@ from nodesmith.runtime.controller import Controller, Pass
 from nodesmith.runtime.copies import Change
 from nodesmith.runtime.outcome import Outcome, stalled
 from nodesmith.runtime.queue import Lane, WorkQueue
-from nodesmith.runtime.status import next_status
 from nodesmith.store.protocol import Conflict, NotFound, NotServed, Rejected, Store, StoreError
 from nodesmith.store.table import Entry
 
@@ -58,7 +57,6 @@ class Loop:
         self.controller = controller
         self.queue = WorkQueue()
         self.started = False
-        self._store = store
         self._cache = cache
         self._observers = observers
         self._readable = frozenset(as_watch(one).selection.kind for one in controller.sources)
@@ -126,7 +124,7 @@ class Loop:
         outcome, error = await self._decide(key, entry, run)
         if before and outcome:
             try:
-                after = await self._write_status(key, before, outcome, run)
+                after = await run.write_status(before, outcome)
             except NotFound:
                 pass
             except StoreError as failure:
@@ -172,14 +170,6 @@ class Loop:
             message = f"nodesmith failed with {type(bug).__name__}; please report it with the log"
             outcome, error = stalled(Reason.INTERNAL_ERROR, message), bug
         return outcome if self.controller.writes_status else None, error
-
-    async def _write_status(self, key: Key, obj: Json, outcome: Outcome, run: Pass) -> Json:
-        current = self._mirror.table.entries.get((key.namespace, key.name))
-        status = next_status(obj, outcome, run.input_hashes, run.now)
-        if current is None or status == current.obj.get("status"):
-            return obj
-        request = self._store.write_status(key, status, uid=obj["metadata"]["uid"])
-        return await self._cache.write(self._subscribers[key], key, request)
 
     def _back_off(self, key: Key, error: Exception) -> float:
         self._failures[key] += 1

@@ -184,6 +184,16 @@ async def test_a_revision_that_a_host_may_be_applying_outlasts_a_change_of_mind(
         assert await fleet.revisions() == {last}
 
 
+async def test_a_pool_stops_being_ready_before_it_touches_a_host(fleet, first):
+    await fleet.world.idle()
+    fleet.world.writes.clear()
+    await fleet.world.apply(fleet.motd("two"))
+    await fleet.rolled_out(past=first)
+
+    kinds = [key.kind.name for _, key in fleet.world.writes]
+    assert kinds.index("NodePool") < kinds.index("Host")
+
+
 async def test_a_restart_writes_nothing(local_store, host):
     async with running(local_store, controllers(local_store)) as world:
         fleet = Fleet(world)

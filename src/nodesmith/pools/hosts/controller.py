@@ -21,6 +21,7 @@ from nodesmith.api.kinds import (
     Key,
 )
 from nodesmith.api.nodepool import NodePool
+from nodesmith.api.reasons import Reason
 from nodesmith.api.revision import RenderedConfig
 from nodesmith.api.rollout import HostPool
 from nodesmith.config.controlplane.pool import require_fit
@@ -40,7 +41,7 @@ from nodesmith.pools.hosts.steps import Goal, next_step, oldest_in_flight
 from nodesmith.pools.hosts.verdict import verdict
 from nodesmith.runtime.cache import Source
 from nodesmith.runtime.controller import Controller, Pass
-from nodesmith.runtime.outcome import Outcome
+from nodesmith.runtime.outcome import Outcome, waiting
 from nodesmith.store.protocol import Selection
 
 # Its own writes bring another pass, so a large step only keeps status fresh by stopping early.
@@ -71,7 +72,7 @@ class HostPoolController(Controller[NodePool]):
         self._catch_up(roster, subject.namespace, run)
         rollout, budget = subject.spec.rollout, await host_budget(run, subject, config, roster)
         goal = Goal(revision.name, budget, to_seconds(rollout.progress_deadline), rollout.paused)
-        await _take_step(roster, goal, subject.namespace, run)
+        await _take_step(subject, roster, goal, run)
         self._catch_up(roster, subject.namespace, run)
         await _prune(subject, revision.name, roster, run)
 
@@ -109,8 +110,10 @@ class HostPoolController(Controller[NodePool]):
         """On one machine, whoever applies a revision can already read it."""
 
 
-async def _take_step(roster: Roster, goal: Goal, namespace: str, run: Pass) -> None:
-    step = next_step(roster.tally, goal, run.now)
+async def _take_step(pool: NodePool, roster: Roster, goal: Goal, run: Pass) -> None:
+    step, namespace = next_step(roster.tally, goal, run.now), pool.namespace
+    if step.admit:
+        await run.withdraw_ready(pool, waiting(Reason.ROLLING_OUT, f"starting on {goal.revision}"))
     for name in step.admit[:_WRITES_A_PASS]:
         await run.patch(Key(HOST, namespace, name), admission(goal.revision, run.now))
     for name in step.withdraw[:_WRITES_A_PASS]:
