@@ -48,6 +48,7 @@ class Cdi:
 
     def __init__(self, cluster, *, populator=False, back_off=0.3):
         self.cluster, self.populator, self.back_off = cluster, populator, back_off
+        self.volume_mode = "Filesystem"  # of the claims that it makes
         self.failures = {}
         self.holds = set()
         self.started = []  # the name of each DataVolume that it has taken up, in order

@@ -176,7 +176,8 @@ class SimulatedVolume:
 
     def _create_claim(self):
         wanted, metadata = self._obj["spec"]["storage"], self._obj["metadata"]
-        size = math.ceil(to_bytes(wanted["resources"]["requests"]["storage"]) * _OVERHEAD)
+        overhead = 1 if self._cdi.volume_mode == "Block" else _OVERHEAD
+        size = math.ceil(to_bytes(wanted["resources"]["requests"]["storage"]) * overhead)
         notes = {f"{NOTE}pod.phase": "Pending"}
         if "http" in self._source:
             notes[f"{NOTE}import.endpoint"] = self._source["http"]["url"]
@@ -194,6 +195,7 @@ class SimulatedVolume:
                     "accessModes": ["ReadWriteOnce"],
                     "resources": {"requests": {"storage": str(size)}},
                     "storageClassName": wanted.get("storageClassName", "standard"),
+                    "volumeMode": self._cdi.volume_mode,
                 },
             }
         )

@@ -101,6 +101,13 @@ class DataVolume(Foreign):
         source = self.spec.source.pvc
         return (source.namespace or self.namespace, source.name) if source else None
 
+    @property
+    def has_only_short_clone_token(self) -> bool:
+        """Between namespaces. CDI extends it only once it knows what claim to make."""
+        source = self.cloned_claim
+        extended = f"{CDI}/storage.extended.clone.token" in self.metadata.annotations
+        return source is not None and source[0] != self.namespace and not extended
+
 
 class DataSourceSpec(Observed):
     source: Source = Field(default_factory=Source)
@@ -133,7 +140,9 @@ class Claim(Foreign):
 
     @property
     def populated(self) -> bool:
-        return self.noted("pod.phase") == "Succeeded" or self.noted("populatedFor") == self.name
+        """A clone on a CSI class has no pod of its own, and so no pod's phase."""
+        phases = (self.noted("pod.phase"), self.metadata.annotations.get(f"{CDI}/clonePhase"))
+        return "Succeeded" in phases or self.noted("populatedFor") == self.name
 
 
 class StorageClass(Foreign):

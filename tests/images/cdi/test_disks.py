@@ -1,5 +1,8 @@
-from nodesmith.api.cdi import DataVolume
+import pytest
+
+from nodesmith.api.cdi import Claim, DataVolume
 from nodesmith.images.cdi.diagnosis import diagnose
+from nodesmith.images.cdi.observing import volume_of
 from tests.images.cdi.scene import URL
 from tests.images.manifests import disk, image, message
 from tests.lab.cdi import data_volume
@@ -27,7 +30,7 @@ def test_a_tenant_clones_only_a_shared_golden_and_grows_it_through_its_claim(sce
     assert spec["source"] == {"pvc": {"namespace": scene.home, "name": "base.a"}}
     assert spec["storage"]["storageClassName"] == "growing"
 
-    for size, claimed in [("101Mi", str(106 << 20)), ("1Gi", "1Gi")]:  # CDI had added 6%
+    for size, claimed in [("101Mi", "108Mi"), ("1Gi", "1086Mi")]:  # a filesystem takes 6%
         apply(size)
         assert until("Provisioned")["status"]["size"] == size
         claim = scene.get("PersistentVolumeClaim", "db", scene.tenant)
@@ -35,6 +38,15 @@ def test_a_tenant_clones_only_a_shared_golden_and_grows_it_through_its_claim(sce
     apply("100Mi")
     until("ImmutableField")
     assert scene.get("DataVolume", "db", scene.tenant)["spec"] == spec
+
+
+def test_a_block_claim_grows_to_exactly_the_size(scene):
+    scene.storage_class("raw", "one.test")
+    scene.cdi.volume_mode = "Block"
+    for size in ("64Mi", "1Gi"):
+        scene.apply(disk(storage=size, storageClass="raw"))
+        assert scene.until("Disk", "db", "Provisioned")["status"]["size"] == size
+    assert scene.get("PersistentVolumeClaim", "db")["status"]["capacity"]["storage"] == "1Gi"
 
 
 def test_a_class_that_cannot_grow_is_named(scene):
@@ -88,6 +100,14 @@ def test_a_deleted_data_volume_is_reported_and_not_quietly_made_again(scene):
     scene.gone("PersistentVolumeClaim", "db")
     scene.until("Disk", "db", "VolumeLost")
     assert not scene.get("DataVolume", "db")
+
+
+@pytest.mark.parametrize(("phase", "filled"), [("Succeeded", True), ("CSIClone", False)])
+def test_a_csi_clone_that_lost_its_status_is_known_by_its_claim_to_hold_data(phase, filled):
+    restored = DataVolume.parse(data_volume("db", "a", {"pvc": {"namespace": "a", "name": "base"}}))
+    metadata = {"name": "db", "annotations": {"cdi.kubevirt.io/clonePhase": phase}}
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": {}}
+    assert volume_of(restored, Claim.parse(claim), restored.key, "").filled == filled
 
 
 def test_someone_elses_volume_is_neither_used_nor_deleted_until_it_is_handed_over(scene):

@@ -127,6 +127,32 @@ def test_only_an_import_that_gets_no_further_times_out():
     assert list(replay(updates, seconds_apart=400)) == ["waits"] * 4 + ["NoProgress", "waits"]
 
 
+def test_a_back_off_counts_as_a_failure_even_where_cdi_missed_the_exit():
+    volume = DataVolume.parse(recordings.steps("crashloop-plain")["back-off-exit-never-shown"][0])
+    assert transfer_of(volume, "the bundle").failures == volume.status.restart_count + 1
+
+
+def test_a_copy_between_two_pods_fails_when_either_does():
+    both = {"status": "False", "reason": "Completed and Error", "message": " and no space left"}
+    assert list(replay([update(phase="CloneInProgress", Running=both)])) == ["VolumeTooSmall"]
+
+
+@pytest.mark.parametrize(
+    ("source", "annotations", "named"),
+    [
+        ("images", {}, True),
+        ("images", {"cdi.kubevirt.io/storage.extended.clone.token": "long"}, False),
+        ("default", {}, False),
+    ],
+)
+def test_a_clone_whose_token_may_have_run_out_says_so(source, annotations, named):
+    volume = update(phase="Pending", Bound={"status": "False", "reason": "NotFound"})
+    volume["spec"]["source"] = {"pvc": {"namespace": source, "name": "base"}}
+    volume["metadata"]["annotations"] = annotations
+    obstacle = transfer_of(DataVolume.parse(volume), "the bundle").obstacle
+    assert ("five minutes" in (obstacle.message if obstacle else "")) == named
+
+
 def test_a_claim_that_cdi_cannot_make_stalls_at_once():
     bound = {"status": "False", "reason": "ErrExceededQuota", "message": "exceeded quota"}
     assert list(replay([update(phase="Pending", Bound=bound)])) == ["StorageFailed"]

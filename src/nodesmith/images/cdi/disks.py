@@ -1,5 +1,6 @@
 """Disks as DataVolumes. A DataVolume's size cannot change, so growth goes to its claim."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,6 +23,8 @@ from nodesmith.store.reader import Reader
 GROWN_TO = f"{GROUP}/grown-to"
 
 _TRUST = "the trustBundle of the image's catalog"
+# CDI's default. It adds this to a claim that it makes, but not to one that is grown.
+_FILESYSTEM_OVERHEAD_PERCENT = 6
 
 
 class CdiDisks:
@@ -60,8 +63,9 @@ class CdiDisks:
         if claim is None:
             raise Fault(Reason.PROVISIONING, "waiting for its claim, to grow it", waiting=True)
         patch: Json = {"metadata": {"annotations": {GROWN_TO: str(size)}}}
-        if size > (claim.spec.size or 0):
-            patch["spec"] = {"resources": {"requests": {"storage": format_quantity(size)}}}
+        request = _request_for(size, claim)
+        if request > (claim.spec.size or 0):
+            patch["spec"] = {"resources": {"requests": {"storage": format_quantity(request)}}}
         try:
             await run.patch(claim.key, patch)
         except Rejected as refusal:
@@ -76,6 +80,13 @@ class CdiDisks:
 
     async def release(self, owner: Key | None = None) -> None:
         """CDI does the work, and carries on without us."""
+
+
+def _request_for(size: int, claim: Claim) -> int:
+    """On a filesystem the disk is a file, which gets only what the overhead leaves."""
+    if claim.spec.volume_mode == "Block":
+        return size
+    return math.ceil(size * (100 + _FILESYSTEM_OVERHEAD_PERCENT) / (100 << 20)) << 20
 
 
 def _growth(claim: Claim) -> Transfer | None:

@@ -20,15 +20,17 @@ def transfer_of(volume: DataVolume, trust: str) -> Transfer | None:
     status = volume.status
     running = status.condition("Running")
     obstacle = _obstacle(volume, trust)
+    # A copy between two pods gives both their reasons.
+    exited = not set(running.reason.split(" and ")).isdisjoint(_CRASHES)
     # In back-off, a retry whose exit CDI never saw keeps the reason that it had while it ran.
-    crashed = running.status == "False" and running.reason in (*_CRASHES, "pod is running")
+    crashed = running.status == "False" and (exited or running.reason == "Pod is running")
     crashed = crashed and not obstacle
     # A refilled claim starts with the progress of the import before it.
     percent = status.percent if status.phase.endswith("InProgress") else None
 
     bound = status.condition("Bound").message
     failure = None
-    if crashed and running.reason in _CRASHES:
+    if crashed and exited:
         failure = classify(running.message or running.reason, trust)
     elif not percent and is_importer_error(bound):
         failure = classify(bound, trust)
@@ -82,6 +84,12 @@ def _obstacle(volume: DataVolume, trust: str) -> Fault | None:
     if running.reason == "CreateContainerConfigError":
         seen = f"CDI's pod cannot start: {_quoted(running.message)}"
         return Fault(Reason.INPUT_MISSING, f"{seen}; add what it names", waiting=True)
+    if bound.reason == "NotFound" and volume.has_only_short_clone_token:
+        message = (
+            "CDI has not begun the clone, and the token that permits it lasts five minutes; "
+            f"if {volume.key} is older, delete it so that it is made again"
+        )
+        return Fault(Reason.PROVISIONING, message, waiting=True)
     if bound.status == "False" and running.status != "True" and not running.reason:
         seen = f"its claim is not bound: {_quoted(bound.message or bound.reason)}"
         fix = "if that lasts, check the StorageClass and its provisioner"
