@@ -181,6 +181,7 @@ async def test_a_patch_adds_disks_and_never_replaces_the_system_disk():
         ({"join": {"cozystack": {}}}, Reason.INPUT_MISSING, "secret/demo-talos-secrets"),
         ({"osImage": BUILTIN}, Reason.IMAGE_MISSING, "base.talos"),
         ({"cluster": "c" * 60}, Reason.INVALID_CONFIG, "63 characters"),
+        ({"name": "gpu.large"}, Reason.INVALID_CONFIG, "without dots"),
         ({"spec": {"rollout": {"maxSurge": 0}}}, Reason.INVALID_CONFIG, "both 0"),
         (
             {"machine": {"cpu": 1, "memory": "1Gi", "kubelet": {"kubeReservedMemory": "1Gi"}}},
@@ -198,6 +199,21 @@ async def test_a_pool_that_cannot_be_rendered_says_why(fields, reason, words):
     with pytest.raises(Fault, match=words) as raised:
         await render(pool(**fields))
     assert raised.value.reason == reason
+
+
+@pytest.mark.parametrize(
+    ("guest", "words"),
+    [
+        (None, "system disk out of spec.template.spec.volumes"),
+        ({"volumes": [{"name": "scratch"}]}, "begin it with {name: system, dataVolume"),
+        ({"domain": {"devices": {"disks": ["scratch"]}}}, "begin it with {name: system, disk"),
+        ({"hostname": "worker"}, "named after its Machine"),
+    ],
+)
+async def test_a_patch_from_which_no_node_could_come_is_refused(guest, words):
+    patch = {"spec": {"template": {"spec": guest}}}
+    with pytest.raises(Fault, match=words):
+        await render(pool(machine={"cpu": 2, "memory": "4Gi", "patch": patch}))
 
 
 async def test_only_a_layer_in_the_install_namespace_reaches_a_tenant_s_pool():

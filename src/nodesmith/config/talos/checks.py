@@ -156,6 +156,13 @@ _HOSTNAME = spelling.Family(
     (legacy("machine.network.hostname"), legacy("machine.features.stableHostname")),
 )
 _EXCLUSIVE = (spelling.RESOLVER, spelling.TIME, spelling.KUBELET, spelling.NODE, _HOSTNAME)
+# The KubeVirt provider looks for a Node with the name of its Machine, which is the VM's hostname.
+_HIDING_THE_NODE = (
+    *_both("machine.network.hostname", "HostnameConfig", "hostname"),
+    *_both("machine.kubelet.skipNodeRegistration", "KubeNodeConfig", "skipNodeRegistration"),
+    legacy("machine.kubelet.extraArgs.hostname-override"),
+    Place(Identity("KubeletConfig"), ("extraArgs", "hostname-override")),
+)
 
 
 def problems(config: Config, *, whole: bool) -> Iterator[str]:
@@ -169,6 +176,9 @@ def problems(config: Config, *, whole: bool) -> Iterator[str]:
             for at, value in _select(body, path.split("."), ()):
                 if isinstance(value, dict | list) or not test(str(value)):
                     yield f"{Place(identity, at)} is not valid; it must be {wanted}"
+    for place in _HIDING_THE_NODE:
+        if place.read(config):
+            yield f"with {place}, no Node would register under its Machine's name; remove it"
     yield from _key_problems(config)
     yield from _conflicts(config)
     yield from _file_problems(config)

@@ -4,6 +4,7 @@ A MachineDeployment's counters, phase and conditions all claim success while old
 so none of them is read.
 """
 
+import re
 from dataclasses import dataclass
 
 from nodesmith.pools.talos.fleet import Blueprint, Fleet, Member
@@ -54,6 +55,8 @@ def wrong_version(member: Member, talos_version: str) -> str:
     kubelet, wanted = (v.partition("+")[0] for v in (machine.kubelet_version, machine.spec.version))
     if kubelet and wanted and kubelet != wanted:
         return f"kubelet {machine.kubelet_version}, not {machine.spec.version}"
-    if talos_version and machine.os_image and machine.os_image != f"Talos ({talos_version})":
+    # The name varies with the build, as in "Talos Enterprise (v1.13.6)".
+    system = rf"Talos.* \({re.escape(talos_version)}\)"
+    if talos_version and machine.os_image and not re.fullmatch(system, machine.os_image):
         return f"{machine.os_image}, not Talos {talos_version}"
     return ""

@@ -62,11 +62,7 @@ async def render_pool(
     With `predict`, a golden that has yet to be imported is taken as finished.
     """
     site = Site.of(pool, versions or await ApiVersions.discover(reader) or ApiVersions())
-    if len(site.name) > 63:
-        raise Fault(
-            Reason.INVALID_CONFIG,
-            f"the MachineDeployment's name, {site.name}, is over 63 characters; shorten the pool's",
-        )
+    _check_name(site)
     merged = await merge_layers(reader, pool)
     base = await base_config(reader, pool.namespace, site.spec)
     sizing = await size_pool(reader, site.spec)
@@ -101,3 +97,17 @@ async def render_pool(
         templates.template(site, KUBEVIRT_MACHINE_TEMPLATE, blueprint.machine_template, vm),
         machine_deployment(site, blueprint, annotations),
     )
+
+
+def _check_name(site: Site) -> None:
+    if len(site.name) > 63:
+        raise Fault(
+            Reason.INVALID_CONFIG,
+            f"the MachineDeployment's name, {site.name}, is over 63 characters; shorten the pool's",
+        )
+    if "." in site.name:
+        raise Fault(
+            Reason.INVALID_CONFIG,
+            "KubeVirt ends a VM's hostname at the first dot, so no Node would be matched with its "
+            "Machine; name the pool without dots",
+        )

@@ -104,7 +104,29 @@ def _patched(machine: Json, patch: Json) -> Json:
         if not isinstance(disks, list) or not all(isinstance(disk, dict) for disk in disks):
             raise _invalid("spec.dataVolumeTemplates must list the disks to add")
         patched["spec"]["dataVolumeTemplates"] = [*machine["spec"]["dataVolumeTemplates"], *disks]
+    _require_joinable(patched["spec"])
     return patched
+
+
+def _require_joinable(vm: Json) -> None:
+    """The provider takes such a template without complaint, and then no machine comes of it."""
+    guest = _field(vm, "template", "spec")
+    for path in (("volumes",), ("domain", "devices", "disks")):
+        items = _field(guest, *path)
+        if not isinstance(items, list) or "system" not in (_field(item, "name") for item in items):
+            entry = f"dataVolume: {{name: {_DISK}}}" if len(path) == 1 else "disk: {bus: virtio}"
+            raise _invalid(
+                f"it takes the system disk out of spec.template.spec.{'.'.join(path)}; a list is "
+                f"replaced whole, so begin it with {{name: system, {entry}}}"
+            )
+    if _field(guest, "hostname"):
+        raise _invalid("a Node must be named after its Machine; remove spec.template.spec.hostname")
+
+
+def _field(value: object, *path: str) -> object:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 def _invalid(problem: str) -> Fault:
