@@ -154,7 +154,9 @@ def test_a_pools_values_become_a_pool_a_layer_and_a_bundle():
     machine = talos["machine"]
     assert (machine["cpu"], machine["kubelet"]) == (4, {"kubeReservedCpu": "100m"})
     domain = machine["patch"]["spec"]["template"]["spec"]["domain"]
-    assert domain == {"resources": {"limits": {"cpu": "4"}}}
+    assert domain["resources"] == {"limits": {"cpu": "4"}}
+    [system] = domain["devices"]["disks"]
+    assert system["blockSize"] == {"custom": {"logical": 512, "physical": 4096}}
 
 
 def test_a_release_gives_the_values_and_its_deployment_the_exact_version():

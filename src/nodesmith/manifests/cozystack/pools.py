@@ -109,8 +109,11 @@ def _machine(values: cozy.Nodes) -> Json:
 
 
 def _vm_patch(values: cozy.Nodes) -> Json:
+    # As the chart has it: its replicated storage has 4 KiB sectors, and the BIOS boots from 512.
+    sectors = {"custom": {"logical": 512, "physical": 4096}}
+    system = {"name": "system", "disk": {"bus": "virtio"}, "blockSize": sectors}
     domain = given(
-        devices=given(logSerialConsole=values.log_serial_console or None),
+        devices=given(disks=[system], logSerialConsole=values.log_serial_console or None),
         resources=given(
             limits=given(cpu=values.pod_cpu_limit), requests=given(cpu=values.pod_cpu_request)
         ),
