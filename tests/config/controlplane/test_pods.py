@@ -41,6 +41,15 @@ def test_a_component_is_given_only_the_keys_that_it_needs():
     assert holders("pki/etcd/ca.key") == []
 
 
+@pytest.mark.parametrize(
+    ("version", "paths"), [("v1.30.14", {"/healthz"}), ("v1.31.0", {"/livez", "/readyz"})]
+)
+def test_the_scheduler_is_probed_only_where_its_version_answers(version, paths):
+    scheduler = render(kubernetesVersion=version)["kube-scheduler"]
+    probes = (scheduler[f"{kind}Probe"] for kind in ("startup", "liveness", "readiness"))
+    assert {probe["httpGet"]["path"] for probe in probes} == paths
+
+
 def test_external_endpoints_replace_the_local_etcd():
     pods = render(etcd={"endpoints": ["https://a:2379", "https://b:2379"]})
     assert "etcd" not in pods

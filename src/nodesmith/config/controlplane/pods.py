@@ -1,6 +1,6 @@
 """The control plane's pods, from the merged settings and the node's name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodesmith.api.controlplane import (
     ETCD_METRICS_PORT,
@@ -10,6 +10,7 @@ from nodesmith.api.controlplane import (
     Volume,
 )
 from nodesmith.api.kinds import Json
+from nodesmith.api.talos import minor_of
 from nodesmith.config.controlplane import flags
 from nodesmith.config.controlplane.flags import LOOPBACK, Flags, Mounted
 
@@ -58,6 +59,8 @@ def control_plane_pods(plane: ControlPlane, nodename: str) -> list[Json]:
 def _pod(plane: ControlPlane, name: str, tag: str, component: Component, own: Flags) -> Json:
     arguments = _arguments(own, component)
     traits = _TRAITS[name]
+    if name == "kube-scheduler" and minor_of(tag) < 31:  # it has no other endpoint yet
+        traits = replace(traits, live="/healthz", ready="/healthz")
     volumes, mounts = _volumes(own, arguments, component)
     endpoint = _probe_endpoint(name, arguments)
     # The API server's binary carries this capability, and cannot be executed without it.
