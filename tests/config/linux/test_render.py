@@ -128,6 +128,18 @@ def test_a_kubelet_with_a_drop_in_directory_gets_a_drop_in():
             "--cluster-dns overrides",
         ),
         (["--config=/k", "--kube-api-qps=5"], {"kubeAPIQPS": 9}, "--kube-api-qps overrides"),
+        (["--config=/k", "--pod-max-pids=5"], {"podPidsLimit": 9}, "--pod-max-pids overrides"),
+        (["--config=/k", "-v=2"], {"logging": {"verbosity": 4}}, "config.logging.verbosity"),
+        (
+            ["--config=/k", "--anonymous-auth"],
+            {"authentication": {"anonymous": {"enabled": False}}},
+            "--anonymous-auth overrides",
+        ),
+        (
+            ["--config=/k", "--authorization-mode=AlwaysAllow"],
+            {"authorization": {"mode": "Webhook"}},
+            "--authorization-mode overrides",
+        ),
     ],
 )
 def test_kubelet_settings_that_would_have_no_effect_are_reported(flags, setting, fix):

@@ -1,6 +1,7 @@
 """Kubelet settings, put where the host's kubelet reads them."""
 
 import re
+from collections.abc import Iterator
 
 from nodesmith.config.linux.draft import Draft
 from nodesmith.config.linux.facts import HostFacts
@@ -22,7 +23,26 @@ _IRREGULAR_FLAGS = {
     "kubeAPIQPS": "--kube-api-qps",
     "registryPullQPS": "--registry-qps",
     "eventRecordQPS": "--event-qps",
+    "contentType": "--kube-api-content-type",
+    "enableContentionProfiling": "--contention-profiling",
+    "failCgroupV1": "--fail-cgroupv1",
+    "imageGCHighThresholdPercent": "--image-gc-high-threshold",
+    "imageGCLowThresholdPercent": "--image-gc-low-threshold",
+    "imageMinimumGCAge": "--minimum-image-ttl-duration",
+    "makeIPTablesUtilChains": "--make-iptables-util-chains",
+    "podPidsLimit": "--pod-max-pids",
+    "runOnce": "--runonce",
+    "serverTLSBootstrap": "--rotate-server-certificates",
+    "authentication.anonymous.enabled": "--anonymous-auth",
+    "authentication.webhook.enabled": "--authentication-token-webhook",
+    "authentication.webhook.cacheTTL": "--authentication-token-webhook-cache-ttl",
+    "authentication.x509.clientCAFile": "--client-ca-file",
+    "logging.flushFrequency": "--log-flush-frequency",
+    "logging.verbosity": "--v",
+    "logging.vmodule": "--vmodule",
 }
+# Each field of these has a flag of its own, where any other mapping has one for the whole.
+_SECTIONS = ("authentication", "authorization", "logging")
 
 
 def render_kubelet(draft: Draft, settings: Document) -> None:
@@ -60,13 +80,21 @@ def health_address(facts: HostFacts) -> tuple[str, int] | None:
 def _why_unread(facts: HostFacts, settings: Document) -> str:
     if KUBELET in facts.command_lines and not facts.flag(KUBELET, "--config", "--config-dir"):
         return f"the kubelet reads no config file; start it with --config={_DEFAULT_CONFIG}"
-    for name, value in settings.items():
-        words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "-", name)
+    for name, value in _fields(settings):
+        words = re.sub(r"\.|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "-", name)
         flag = _IRREGULAR_FLAGS.get(name, f"--{words.lower()}")
-        given = facts.flag(KUBELET, flag)
+        given = facts.flag(KUBELET, flag, *(["-v"] if flag == "--v" else []))
         # Feature gates are the one flag that is merged with the file.
         if given is None or name == "featureGates":
             continue
         if (given or "true").lower() != str(value).lower():
             return f"the kubelet's flag {flag} overrides kubelet.config.{name}; remove the flag"
     return ""
+
+
+def _fields(settings: Document, section: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in settings.items():
+        if isinstance(value, dict) and (section or name in _SECTIONS):
+            yield from _fields(value, f"{section}{name}.")
+        else:
+            yield section + name, value
