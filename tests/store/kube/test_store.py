@@ -4,6 +4,7 @@ import asyncio
 import json
 from contextlib import aclosing
 
+import aiohttp
 import pytest
 
 from nodesmith.api.kinds import CONFIG_MAP, HOST, SECRET, Key, Kind
@@ -157,6 +158,30 @@ async def test_a_dropped_watch_resumes_with_what_it_missed(cluster, namespace):
             relay.cut()
             cluster.delete("ConfigMap", "a", namespace)
             assert await told(events) == (Removed, ["a"])
+
+
+async def test_a_silent_watch_is_renewed_with_no_warning_and_no_new_list(
+    cluster, namespace, monkeypatch, caplog
+):
+    monkeypatch.setattr(client, "_WATCH_TIMEOUT", aiohttp.ClientTimeout(sock_read=1))
+    kubeconfig = cluster.kubeconfig_for_user("patient", "system:masters")
+
+    def watches():
+        return {one["auditID"] for one in cluster.requests("patient") if one["verb"] == "watch"}
+
+    async with (
+        open_cluster(kubeconfig, None) as store,
+        aclosing(store.watch(Selection(CONFIG_MAP, namespace))) as events,
+    ):
+        await told(events)
+        change = asyncio.create_task(told(events))
+        await asyncio.to_thread(
+            cluster.wait_for,
+            lambda: len(watches()) > 1,
+        )
+        cluster.apply(resource("ConfigMap", "a", namespace=namespace))
+        assert await change == (Changed, ["a"])
+    assert "cannot watch" not in caplog.text
 
 
 async def test_a_watch_lists_again_when_a_restarted_server_has_forgotten_its_place(make_cluster):

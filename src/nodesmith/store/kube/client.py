@@ -36,7 +36,7 @@ _ATTEMPTS = 6
 _SOCKS_PORT = 1080
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=70, connect=10)
-# The server sends a bookmark each minute, so a longer silence is a dead connection.
+# A silent watch is taken up again on a new connection, in case the old one is dead.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=None, connect=10, sock_read=90)
 
 Params = Mapping[str, str]
@@ -132,7 +132,7 @@ class KubeClient:
             query["continue"] = token
 
     async def events(self, path: str, params: Params, accept: str = JSON) -> AsyncGenerator[Json]:
-        """One watch request, until the server ends it. An in-stream error is raised."""
+        """One watch request, until it ends or falls silent. An in-stream error is raised."""
         query = {
             **params,
             "watch": "true",
@@ -143,7 +143,7 @@ class KubeClient:
         async with self._exchange("GET", path, query, headers, timeout=_WATCH_TIMEOUT) as response:
             rest = b""
             # aiohttp's own line reader gives up on lines far shorter than an object may be.
-            async for chunk in response.content.iter_any():
+            while chunk := await _more(response):
                 *lines, rest = (rest + chunk).split(b"\n")
                 for event in map(self._decode, filter(None, lines)):
                     if event["type"] == "ERROR":
@@ -240,6 +240,13 @@ class KubeClient:
             f"cannot reach {server}{route}: {one_line(redact(str(cause)))}; "
             "check that it is up and reachable from here"
         )
+
+
+async def _more(response: aiohttp.ClientResponse) -> bytes:
+    try:
+        return await response.content.readany()
+    except aiohttp.SocketTimeoutError:  # no fault: a kind that never changes may get no bookmarks
+        return b""
 
 
 def _environment_proxy(server: str) -> str | None:
