@@ -86,7 +86,11 @@ def test_the_kubelet_may_switch_between_its_own_certificate_and_the_clusters(lab
         wait_until(lambda host=host: "not yet approved" in lab.health("Host", host).message, host)
         assert {report["phase"] for report in reported(lab, host).values()} == {"Unknown"}
 
-    for request in lab.cluster.request("GET", REQUESTS)["items"]:
+    def requests():
+        return lab.cluster.request("GET", REQUESTS)["items"]
+
+    wait_until(lambda: len({one["spec"]["username"] for one in requests()}) == 2, "both requests")
+    for request in requests():
         lab.cluster.kubectl("certificate", "approve", request["metadata"]["name"])
     lab.nodesmith("wait", "nodepool/workers")
     assert reported(lab, "unit")["default/web-unit"]["ready"] == "True"

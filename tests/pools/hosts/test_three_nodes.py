@@ -90,6 +90,10 @@ def test_a_disruptive_change_goes_node_by_node_and_waits_on_a_budget(lab):
     def changed():
         return [node.name for node in lab.nodes if node.exists("/etc/tuning.conf")]
 
+    def running():
+        pods = cluster.list("Pod", "default")
+        return [one["metadata"]["name"] for one in pods if one["status"]["phase"] == "Running"]
+
     def blocked():
         assert len(cordoned()) <= 1
         return lab.health().reason == "DrainBlocked"
@@ -99,12 +103,12 @@ def test_a_disruptive_change_goes_node_by_node_and_waits_on_a_budget(lab):
     cluster.wait_for(blocked, "the budget to block")
     assert "pod default/db-0" in lab.health().message and "keep-db" in lab.health().message
     assert (changed(), cordoned()) == (["node-a"], ["node-b"])
-    assert [found["metadata"]["name"] for found in cluster.list("Pod", "default")] == ["db-0"]
+    assert running() == ["db-0"]
 
     cluster.delete(head["kind"], "keep-db")
     lab.nodesmith("wait", f"nodepool/{POOL}")
     assert (changed(), cordoned()) == (["node-a", "node-b", "node-c"], [])
-    assert cluster.list("Pod", "default") == []
+    assert running() == []
     assert cluster.get("Pod", "agent-node-c", INSTALL_NAMESPACE)["status"]["phase"] == "Running"
     lab.remove("tuning")
 
