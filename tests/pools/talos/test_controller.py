@@ -219,8 +219,12 @@ async def test_old_templates_go_only_when_unused_and_only_the_pool_s_own(lab):
             await world.apply(bigger)
             await world.waiting(bigger, Reason.ROLLING_OUT)
         current = lab.references("demo-gpu")[1]
-        assert lab.names("KubevirtMachineTemplate") == {first, current, neighbour}
+        # Until Cluster API has seen the last spec, it may still act on the one in between.
+        assert len(lab.names("KubevirtMachineTemplate") - {first, current, neighbour}) == 1
         await asyncio.to_thread(lab.capi.settle)
+        await eventually(
+            lambda: lab.names("KubevirtMachineTemplate") == {first, current, neighbour}
+        )
         lab.api.delete(
             "MachineSet", min(n for n in lab.names("MachineSet") if "large" not in n), lab.ns
         )

@@ -1,6 +1,7 @@
 """Writes a rendered pool to the cluster, in an order that Cluster API never trips over."""
 
 from nodesmith.api.clusterapi import (
+    DEPLOYMENT_LABEL,
     KUBEVIRT_MACHINE_TEMPLATE,
     MACHINE_HEALTH_CHECK,
     TALOS_CONFIG_TEMPLATE,
@@ -27,7 +28,7 @@ from nodesmith.pools.talos.osimage import trust_name
 from nodesmith.pools.talos.render import RenderedPool
 from nodesmith.runtime.controller import Pass
 from nodesmith.store.applied import is_applied
-from nodesmith.store.protocol import Conflict
+from nodesmith.store.protocol import Conflict, Selection
 
 _TEMPLATES: tuple[type[Template], ...] = (TalosConfigTemplate, KubevirtMachineTemplate)
 _COUNT_KEEPER = "nodesmith-replicas"
@@ -156,7 +157,7 @@ async def prune(run: Pass, rendered: RenderedPool) -> None:
     trust_needed = rendered.disk.trust is not None
     for model in _TEMPLATES:
         for template in await run.list(model, site.namespace, site.labels | MANAGED):
-            if await _is_named(run, template):
+            if await _is_named(run, template) or await _may_yet_be_named(run, site, template):
                 trust_needed |= any(
                     "certConfigMap" in source.get("http", ())
                     for source in sources_of(template.content)
@@ -174,6 +175,15 @@ async def _is_named(run: Pass, template: Template) -> bool:
         await run.find(MachineDeployment, by_template, template.name, template.namespace)
         or await run.find(MachineSet, by_template, template.name, template.namespace)
     )
+
+
+async def _may_yet_be_named(run: Pass, site: Site, template: Template) -> bool:
+    """By a MachineSet that Cluster API makes from an earlier spec, or that the cache lacks."""
+    live = await our_deployment(run, site)
+    if live and live.observed_generation < live.metadata.generation:
+        return True
+    sets = Selection(MachineSet.KIND, site.namespace, {DEPLOYMENT_LABEL: site.name})
+    return any(template.name in by_template(one) for one in await run.store.list(sets))
 
 
 async def tear_down(run: Pass, site: Site) -> bool:
