@@ -88,6 +88,7 @@ def test_a_read_only_state_directory_is_named_and_can_still_be_looked_at(state, 
     assert f"cannot use the state directory {state}" in said and "writable" in said
     assert motds() == before
     assert "base.demo" in command("get", "goldens", within=within)
+    assert "writable" in command("delete", "disk/db", within=within, expect=1)
     nodesmith(*APPLY)
     assert motds() == ["later"] * 2
 

@@ -1,5 +1,6 @@
 """Opens the database file, at the current schema."""
 
+import os
 import sqlite3
 import stat
 import time
@@ -55,8 +56,8 @@ def connect(directory: Path, *, create: bool) -> sqlite3.Connection:
             _make_private(directory)
             if not path.exists():
                 path.touch(mode=0o600)
-        location = path if path.exists() else ":memory:"
-        database = sqlite3.connect(location, timeout=_BUSY_SECONDS, isolation_level=None)
+        location = _location(path, create=create)
+        database = sqlite3.connect(location, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
         try:
             _migrate(database, directory)
         except BaseException:
@@ -74,6 +75,14 @@ def transaction(database: sqlite3.Connection, mode: str = "IMMEDIATE") -> Iterat
     finally:
         if database.in_transaction:
             database.execute("ROLLBACK")
+
+
+def _location(path: Path, *, create: bool) -> str:
+    if not path.exists():
+        return ":memory:"
+    # SQLite makes its log even to read. Where it cannot and there is none, the file is complete.
+    frozen = not (create or os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists())
+    return path.absolute().as_uri() + ("?immutable=1" if frozen else "")
 
 
 def _make_private(directory: Path) -> None:
