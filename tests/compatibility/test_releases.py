@@ -117,8 +117,7 @@ def test_revisions_and_templates_get_the_same_names_when_made_afresh(cluster_obj
     rest = [
         {**obj, "status": {}} if obj["kind"] == "NodePool" else obj
         for obj in cluster_objects
-        if (obj["metadata"]["name"] not in names
-        and not obj["kind"].startswith("Machine"))
+        if (obj["metadata"]["name"] not in names and not obj["kind"].startswith("Machine"))
         or obj["kind"] == "MachineConfig"
     ]
 
