@@ -125,6 +125,19 @@ def test_a_missing_template_and_older_content_under_its_name_are_found(site, vie
     assert offline["causes"] == [cause]
 
 
+def test_with_no_name_it_looks_beyond_the_contexts_namespace(viewer):
+    assert "datavolume/golden" in run("why", viewer.flag, expect=1).out
+    assert run("why", "-n", "default", viewer.flag).out == "✓ no fault found in namespace default\n"
+
+
+def test_a_machine_with_no_deployment_is_not_called_well(site, viewer, tmp_path):
+    api, _ = deploy(site, tmp_path, "copied", replicas=1)
+    (machine,) = api.machines("demo-md0")
+    site.apply({**machine, "metadata": {"name": "lone", "namespace": "tenant"}})
+    refused = run("why", "machine/lone", "-n", "tenant", viewer.flag, expect=1)
+    assert refused.out == "" and "has no MachineDeployment" in refused.err
+
+
 def test_status_says_what_works_without_an_installation(viewer):
     assert "`nodesmith plan` work without it" in run("status", viewer.flag, expect=1).err
     assert "has no nodepools" in run("why", "pool/md0", viewer.flag, expect=1).err

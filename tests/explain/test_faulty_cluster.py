@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from tests.explain.commands import by_reason, chains, data, run, write
+from tests.explain.commands import by_reason, chains, data, run, terminal, write
 from tests.explain.faulty import SIGNATURE, faults
 from tests.explain.sites import FLUX, Viewer, lab, talos_catalog, talos_pool
 from tests.harness import resource
@@ -63,7 +63,7 @@ def test_one_cause_on_three_images_and_a_disk_is_told_once_and_ends_with_the_fix
 
 
 def test_why_with_no_name_lists_faults_first_and_work_in_progress_last(viewer):
-    causes = data("why", "-A", viewer.flag, expect=1)["causes"]
+    causes = data("why", viewer.flag, expect=1)["causes"]
     assert sorted((chains(one)[0][0], one["reason"]) for one in causes[:3]) == [
         ("Disk/db", "UnknownAuthority"),
         ("NodePool/gpu", "InputMissing"),
@@ -73,7 +73,18 @@ def test_why_with_no_name_lists_faults_first_and_work_in_progress_last(viewer):
 
 
 def test_work_in_progress_is_no_fault(viewer):
-    assert "Now:" in run("why", "golden/distros.slow", "-n", "images", viewer.flag).out
+    text = run("why", "golden/distros.slow", "-n", "images", viewer.flag).out
+    assert text.endswith("  Now:   importing (ImportInProgress), 45% done\n")
+
+
+def test_a_machine_gets_its_own_part_of_its_deployments_answer(site, viewer):
+    found = []
+    for machine in site.list("Machine", "tenant"):
+        name = f"Machine/{machine['metadata']['name']}"
+        causes = data("why", name, "-n", "tenant", viewer.flag, expect=None)["causes"]
+        assert all(name in chain for cause in causes for chain in chains(cause))
+        found.append([cause["reason"] for cause in causes])
+    assert sorted(found) == [[], ["UnknownAuthority"], ["UnknownAuthority"]]
 
 
 def test_a_layer_leads_to_the_pool_that_it_cannot_reach(viewer):
@@ -82,8 +93,9 @@ def test_a_layer_leads_to_the_pool_that_it_cannot_reach(viewer):
 
 
 def test_a_tenant_is_told_what_the_operator_saw_in_a_namespace_that_it_may_not_read(viewers):
-    answer = run("why", "nodepool/md0", viewers["tenant"].flag)
-    assert "x509" in answer.out
+    answer = run("why", "nodepool/md0", viewers["tenant"].flag, expect=1)
+    assert answer.out.count("x509") == 1 and "  Also:  machine " in answer.out
+    assert "Now:" not in answer.out
     assert "not allowed to see datavolumes in namespace images" in answer.err
 
 
@@ -97,10 +109,55 @@ def test_a_wrong_name_or_namespace_gets_a_hint(viewer, name, said):
 
 def test_status_says_each_cause_once_with_bars_and_counts(viewer):
     text = run("status", viewer.flag, expect=1).out
-    assert text.count("imagecatalog/distros (") == 1
+    assert text.count("imagecatalog/distros (") == text.count("imagecatalog/base (") == 1
+    assert "datavolume/base.talos is failing" in text
+    assert f"`nodesmith check {samples.FACTORY}`" in text
     assert "goldenimage/distros.slow  Importing  ━━━━━━━━━╌╌╌╌╌╌╌╌╌╌╌ 45%" in text
     assert "3/3 updated, 1 ready" in text
     assert "\x1b" not in text and SIGNATURE not in text
+
+
+def test_a_watch_on_a_small_screen_cuts_messages_rather_than_problems(viewer):
+    with terminal("status", "--watch", viewer.flag) as screen:
+        screen.read_until("nodepool/md0")
+        screen.type("\x03")
+        assert screen.finish() == 130
+    assert "more lines" not in screen.text and "nodepool/gpu" in screen.text
+
+
+def test_what_was_not_seen_is_told_within_80_columns(viewers):
+    with terminal("why", viewers["tenant"].flag) as screen:
+        assert screen.finish() == 1
+    assert "warning: not allowed to see" in screen.text
+    assert f"`nodesmith check {samples.FACTORY}`" in screen.text
+    assert max(map(len, screen.text.splitlines())) <= 80
+
+
+def test_trace_takes_an_importers_word_where_it_cannot_look_itself(viewer):
+    answer = data("trace", "factory.corp.example", "--offline", viewer.flag, expect=1)
+    assert [(row["name"], row["covers"]) for row in answer["paths"] if row["path"] == "import"] == [
+        ("base", False)
+    ]
+    assert "of the endpoint's CA" in answer["advice"][0]["action"]
+    assert "trustBundle: ca-factory-corp-example" in answer["advice"][1]["yaml"]
+
+
+def test_render_reads_missing_inputs_live_and_gives_the_operators_names(site, viewers, tmp_path):
+    files = write(tmp_path, talos_pool(replicas=3))
+    assert "error: nodepool/md0: " in run("render", "-f", files, expect=2).err
+    auditor = viewers["auditor"]
+    rendered = data("render", "-f", files, "--show-secrets", auditor.flag)["items"]
+    assert {"MachineDeployment", "TalosConfigTemplate", "KubevirtMachineTemplate"} <= {
+        obj["kind"] for obj in rendered
+    }
+    for obj in rendered:
+        live = site.get(obj["kind"], obj["metadata"]["name"], "tenant")
+        assert live and live["apiVersion"] == obj["apiVersion"], obj["metadata"]
+    refused = run("render", "-f", files, viewers["viewer"].flag, expect=1)
+    assert refused.out == "" and "secrets" in refused.err
+
+    layer = write(tmp_path, samples.layer(namespace="tenant", searchDomains=["lab.example"]))
+    assert "lab.example" in run("render", "-f", layer, "--pool", "md0", auditor.flag).out
 
 
 def test_a_tenant_gets_the_status_of_its_own_namespace_and_is_told_so(viewers):
@@ -150,12 +207,13 @@ def test_an_archive_answers_as_the_cluster_does_and_looking_writes_nothing(viewe
         assert offline.out == live.out
     files = write(tmp_path, samples.layer(namespace="tenant", nameservers=["192.0.2.53"]))
     assert data("plan", "-f", files, looker.flag)["pools"][0]["machinesReplaced"] == 3
+    data("trace", "registry.corp.example", "--offline", looker.flag)
     assert looker.writes() == []
 
 
 def test_an_archive_of_one_namespace_holds_what_its_chains_lead_to(viewer, tmp_path):
     archive = tmp_path / "case.tar.gz"
-    run("gather", "-n", "tenant", "--output", archive, viewer.flag)
+    run("gather", "-n", "tenant", "-o", archive, viewer.flag)
     live = data("why", "-n", "tenant", viewer.flag, expect=1)
     assert data("why", "--archive", archive, expect=1) == live
     refused = run("status", "-n", "images", "--archive", archive, expect=2)

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from difflib import get_close_matches
 
+from nodesmith.api.clusterapi import MACHINE
 from nodesmith.api.conditions import State
-from nodesmith.api.kinds import Key
+from nodesmith.api.kinds import Json, Key
 from nodesmith.cli.causes import cause_lines
 from nodesmith.cli.main import NOT_READY
 from nodesmith.cli.onlooking import looking_at
 from nodesmith.cli.options import parse_keys
 from nodesmith.cli.output import mark, paint, show, show_data, warn, warn_unseen
 from nodesmith.cli.target import Target
+from nodesmith.explain.archive import ArchiveStore
 from nodesmith.explain.causes import grouped
 from nodesmith.explain.freshness import Freshness
 from nodesmith.explain.onlooker import Onlooker
@@ -20,29 +22,28 @@ from nodesmith.store.protocol import NotFound, NotServed
 
 
 async def answer_why(
-    target: Target,
-    names: Sequence[str],
-    namespace: str | None,
-    everywhere: bool,
-    output: str | None,
+    target: Target, names: Sequence[str], namespace: str | None, output: str | None
 ) -> int:
-    named = parse_keys(names, "", EXPLAINED_KINDS) if names else []
+    named = parse_keys(names, "", (*EXPLAINED_KINDS, MACHINE)) if names else []
     async with looking_at(target, namespace) as reader:
+        if isinstance(reader.store, ArchiveStore):
+            namespace = namespace or reader.store.gathered.namespace
         scope = namespace or reader.home
         keys = [key._replace(namespace=scope or "") for key in named]
         freshness = await Freshness.of(reader.store, reader.install_namespace)
         inquiry = Inquiry(reader, freshness)
-        findings = [] if keys else await inquiry.everything(None if everywhere else scope)
+        findings = [] if keys else await inquiry.everything(namespace)
         for key in keys:
-            await _require(reader, key, local=not (target.is_cluster or target.archive))
-            findings += await inquiry.about(key)
+            obj = await _require(reader, key, local=not (target.is_cluster or target.archive))
+            about = inquiry.about_machine(obj) if key.kind == MACHINE else inquiry.about(key)
+            findings += await about
     causes, unseen = grouped(findings), reader.unseen
     faulty = any(not cause.waiting for cause in causes)
     if output:
         answer = {"ok": not faulty, "causes": [one.to_json() for one in causes], "unseen": unseen}
         show_data(answer | freshness.to_json(), output)
         return NOT_READY if faulty else 0
-    where = some(list(map(str, keys))) or ("any namespace" if everywhere else f"namespace {scope}")
+    where = some(list(map(str, keys))) or (f"namespace {scope}" if namespace else "any namespace")
     if causes:
         show("\n".join(cause_lines(causes, scope)))
     elif unseen:
@@ -55,9 +56,9 @@ async def answer_why(
     return NOT_READY if faulty else 0
 
 
-async def _require(reader: Onlooker, key: Key, *, local: bool) -> None:
-    if await reader.get_raw(key):
-        return
+async def _require(reader: Onlooker, key: Key, *, local: bool) -> Json:
+    if obj := await reader.get_raw(key):
+        return obj
     if not await reader.served_version(key.kind):
         fix = "add --cluster" if local else "check the context"
         raise NotServed(f"{reader.store.description} has no {key.kind.plural}; {fix}")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import textwrap
@@ -38,11 +39,18 @@ def note(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    note(f"{paint('warning:', 'yellow')} {printable(redact(text))}")
+    _remark(paint("warning:", "yellow"), text)
 
 
 def complain(text: str) -> None:
-    note(f"{paint('error:', 'red')} {printable(redact(text))}")
+    _remark(paint("error:", "red"), text)
+
+
+def _remark(label: str, text: str) -> None:
+    text = printable(redact(text))
+    if sys.stderr.isatty() and "\n" not in text:  # several lines have a layout of their own
+        text = "\n  ".join(_folded(text, len(click.unstyle(label)) + 1))
+    note(f"{label} {text}")
 
 
 def warn_unseen(unseen: Sequence[str]) -> None:
@@ -71,9 +79,16 @@ def wrapped(text: str, indent: str, first: str | None = None) -> list[str]:
     first = indent if first is None else first
     if not sys.stdout.isatty():
         return [first + one_line(text)]
-    room = max(min(width(), 120) - len(click.unstyle(indent)), 20)
-    lines = textwrap.wrap(one_line(text), room, break_long_words=False, break_on_hyphens=False)
+    lines = _folded(one_line(text), len(click.unstyle(indent)))
     return [(indent if place else first) + line for place, line in enumerate(lines)]
+
+
+def _folded(text: str, margin: int) -> list[str]:
+    """A `command` stays on one line where it can, to be pasted. `text` has no control character."""
+    room = max(min(width(), 120) - margin, 20)
+    glued = re.sub(r"`[^`]*`", lambda m: m[0].replace(" ", "\0" if len(m[0]) < room else " "), text)
+    lines = textwrap.wrap(glued, room, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
 
 
 def bar(percent: float, length: int = 20) -> str:

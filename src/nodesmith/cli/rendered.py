@@ -39,9 +39,12 @@ async def print_rendered(request: Request, target: Target) -> int:
         reader.install_namespace = target.install_namespace
         if request.pool:
             if live:  # the files may hold only a layer for it
-                scope = request.pool.rpartition("/")[0] or namespace
-                with suppress(Forbidden):
-                    keys += map(Key.of, await live.list_raw(NODE_POOL, scope))
+                named = request.pool.rpartition("/")[0]
+                for scope in (
+                    [named] if named else sorted({namespace, *(k.namespace for k in keys)})
+                ):
+                    with suppress(Forbidden):
+                        keys += map(Key.of, await live.list_raw(NODE_POOL, scope))
             key = _find_pool(request.pool, list(dict.fromkeys(keys)), request.namespace)
             try:
                 await _print_pool(reader, key, request)
@@ -52,6 +55,8 @@ async def print_rendered(request: Request, target: Target) -> int:
         result = await render_objects(reader, keys, versions, show_secrets=request.show_secrets)
     if result.faults:
         return _refuse(result.faults)
+    if not result.objects:
+        warn("the files hold no catalog, Disk or pool; to see what a layer does, use --pool")
     if request.output == "json":
         _print_json({"apiVersion": "v1", "kind": "List", "items": result.objects}, result.masked)
     else:
@@ -70,9 +75,10 @@ def _find_pool(reference: str, keys: list[Key], namespace: str | None) -> Key:
     pools = [key for key in keys if key.kind == NODE_POOL]
     found = [k for k in pools if k.name == name and (scope or namespace) in (None, k.namespace)]
     if len(found) != 1:
-        choices = some([f"{key.namespace}/{key.name}" for key in found or pools], 8) or "none"
+        choices = some([f"{key.namespace}/{key.name}" for key in found or pools], 8)
         problem = "several pools have" if found else "no pool has"
-        raise click.BadParameter(f"{problem} that name (of {choices})", param_hint="--pool")
+        fix = f"use one of {choices}" if choices else "add its file, or read it with --cluster"
+        raise click.BadParameter(f"{problem} that name; {fix}", param_hint="--pool")
     return found[0]
 
 

@@ -1,5 +1,6 @@
 """Draws objects and their health as a tree."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from nodesmith.api.kinds import GOLDEN_IMAGE, HOST, NODE_POOL
 from nodesmith.api.reasons import Reason
 from nodesmith.cli.output import bar, mark, paint, state_colour, wrapped
 from nodesmith.cli.screen import packed
-from nodesmith.explain.likeness import gist, without_subject
+from nodesmith.explain.likeness import gist, pasteable, without_subject
 from nodesmith.explain.overview import Branch, tally
 from nodesmith.formats.redact import redact
 from nodesmith.formats.terminal import one_line
@@ -17,11 +18,13 @@ _MOST_ALIKE = 8  # siblings of one kind, state and reason; more are counted, not
 _SHOWN_OF_MANY = 3
 
 
-def tree_lines(tree: list[Branch], *, everything: bool = False) -> list[str]:
+def tree_lines(tree: list[Branch], *, everything: bool = False, brief: bool = False) -> list[str]:
+    """With `brief` a message takes one line, for the screen to cut."""
     branches = [one for root in tree for one in root.walk()]
-    told = {_own_words(one) for one in branches if one.key.kind == GOLDEN_IMAGE}
+    stalled = (one for one in branches if one.health.state is State.STALLED)
+    told = {_own_words(one) for one in stalled if one.key.kind == GOLDEN_IMAGE}
     qualified = len({root.key.namespace for root in tree}) > 1
-    return list(_Drawing(qualified, everything, told).siblings(tree, None))
+    return list(_Drawing(qualified, everything, brief, told).siblings(tree, None))
 
 
 def summary(tree: list[Branch]) -> str:
@@ -56,6 +59,7 @@ def _headline_parts(branch: Branch, qualified: bool) -> Iterator[str]:
 class _Drawing:
     qualified: bool
     everything: bool
+    brief: bool
     said_by_goldens: set[str]
 
     def siblings(self, branches: list[Branch], indent: str | None) -> Iterator[str]:
@@ -72,8 +76,9 @@ class _Drawing:
             # A run of objects with one cause shares a message, under the last of them.
             shared = isinstance(following, Branch) and self._same_cause(row, following)
             warnings = [f"warning: {text}" for text in row.warnings]
-            for text in warnings if shared else [self._message(row), *warnings]:
-                yield from wrapped(redact(text), under) if text else ()
+            texts = warnings if shared else [self._message(row), *warnings]
+            for text in map(redact, filter(None, texts)):
+                yield from [under + one_line(text)] if self.brief else wrapped(text, under)
             yield from self.siblings(row.children, stem)
 
     def _message(self, branch: Branch) -> str:
@@ -84,8 +89,11 @@ class _Drawing:
         if any(child.health[:2] == (state, reason) for child in branch.children):
             return ""
         message = _own_words(branch)
-        own, _, quoted = message.partition("): ")
-        return f"{own})" if quoted in self.said_by_goldens else message
+        for colon in re.finditer(": ", message) if branch.key.kind != GOLDEN_IMAGE else ():
+            if message[colon.end() :] in self.said_by_goldens:
+                own = message[: colon.start()]
+                return own if own.endswith(")") else f"{own} is failing"
+        return pasteable(message, message)
 
     def _same_cause(self, one: Branch, other: Branch) -> bool:
         if one.children or other.children or one.key.kind != other.key.kind:

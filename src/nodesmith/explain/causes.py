@@ -1,6 +1,5 @@
 """Groups findings by their root cause."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -8,12 +7,11 @@ from nodesmith.api.clusterapi import MACHINE
 from nodesmith.api.findings import Finding, Link
 from nodesmith.api.kinds import READY_KINDS, Json, Key
 from nodesmith.api.reasons import Reason
-from nodesmith.explain.likeness import gist, without_subject
+from nodesmith.explain.likeness import gist, pasteable, without_subject
 from nodesmith.formats.redact import redact
 
 # What lies between these on a chain (a VM, a volume, a pod) is only a part of one of them.
 _WORTH_NAMING = frozenset({*READY_KINDS, MACHINE})
-_SERVER = re.compile(r"https://(?:\w+@)?([-\w.:]+)[/\"]")
 
 
 @dataclass(frozen=True)
@@ -65,10 +63,8 @@ def _tidied(finding: Finding) -> Finding:
         cause = without_subject(link.key, cause)
     if not fix and "; " in cause:
         cause, _, fix = cause.rpartition("; ")
-    if server := _SERVER.search(cause):  # so that the command can be pasted
-        fix = fix.replace("nodesmith check URL", f"`nodesmith check https://{server[1]}`")
     chain = tuple(Link(link.key, redact(link.seen)) for link in finding.chain)
-    return replace(finding, cause=cause, fix=fix, chain=chain)
+    return replace(finding, cause=cause, fix=pasteable(fix, cause), chain=chain)
 
 
 def _cause(alike: list[Finding]) -> Cause:

@@ -1,4 +1,4 @@
-"""Tells when two messages say the same thing about different objects."""
+"""Tidies messages, and tells when two say the same thing about different objects."""
 
 import re
 from collections.abc import Collection
@@ -23,12 +23,20 @@ _OF_A_SERVER = frozenset(
 _URL_PATH = re.compile(r"(://[^/\s\"]+)/[^\s\"]*")
 _WORD = re.compile(r"/?[\w-]+(?:\.[\w-]+)*")
 _SUBJECT = re.compile(r"[a-z]+[ /]([-\w.]+): ")
+_SERVER = re.compile(r"https://(?:\w+@)?([-\w.:]+)[/\"]")
 
 
 def without_subject(key: Key, message: str) -> str:
     """A message names its object, which is a stutter right under that object's name."""
     opening = _SUBJECT.match(message)
     return message[opening.end() :] if opening and opening[1] == key.name else message
+
+
+def pasteable(advice: str, seen: str) -> str:
+    """Advice to check a server, with the address that was seen filled in."""
+    server = _SERVER.search(seen)
+    command = "nodesmith check URL"
+    return advice.replace(command, f"`nodesmith check https://{server[1]}`" if server else command)
 
 
 def gist(reason: str, message: str, names: Collection[str]) -> str:

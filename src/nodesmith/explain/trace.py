@@ -98,7 +98,7 @@ class _Tracer:
     async def catalog(self, key: Key) -> list[Row]:
         catalog = await self._reader.get(ImageCatalog, key.namespace, key.name)
         assert catalog is not None
-        imported: dict[str | None, dict[str, bool]] = defaultdict(dict)
+        reasons: dict[str | None, dict[str, str | None]] = defaultdict(dict)
         for entry in catalog.spec.images:
             spec = golden_spec(catalog, entry)
             if self._probe.is_at(spec.url):
@@ -106,16 +106,15 @@ class _Tracer:
                     GoldenImage, key.namespace, golden_name(catalog, entry)
                 )
                 ready = live.status.condition("Ready") if live and live.spec == spec else None
-                done = bool(ready and ready.reason == Reason.IMPORTED)
-                imported[spec.trust_bundle][entry.name] = done
-        return [
-            replace(
-                await self._import_row(key, name, len(images)),
-                evidence=_tally("Verified" for done in images.values() if done),
-                images=tuple(images),
-            )
-            for name, images in imported.items()
-        ]
+                reasons[spec.trust_bundle][entry.name] = ready.reason if ready else None
+        rows = []
+        for name, images in reasons.items():
+            row = await self._import_row(key, name, len(images))
+            if row.covers is None and Reason.UNKNOWN_AUTHORITY in images.values():
+                row = replace(row, covers=False)  # the importer has tried, where we cannot tell
+            done = ("Verified" for reason in images.values() if reason == Reason.IMPORTED)
+            rows.append(replace(row, evidence=_tally(done), images=tuple(images)))
+        return rows
 
     async def pool(self, key: Key) -> list[Row]:
         pool = await self._reader.get(NodePool, key.namespace, key.name)

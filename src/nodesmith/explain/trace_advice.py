@@ -31,7 +31,8 @@ def _advise_in(trace: Trace, namespace: str, rows: list[Row]) -> list[Advice]:
     if bundle is None:
         # What the server sent is no proof of who its CA is, so it is not offered for pasting.
         bundle = f"ca-{slug}"
-        action = f"Get the certificate of {trace.probe.issuer} from its owner, as ca.pem, and add"
+        issuer = trace.probe.issuer or "the endpoint's CA"
+        action = f"Get the certificate of {issuer} from its owner, as ca.pem, and add"
         spec: Json = {"sources": [{"file": "ca.pem"}]}
         advice.append(Advice(action, _manifest("TrustBundle", namespace, bundle, spec)))
     advice += [_for_import(row, bundle) for row in rows if row.path == "import"]

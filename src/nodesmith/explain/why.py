@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from nodesmith.api.cdi import DATA_VOLUME, DataVolume
-from nodesmith.api.clusterapi import MACHINE_DEPLOYMENT, MachineDeployment
+from nodesmith.api.clusterapi import DEPLOYMENT_LABEL, MACHINE_DEPLOYMENT, MachineDeployment
 from nodesmith.api.conditions import Health, State, health, input_key, inputs
 from nodesmith.api.findings import Finding, Link
 from nodesmith.api.images import split_reference
@@ -32,6 +32,7 @@ from nodesmith.explain.helmrelease import released_objects, with_release
 from nodesmith.explain.onlooker import Onlooker
 from nodesmith.formats.duration import parse_time, to_seconds
 from nodesmith.images.cdi.diagnosis import BARE_TRUST, diagnose
+from nodesmith.images.cdi.messages import classify
 from nodesmith.images.cdi.objects import MADE_FOR
 from nodesmith.images.entries import trust_field
 from nodesmith.pools.hosts.membership import pool_selectors, pools_of
@@ -40,7 +41,7 @@ from nodesmith.pools.hosts.tally import Health as HostHealth
 from nodesmith.pools.talos.diagnosis import diagnose_deployment
 from nodesmith.pools.talos.machines import FACTORY_TRUST
 from nodesmith.pools.talos.machines import Inquiry as MachineInquiry
-from nodesmith.store.protocol import Forbidden
+from nodesmith.store.protocol import Forbidden, NotFound
 
 EXPLAINED_KINDS = (*READY_KINDS, DATA_VOLUME, MACHINE_DEPLOYMENT, HELM_RELEASE)
 
@@ -100,6 +101,16 @@ class Inquiry:
                 raise
         return self._answers[key]
 
+    async def about_machine(self, machine: Json) -> list[Finding]:
+        """Its part of what is wrong with its deployment."""
+        key, labels = Key.of(machine), machine["metadata"].get("labels") or {}
+        name = labels.get(DEPLOYMENT_LABEL)
+        deployment = Key(MACHINE_DEPLOYMENT, key.namespace, name or "")
+        if not (name and await self._reader.get_raw(deployment)):
+            raise NotFound(f"{key} has no MachineDeployment to follow; use `kubectl describe`")
+        findings = await self.about(deployment)
+        return [one for one in findings if any(link.key == key for link in one.chain)]
+
     async def _all_about(self, keys: Iterable[Key]) -> list[Finding]:
         findings = []
         for key in keys:
@@ -129,8 +140,30 @@ class Inquiry:
         # seem to, where its source is out of our sight but not out of the operator's.
         blind = key.kind == NODE_POOL and any(k == DATA_VOLUME for k, _ in self._reader.refused)
         patient = own.waiting and not blind
+        deeper = await self._with_quoted_error(deeper, own.cause) if blind else deeper
         causes = [one for one in deeper if patient or not one.waiting] or [own]
         return [finding.under(key, verdict.reason) for finding in causes]
+
+    async def _with_quoted_error(self, findings: list[Finding], message: str) -> list[Finding]:
+        """A pool quotes the error in one clone's source, which may be all that a tenant can see."""
+        path, marker, quoted = message.partition("CDI reports: ")
+        fault = classify(quoted.rpartition("; ")[0], BARE_TRUST)
+        sources = {}
+        for one in () if fault.waiting else findings:
+            last = one.chain[-1].key
+            if (
+                one.waiting
+                and last.kind == DATA_VOLUME
+                and (obj := await self._reader.get_raw(last))
+            ):
+                sources[one] = obj["spec"].get("source") or obj["spec"].get("sourceRef")
+        failing = [source for one, source in sources.items() if f" {one.chain[-1].key} > " in path]
+        return [
+            Finding(fault.reason, marker + quoted, chain=one.chain)
+            if one in sources and sources[one] in failing
+            else one
+            for one in findings
+        ]
 
     async def _suspects(self, key: Key, obj: Json, verdict: Health) -> list[Key]:
         if verdict.reason == Reason.NOT_RECONCILED:
@@ -231,7 +264,9 @@ class Inquiry:
             return Finding(Reason.NOT_RECONCILED, verdict.message, fix, waiting=not unattended)
         known = verdict.reason in set(Reason)  # a newer operator may know more
         reason = Reason(verdict.reason) if known else Reason.INTERNAL_ERROR
-        return Finding(reason, verdict.message, waiting=verdict.state is State.WAITING)
+        waiting, percent = verdict.state is State.WAITING, (obj.get("status") or {}).get("progress")
+        done = f", {percent:.0f}% done" if waiting and percent and reason in _VAGUE else ""
+        return Finding(reason, verdict.message + done, waiting=waiting)
 
 
 def _verdict(key: Key, obj: Json) -> Health:

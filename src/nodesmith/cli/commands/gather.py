@@ -10,15 +10,17 @@ _FORMATS = ("json", "yaml")
 
 @click.command("gather")
 @click.option(
+    "-o",
     "--output",
-    "file",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Where to write the archive.  [default: nodesmith-TIME.tar.gz]",
+    "outputs",
+    multiple=True,
+    metavar="FILE|json|yaml",
+    help="Where to write the archive, by default nodesmith-TIME.tar.gz; or, to print data instead "
+    "of text, json or yaml. Repeats.",
 )
-@click.option("-o", "output", type=click.Choice(_FORMATS), help="Print data instead of text.")
 @namespace_option
 @target_options
-def command(file: Path | None, output: str | None, namespace: str | None, target: Target) -> None:
+def command(outputs: tuple[str, ...], namespace: str | None, target: Target) -> None:
     """Write one redacted archive for a support case.
 
     It holds our objects, the CDI and Cluster API objects behind them, events, logs, versions and
@@ -27,7 +29,7 @@ def command(file: Path | None, output: str | None, namespace: str | None, target
     \b
     Example:
       nodesmith gather --cluster --output case.tar.gz
-      nodesmith why -A --archive case.tar.gz
+      nodesmith why --archive case.tar.gz
     """
     import asyncio
     import time
@@ -43,7 +45,11 @@ def command(file: Path | None, output: str | None, namespace: str | None, target
     from nodesmith.explain.why import Inquiry
     from nodesmith.formats.terminal import count, printable
 
-    path = file or Path(time.strftime("nodesmith-%Y%m%d-%H%M%S.tar.gz"))
+    files = [one for one in outputs if one not in _FORMATS]
+    path = Path(files[-1] if files else time.strftime("nodesmith-%Y%m%d-%H%M%S.tar.gz"))
+    output = next((one for one in reversed(outputs) if one in _FORMATS), None)
+    if path.is_dir():
+        raise click.BadParameter(f"{path} is a directory; name a file", param_hint="--output")
     if not path.parent.is_dir():
         raise click.BadParameter(f"{path.parent} is not a directory", param_hint="--output")
 

@@ -14,7 +14,7 @@ from nodesmith.cli.target import Target
 @click.command("plan")
 @files_option
 @recursive_option
-@click.option("--exit-code", is_flag=True, help="Exit 3 if anything would change.")
+@click.option("--exit-code", is_flag=True, help="Exit 3 if anything would change, blocked or not.")
 @click.option("--prune", is_flag=True, help="Plan for `apply --prune`.")
 @click.option("--offline", is_flag=True, help="Do not look at image URLs or TLS endpoints.")
 @namespace_option

@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import shutil
 import sys
 import time
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from nodesmith.cli.options import (
     output_option,
     target_options,
 )
-from nodesmith.cli.output import is_fancy, paint, show, show_data, warn, warn_unseen, wrapped
+from nodesmith.cli.output import is_fancy, note, paint, show, show_data, warn, warn_unseen, wrapped
 from nodesmith.cli.screen import live_region
 from nodesmith.cli.target import Target
 from nodesmith.cli.tree import summary, tree_lines
@@ -71,6 +72,8 @@ def command(
             if watch:
                 await view.watch()
             view.print()
+            if tally(view.overview.tree)[State.STALLED] and sys.stdout.isatty() and not output:
+                note(paint("`nodesmith why` groups these by root cause.", dim=True))
             return 0 if view.ready else NOT_READY
 
     return asyncio.run(report())
@@ -134,8 +137,12 @@ class _View:
         notes = [
             line for text in filter(None, (self.outage, *hidden)) for line in wrapped(text, "")
         ]
+        head = [self._totals(), *(paint(line, "yellow") for line in notes), ""]
         lines = tree_lines(self.overview.tree, everything=self.full)
-        return [self._totals(), *(paint(line, "yellow") for line in notes), "", *lines]
+        if len(head) + len(lines) > shutil.get_terminal_size().lines - 2:
+            # A long message must not push the next problem off the screen.
+            lines = tree_lines(self.overview.tree, everything=self.full, brief=True)
+        return [*head, *lines]
 
     def _printer(self) -> Callable[[], None]:
         """Prints the whole tree again whenever it has changed."""

@@ -26,11 +26,12 @@ def command(
 ) -> int:
     """Follow objects to their root causes, and say the fix. Exits 1 if it finds a fault.
 
-    It also takes a datavolume, machinedeployment or helmrelease, on a cluster with nothing of
-    nodesmith installed. With no name, it looks at everything in the namespace.
+    It also takes a datavolume, machinedeployment, machine or helmrelease, on a cluster with
+    nothing of nodesmith installed. With no name and no -n, it looks at all that you may read.
 
     \b
     Example:
+      nodesmith why --cluster
       nodesmith why nodepool/workers
       nodesmith why helmrelease/vm-default-images -n cozy-system --cluster
     """
@@ -40,4 +41,4 @@ def command(
 
     if objects and all_namespaces:
         raise click.UsageError("A name needs one namespace; use -n instead of -A.")
-    return asyncio.run(answer_why(target, objects, namespace, all_namespaces, output))
+    return asyncio.run(answer_why(target, objects, None if all_namespaces else namespace, output))

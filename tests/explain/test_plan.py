@@ -1,0 +1,214 @@
+"""plan, and the question that apply asks, on one machine."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.explain.commands import data, run, terminal, write
+from tests.harness import resource
+from tests.images.manifests import bundle, catalog, disk, image, secret
+from tests.lab import disks
+from tests.lab.imageserver import ImageServer
+from tests.lab.pki import make_ca
+from tests.pools.talos import samples
+from tests.pools.talos.samples import layer
+
+SITE = Path("site")
+WORKERS = [
+    resource("NodePool", "workers", {"hosts": {"selector": {"matchLabels": {"role": "worker"}}}}),
+    *(resource("Host", name, {"root": name}, labels={"role": "worker"}) for name in ("a", "b")),
+]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def content(tmp_path_factory):
+    path = tmp_path_factory.mktemp("image") / "disk.raw"
+    disks.filesystem(path, size_mib=8, programs_mib=1)
+    return path
+
+
+@pytest.fixture
+def server():
+    with ImageServer() as server:
+        yield server
+
+
+def apply(*objects):
+    run("apply", "-f", write(SITE, *objects))
+
+
+def plan(*objects, flags=(), expect=0):
+    """As data, with the text for people under `text`."""
+    arguments = "plan", "-f", write(SITE, *objects), *flags
+    return data(*arguments, expect=expect) | {"text": run(*arguments, expect=expect).out}
+
+
+def diff(planned):
+    (pool,) = planned["pools"]
+    return {one["path"]: (one["before"], one["after"], one["layer"]) for one in pool["diff"]}
+
+
+def actions(changes):
+    return {one["name"]: one.get("action") or one["reason"] for one in changes}
+
+
+def test_a_plan_writes_nothing_and_exit_code_tells_whether_anything_would_change():
+    objects = *WORKERS, layer(searchDomains=["corp.example"])
+    assert "file write on a, b" in plan(*objects, flags=["--exit-code"], expect=3)["text"]
+    assert sorted(map(str, Path().rglob("*"))) == ["site", "site/manifest.yaml"]
+    apply(*objects)
+    assert plan(*objects, flags=["--exit-code"])["text"] == "No changes.\n"
+
+
+def test_each_changed_value_names_its_layer_and_an_overridden_one_does_not_show():
+    over = layer("20-over", sysctls={"vm.swappiness": "1"})
+    apply(*WORKERS, layer(sysctls={"vm.swappiness": "9"}, nameservers=["192.0.2.1"]), over)
+    base = layer(sysctls={"vm.swappiness": "8"}, searchDomains=["corp.example"])
+    added = layer("30-new", timeServers=["ntp.corp.example"])
+    assert diff(plan(*WORKERS, base, over, added)) == {
+        "nameservers": (["192.0.2.1"], None, "10-corp"),
+        "searchDomains": (None, ["corp.example"], "10-corp"),
+        "timeServers": (None, ["ntp.corp.example"], "30-new"),
+    }
+    pruned = plan(*WORKERS, base, flags=["--prune"])
+    assert actions(pruned["objects"]) == {"10-corp": "update", "20-over": "delete"}
+    assert diff(pruned)["sysctls[vm.swappiness]"] == ("1", "8", "10-corp")
+
+
+def test_a_talos_pool_shows_its_final_config_with_the_layer_behind_a_patch():
+    objects = samples.pool(), layer(sysctls={"vm.swappiness": "9"})
+    apply(*objects, samples.join_secret())
+    patch = layer("20-patch", talosPatches=["machine: {sysctls: {vm.swappiness: '1'}}"])
+    token = "newtok.0123456789abcdef"
+    planned = plan(*objects, patch, samples.join_secret(samples.worker_config(token=token)))
+    assert diff(planned) == {
+        "machine.sysctls[vm.swappiness]": ("9", "1", "20-patch"),
+        "machine.token": ("REDACTED", "REDACTED", None),
+    }
+    assert [one for one in (token, *samples.SECRETS) if one in str(planned)] == []
+
+
+def test_a_secret_shows_as_changed_and_never_as_a_value():
+    def objects(word):
+        file = {"path": "/etc/token", "secret": {"name": "token", "key": "value"}}
+        proxy = {"https": f"http://user:{word}@proxy.corp.example:3128"}
+        return *WORKERS, secret("token", value=word), layer(files=[file], proxy=proxy)
+
+    apply(*objects("firstWord0042"))
+    planned = plan(*objects("otherWord0042"))
+    assert planned["text"].count("changed; the value is secret") == len(diff(planned)) == 2
+    for word in ("firstWord0042", "otherWord0042"):
+        assert word not in str(planned) and samples.encoded(word) not in str(planned)
+
+
+@pytest.mark.parametrize(
+    ("on_change", "said", "disruptive"),
+    [
+        ({}, "file write", False),
+        ({"restart": ["chronyd.service"]}, "restart", False),
+        ({"drain": True}, "drain", True),
+        ({"reboot": True}, "reboot", True),
+    ],
+)
+def test_it_says_which_hosts_are_disrupted_and_how(on_change, said, disruptive):
+    bystander = resource("Host", "c", {"root": "c"})
+    apply(*WORKERS, bystander)
+    planned = plan(layer(files=[{"path": "/etc/a", "content": "a", "onChange": on_change}]))
+    assert f"» {said} on a, b, 1 at a time" in planned["text"]
+    assert planned["text"].endswith(f"Plan: 1 object changed, {said} on 2 hosts.\n")
+    assert planned["disruptive"] == disruptive
+
+
+def test_it_says_what_is_imported_replaced_refused_and_retired(server, content):
+    old, new = (server.add(f"/{name}.raw", content) for name in ("old", "new"))
+
+    def images(url, *others):
+        entries = image("fixed", url), image("moving", url, onChange="Replace")
+        entries += tuple(image(name, old) for name in ("same", *others))
+        return bundle(server.ca), catalog(*entries, trustBundle="corp")
+
+    apply(*images(old, "leaving"), disk(image="base.same"))
+    planned = plan(*images(new, "coming"), disk(image="base.same", storage="16Mi"), expect=1)
+    assert actions(planned["volumes"]) == {
+        "base.moving": "replace",
+        "base.coming": "import",
+        "base.leaving": "retire",
+        "db": "grow",
+    }
+    assert actions(planned["blocks"]) == {"base.fixed": "ImmutableField"}
+    assert "(raw, 8.0 MiB)" in planned["text"]
+
+
+def test_it_peeks_at_each_new_url_unless_offline(server, content):
+    entries = (
+        image("good", server.add("/good.raw", content)),
+        image("untrusted", f"{server.url}/good.raw", trustBundle=""),
+        image("absent", f"{server.url}/absent.raw?sig=signedWord0042"),
+        image("page", server.add("/page.raw", b"<html>Sign in</html>")),
+        image("busy", server.add("/busy.raw", status=503)),
+    )
+    objects = bundle(server.ca), catalog(*entries, trustBundle="corp")
+    assert plan(*objects, flags=["--offline"])["blocks"] == server.requests == []
+    planned = plan(*objects, expect=1)
+    assert actions(planned["blocks"]) == {
+        "base.untrusted": "UnknownAuthority",
+        "base.absent": "NotFound",
+        "base.page": "NotADiskImage",
+    }
+    assert actions(planned["warnings"]) == {"base.busy": "ServerError"}
+    assert "signedWord0042" not in str(planned)
+
+
+@pytest.mark.parametrize("user", ["catalog", "registry", "mirror"])
+def test_it_warns_of_removing_a_ca_only_if_an_endpoint_depends_on_it(server, content, user):
+    address, spare = f"localhost:{server.port}", make_ca("Spare")
+    users = {
+        "catalog": [catalog(image("a", server.add("/a.raw", content)), trustBundle="corp")],
+        "registry": [*WORKERS, layer(trust={"registries": {address: "corp"}})],
+        "mirror": [*WORKERS, layer(trust={"system": ["corp"]}, mirrors={"quay.io": [server.url]})],
+    }
+    apply(bundle(server.ca, spare), *users[user])
+    assert plan(bundle(server.ca))["warnings"] == []
+    (warning,) = plan(bundle(spare))["warnings"]
+    assert f"{address} would no longer be trusted, without CN=Image Server" in warning["message"]
+    (unsure,) = plan(bundle(server.ca), flags=["--offline"])["warnings"]
+    assert "may depend on CN=Spare" in unsure["message"]
+
+
+def test_a_change_that_would_stall_a_pool_is_blocked_with_the_fix():
+    apply(*WORKERS)
+    planned = plan(layer(trust={"system": ["absent"]}), expect=1)
+    assert actions(planned["blocks"]) == {"workers": "InputMissing"}
+    assert "Fix: " in planned["text"]
+
+
+def draining(text):
+    file = {"path": "/etc/a", "content": text, "onChange": {"drain": True}}
+    return write(SITE, *WORKERS, layer(files=[file]))
+
+
+@pytest.mark.parametrize(
+    ("keys", "code", "left"), [("y\n", 0, "new"), ("\n", 1, "old"), ("\x03", 130, "old")]
+)
+def test_apply_on_a_terminal_shows_the_plan_and_asks_before_a_drain(keys, code, left):
+    run("apply", "-f", draining("old"))
+    with terminal("apply", "-f", draining("new")) as screen:
+        screen.read_until("Apply this? [y/N]")
+        assert "» drain on a, b" in screen.text
+        screen.type(keys)
+        assert screen.finish() == code
+    assert (SITE / "a/etc/a").read_text() == left
+    assert data("plan", "-f", draining(left))["changes"] is False
+
+
+def test_apply_does_not_ask_with_yes_or_about_a_harmless_change():
+    with terminal("apply", "-f", draining("new"), "--yes") as told:
+        assert told.finish() == 0
+    with terminal("apply", "-f", write(SITE, layer("20", nameservers=["192.0.2.1"]))) as harmless:
+        assert harmless.finish() == 0
+    assert "Apply this?" not in told.text + harmless.text

@@ -1,0 +1,76 @@
+"""render, from files alone. test_faulty_cluster.py compares it with the operator."""
+
+import pytest
+import yaml
+
+from tests.explain.commands import data, run, write
+from tests.harness import resource
+from tests.images.manifests import catalog, image, secret
+from tests.pools.talos import samples
+
+WARNING = "must not be applied"
+TALOS = samples.pool(), samples.join_secret()
+HOSTS = (
+    resource("NodePool", "workers", {"hosts": {"selector": {}}}),
+    secret("token", value=samples.MACHINE_TOKEN),
+    samples.layer(files=[{"path": "/etc/token", "secret": {"name": "token", "key": "value"}}]),
+)
+SIGNED = image("a", f"https://images.corp.example/a.raw?sig={samples.MACHINE_TOKEN}")
+
+
+def holds_secret(text):
+    if any(one in text or samples.encoded(one) in text for one in samples.SECRETS):
+        return True
+    return samples.encoded(samples.worker_config())[:60] in text
+
+
+@pytest.mark.parametrize(
+    ("objects", "flags"),
+    [
+        (TALOS, []),
+        (TALOS, ["-o", "json"]),
+        (TALOS, ["--pool", "md0"]),
+        (TALOS, ["--pool", "md0", "-o", "json"]),
+        (HOSTS, []),
+        (HOSTS, ["--pool", "workers"]),
+        (HOSTS, ["--pool", "workers", "--format", "cloud-init"]),
+        ([catalog(SIGNED, storage="1Gi")], []),
+    ],
+)
+def test_masked_output_says_in_itself_that_it_must_not_be_applied(tmp_path, objects, flags):
+    command = "render", "-f", write(tmp_path, *objects), *flags
+    masked, whole = run(*command), run(*command, "--show-secrets")
+    assert WARNING in masked.out and WARNING in masked.err and not holds_secret(masked.out)
+    assert WARNING not in whole.out + whole.err and holds_secret(whole.out)
+    assert list(yaml.safe_load_all(masked.out))
+    assert masked.out.startswith("#cloud-config\n") == ("cloud-init" in flags)
+
+
+def test_output_with_no_secret_in_it_has_no_warning(tmp_path):
+    plain = catalog(image("a", "https://images.corp.example/a.raw"), storage="1Gi")
+    answer = run("render", "-f", write(tmp_path, plain))
+    assert "kind: DataVolume" in answer.out and WARNING not in answer.out and not answer.err
+
+
+def test_names_follow_the_inputs_and_not_the_masking(tmp_path):
+    def names(*objects, flags=()):
+        items = data("render", "-f", write(tmp_path, *objects), *flags)["items"]
+        return {obj["kind"]: obj["metadata"]["name"] for obj in items}
+
+    first = names(*TALOS)
+    assert names(*reversed(TALOS), flags=["--show-secrets"]) == first
+    other = names(TALOS[0], samples.join_secret(samples.worker_config(token="abcdef.0123456789ab")))
+    assert other["TalosConfigTemplate"] != first["TalosConfigTemplate"]
+    assert other["KubevirtMachineTemplate"] == first["KubevirtMachineTemplate"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--pool", "md0"]])
+def test_a_missing_input_is_exit_2_and_prints_nothing(tmp_path, flags):
+    answer = run("render", "-f", write(tmp_path, samples.pool()), *flags, expect=2)
+    assert answer.out == "" and "secret/demo-worker does not exist" in answer.err
+
+
+def test_a_wrong_pool_or_a_layer_alone_gets_a_hint(tmp_path):
+    wrong = run("render", "-f", write(tmp_path, *TALOS), "--pool", "md1", expect=2)
+    assert "use one of default/md0" in wrong.err
+    assert "use --pool" in run("render", "-f", write(tmp_path, samples.layer())).err
