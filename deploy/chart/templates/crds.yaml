@@ -2533,6 +2533,12 @@ spec:
                           dnsDomain:
                             description: "The workload cluster's. Default: cluster.local."
                             type: string
+                          apiServerAddress:
+                            description: "Default: the address of the cluster's Service."
+                            type: string
+                          nameserver:
+                            description: "Default: the address of the Service kube-system/kube-dns."
+                            type: string
                           podSubnets:
                             description: "As in the Cluster. Default: [\"10.243.0.0/16\"]."
                             type: array
