@@ -24,7 +24,6 @@ class Leadership:
     def __init__(
         self, store: Store, namespace: str, name: str, identity: str, seconds: int
     ) -> None:
-        self.leading = False
         # Why it can neither lead nor stand by; empty while it can.
         self.trouble = "the Lease has not been read yet"
         self._store = store
@@ -40,15 +39,12 @@ class Leadership:
             while True:
                 deadline = await self._wait_for_lease()
                 log.info("leading, as %s", self._identity)
-                self.leading = True
                 async with asyncio.TaskGroup() as tasks:
                     working = tasks.create_task(work())
                     await self._keep_lease(deadline)
-                    self.leading = False
                     working.cancel()
                 log.warning("lost the Lease, so the controllers have stopped")
         finally:
-            self.leading = False
             await self._release()
 
     async def _wait_for_lease(self) -> float:
