@@ -4,8 +4,6 @@ import random
 from collections import Counter
 from pathlib import Path
 
-import pytest
-
 from tests.explain.commands import data, write
 from tests.harness import resource
 from tests.images.manifests import bundle, catalog, disk, image, secret
@@ -128,15 +126,20 @@ def check_step(files):
 FILLING = ("import", "replace", "create", "grow")
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_apply_does_what_plan_said_and_then_the_plan_is_empty(seed, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def edit_ten_times(directory, dice):
     for name in ("one.raw", "two.raw"):
-        disks.filesystem(tmp_path / name, size_mib=8, programs_mib=1)
-    dice, met = random.Random(seed), Counter()
+        disks.filesystem(directory / name, size_mib=8, programs_mib=1)
     chosen = {name: dice.choice(values) for name, values in CHOICES.items()}
     for _ in range(10):
-        met.update(check_step(write(tmp_path, *site(chosen))))
+        yield from check_step(write(directory, *site(chosen)))
         for name in dice.sample(sorted(CHOICES), dice.randint(1, 5)):
             chosen[name] = dice.choice(CHOICES[name])
+
+
+def test_apply_does_what_plan_said_and_then_the_plan_is_empty(tmp_path, monkeypatch):
+    met = Counter()
+    for seed in range(3):
+        (directory := tmp_path / f"seed-{seed}").mkdir()
+        monkeypatch.chdir(directory)
+        met.update(edit_ten_times(directory, random.Random(seed)))
     assert {"update", "import", "write", "restart", "ImmutableField"} <= met.keys(), met

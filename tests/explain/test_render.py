@@ -1,5 +1,8 @@
 """render, from files alone. test_faulty_cluster.py compares it with the operator."""
 
+import base64
+import re
+
 import pytest
 import yaml
 
@@ -19,6 +22,8 @@ SIGNED = image("a", f"https://images.corp.example/a.raw?sig={samples.MACHINE_TOK
 
 
 def holds_secret(text):
+    for encoded in re.findall(r"(?:[A-Za-z0-9+/]{4}){8,}", text):
+        text += base64.b64decode(encoded).decode("latin-1")
     if any(one in text or samples.encoded(one) in text for one in samples.SECRETS):
         return True
     return samples.encoded(samples.worker_config())[:60] in text

@@ -12,7 +12,6 @@ with atheris.instrument_imports(include=["nodesmith.config", "nodesmith.formats"
     from nodesmith.api.reasons import Fault
     from nodesmith.api.revision import NodeConfig
     from nodesmith.config.talos.documents import ConfigError, bodies, dump_documents, parse_config
-    from nodesmith.config.talos.masking import mask_text
     from nodesmith.config.talos.merge import apply_patch, parse_patch
     from nodesmith.config.talos.render import Target, render_config
 
@@ -61,7 +60,6 @@ def is_refused_or_stable(raw):
     data = atheris.FuzzedDataProvider(raw)
     minor, use = data.ConsumeIntInRange(11, 14), data.ConsumeIntInRange(0, 2)
     patches = [document(data) for _ in range(data.ConsumeIntInRange(1, 3))]
-    mask_text(patches[0])
     try:
         # The first patch may go into the base, so that odd bases meet the layers' settings too.
         base = apply_patch(BASE, parse_patch(patches.pop(), "p"), minor) if use == 2 else BASE

@@ -8,8 +8,10 @@ from typing import Any
 
 from nodesmith.formats.yaml_scalars import needs_quotes
 
-# Control characters, and those that only some YAML versions take for a line end or a mark.
-_UNPRINTABLE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff"
+# Controls, bidirectional overrides, and what some YAML versions take for a line end or a mark.
+_UNPRINTABLE = (
+    "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff"
+)
 _TO_ESCAPE = re.compile(f"[{_UNPRINTABLE}]")
 _PLAIN = re.compile(r"(?!\.\.\.|---|- |-$)[-/.$(+\w][ -~]*(?<![ :])", re.ASCII)
 # Trailing blanks would not survive an editor, and leading ones need an indentation indicator.

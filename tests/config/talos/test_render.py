@@ -4,7 +4,6 @@ import pytest
 
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.talos.documents import parse_config
-from nodesmith.config.talos.masking import mask_text
 from nodesmith.config.talos.talosctl import Talosctl
 from tests.lab import parts
 from tests.pools.talos import samples
@@ -315,7 +314,6 @@ async def test_masking_hides_secrets_from_every_source_and_keeps_the_rest(join):
         assert "welcome" in shown
         assert "corp.example" in shown
     assert masked.config_template["metadata"] == rendered.config_template["metadata"]
-    assert "planted" not in mask_text(rendered.config.text) + mask_text(PLANTED + "\n}{")
 
 
 async def test_talosctl_finds_what_needs_the_schema_and_its_words_hold_no_secret():

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any
 
-from nodesmith.config.talos.documents import Body, ConfigError, dump_documents, parse_documents
+from nodesmith.config.talos.documents import Body
 from nodesmith.formats.redact import MASK, redact
 
 _SECRET_NAME = re.compile(
@@ -22,15 +22,6 @@ def mask(body: Body, public: Collection[str] = ()) -> Body:
     """The document with its secrets masked. A file's content stays only if it is in `public`."""
     masked: Body = _masked(body, "", False, public)
     return masked
-
-
-def mask_text(text: str) -> str:
-    """Anyone's config or patch. Of one that cannot be read, nothing is shown."""
-    try:
-        documents = parse_documents(text, "config", directives=True)
-        return dump_documents([mask(body) for _, body in documents])
-    except ConfigError:
-        return MASK
 
 
 def _masked(value: Any, name: str, hidden: bool, public: Collection[str]) -> Any:

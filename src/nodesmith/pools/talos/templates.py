@@ -1,14 +1,12 @@
 """The two immutable templates that a machine is built from, each named by its own content."""
 
-from nodesmith.api.clusterapi import DEPLOYMENT_LABEL, TALOS_CONFIG, TALOS_CONFIG_TEMPLATE
+from nodesmith.api.clusterapi import DEPLOYMENT_LABEL
 from nodesmith.api.kinds import Json, Kind
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.config.talos.masking import mask_text
 from nodesmith.config.talos.render import TalosRendering
 from nodesmith.formats.digest import short_digest
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.formats.quantity import format_quantity, to_bytes
-from nodesmith.formats.redact import MASK
 from nodesmith.pools.talos.deployment import Site
 from nodesmith.pools.talos.osimage import OsDisk
 
@@ -131,24 +129,3 @@ def _field(value: object, *path: str) -> object:
 
 def _invalid(problem: str) -> Fault:
     return Fault(Reason.INVALID_CONFIG, f"spec.talos.machine.patch: {problem}")
-
-
-def mask_object(obj: Json) -> Json:
-    """Anyone's TalosConfigTemplate or TalosConfig without its secrets; other kinds as they are."""
-    if obj["kind"] == TALOS_CONFIG.name:
-        return {**obj, "spec": _masked_content(obj.get("spec") or {})}
-    if obj["kind"] != TALOS_CONFIG_TEMPLATE.name:
-        return obj
-    content = ((obj.get("spec") or {}).get("template") or {}).get("spec") or {}
-    return {**obj, "spec": {"template": {"spec": _masked_content(content)}}}
-
-
-def _masked_content(content: Json) -> Json:
-    masked = dict(content)
-    if content.get("data"):
-        masked["data"] = mask_text(content["data"])
-    if content.get("strategicPatches"):
-        masked["strategicPatches"] = [mask_text(text) for text in content["strategicPatches"]]
-    if content.get("configPatches"):
-        masked["configPatches"] = [{**patch, "value": MASK} for patch in content["configPatches"]]
-    return masked

@@ -5,7 +5,6 @@ import json
 import math
 import os
 import ssl
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -111,7 +110,7 @@ def _tls_context(connection: Connection, proof: _Proof) -> ssl.SSLContext:
 @contextmanager
 def _private_file(text: str) -> Iterator[str]:
     """`ssl` takes keys only from files. Where it can, this one never reaches a disk."""
-    if sys.platform == "linux":
+    if hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("key"), "wb", buffering=0) as memory:
             memory.write(text.encode())
             yield f"/proc/self/fd/{memory.fileno()}"
