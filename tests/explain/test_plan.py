@@ -141,7 +141,7 @@ def test_it_says_what_is_imported_replaced_refused_and_retired(server, content):
         "db": "grow",
     }
     assert actions(planned["blocks"]) == {"base.fixed": "ImmutableField"}
-    assert "(raw, 8.0 MiB)" in planned["text"]
+    assert "(raw, 8 MiB)" in planned["text"]
 
 
 def test_it_peeks_at_each_new_url_unless_offline(server, content):
