@@ -102,6 +102,15 @@ def test_a_deleted_data_volume_is_reported_and_not_quietly_made_again(scene):
     assert not scene.get("DataVolume", "db")
 
 
+def test_a_data_volume_that_says_succeeded_is_not_usable_without_its_claim():
+    conditions = [{"type": type_, "status": "True"} for type_ in ("Ready", "Bound")]
+    status = {"status": {"phase": "Succeeded", "conditions": conditions}}
+    done = DataVolume.parse(data_volume("db", "a", {"blank": {}}) | status)
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "db"}}
+    assert volume_of(done, Claim.parse(claim | {"spec": {}}), done.key, "").usable
+    assert not volume_of(done, None, done.key, "").usable
+
+
 @pytest.mark.parametrize(("phase", "filled"), [("Succeeded", True), ("CSIClone", False)])
 def test_a_csi_clone_that_lost_its_status_is_known_by_its_claim_to_hold_data(phase, filled):
     restored = DataVolume.parse(data_volume("db", "a", {"pvc": {"namespace": "a", "name": "base"}}))

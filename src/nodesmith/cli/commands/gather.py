@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from nodesmith.cli.options import namespace_option, target_options
+from nodesmith.cli.options import all_namespaces_option, namespace_option, target_options
 from nodesmith.cli.target import Target
 
 _FORMATS = ("json", "yaml")
@@ -19,8 +19,11 @@ _FORMATS = ("json", "yaml")
     "of text, json or yaml. Repeats.",
 )
 @namespace_option
+@all_namespaces_option
 @target_options
-def command(outputs: tuple[str, ...], namespace: str | None, target: Target) -> None:
+def command(
+    outputs: tuple[str, ...], namespace: str | None, all_namespaces: bool, target: Target
+) -> None:
     """Write one redacted archive for a support case.
 
     It holds our objects, the CDI and Cluster API objects behind them, events, logs, versions and
@@ -45,6 +48,7 @@ def command(outputs: tuple[str, ...], namespace: str | None, target: Target) -> 
     from nodesmith.explain.why import Inquiry
     from nodesmith.formats.terminal import count, printable
 
+    scope = None if all_namespaces else namespace
     files = [one for one in outputs if one not in _FORMATS]
     path = Path(files[-1] if files else time.strftime("nodesmith-%Y%m%d-%H%M%S.tar.gz"))
     output = next((one for one in reversed(outputs) if one in _FORMATS), None)
@@ -56,11 +60,11 @@ def command(outputs: tuple[str, ...], namespace: str | None, target: Target) -> 
     async def write() -> None:
         home = target.namespace(None)
         async with target.open() as store:
-            gathered, unseen = await gather(store, namespace, home, target.install_namespace)
+            gathered, unseen = await gather(store, scope, home, target.install_namespace)
         # The summary is worked from the scrubbed objects, so it cannot say more than they do.
         reader = Onlooker(ArchiveStore(gathered), target.install_namespace, home=home)
         freshness = await Freshness.of(reader.store, target.install_namespace)
-        causes = grouped(await Inquiry(reader, freshness).everything(namespace))
+        causes = grouped(await Inquiry(reader, freshness).everything(scope))
         summary = click.unstyle("\n".join(cause_lines(causes, None)))
         gathered.texts["summary.txt"] = summary or "no fault found"
         write_atomically(path, pack(gathered))

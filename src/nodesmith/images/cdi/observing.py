@@ -52,6 +52,8 @@ def volume_of(found: DataVolume, claim: Claim | None, asking: Key, trust: str) -
     leaving = any(one and one.metadata.deletion_timestamp for one in (found, claim))
     if transfer is None and leaving:
         transfer = Transfer(found.metadata.uid, "Terminating")
+    elif transfer is None and claim is None:  # it still says Succeeded until CDI notices
+        transfer = Transfer(found.metadata.uid, "Rebinding")
     # Status can be missing, as after a restore; the claim then tells whether there is data.
     held_data = found.status.phase == "Succeeded" or is_lost(found)
     held_data = held_data or bool(claim and claim.populated and found.status.phase != "Failed")
