@@ -87,8 +87,10 @@ def health_also_works_on_kubeadms_own_control_plane(node, agent):
     agent.cli("agent", "--uninstall")
     node.run("rm", "-r", "/var/lib/nodesmith")
     assert "kube-apiserver is neither" in health(node)["pods"]["message"]
-    node.reboot()
+    # A kubelet that saw etcd's manifest before and after its edit may start neither.
+    node.run("systemctl", "stop", "kubelet")
     kubeadm.write_manifests(node)
+    node.reboot()
     assert_healthy(node)
     assert not node.exists("/var/lib/nodesmith")
 
