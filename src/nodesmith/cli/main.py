@@ -1,5 +1,6 @@
 """The command table, and how errors become messages and exit codes."""
 
+import atexit
 import gc
 import os
 import sys
@@ -86,7 +87,7 @@ def cli() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # models and manifests make many objects, and few cycles
+    _spare_start_and_exit()
     as_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")  # noqa: PTH119
     try:
         code = cli.main(
@@ -102,6 +103,12 @@ def main() -> None:
     except Exception as error:
         _fail(error)
     sys.exit(code if isinstance(code, int) else 0)
+
+
+def _spare_start_and_exit() -> None:
+    gc.set_threshold(50_000)  # models and manifests make many objects, and few cycles
+    atexit.register(gc.freeze)  # or Python takes them all apart, for a fifth of an `apply`
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # they would be shown secrets, too
 
 
 def _fail(error: Exception) -> NoReturn:

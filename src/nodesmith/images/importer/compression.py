@@ -4,7 +4,7 @@ import sys
 from typing import Literal, Protocol
 
 from nodesmith.images.importer import xzframing
-from nodesmith.images.importer.output import DECODE_STEP, Output
+from nodesmith.images.importer.output import Output
 from nodesmith.images.importer.stream import Damaged, Stream
 from nodesmith.images.importer.xz import MAX_DICTIONARY, decode_xz
 
@@ -13,7 +13,7 @@ Compression = Literal["xz", "zstd", "gzip"]
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _INPUT_STEP = 256 << 10
-_GZIP_STEP = 256 << 10  # ISA-L is quicker in larger steps
+_OUTPUT_STEP = 256 << 10
 
 
 class _Decompressor(Protocol):
@@ -59,7 +59,7 @@ def _decode_zstd(stream: Stream, output: Output) -> None:
     try:
         while not stream.at_end():
             decoder = zstd.ZstdDecompressor(options=options)
-            _decode_member(decoder, stream, output, DECODE_STEP)
+            _decode_member(decoder, stream, output)
     except zstd.ZstdError as error:
         raise Damaged(str(error).rpartition(": ")[2].lower()) from error
 
@@ -71,14 +71,14 @@ def _decode_gzip(stream: Stream, output: Output) -> None:
         while not stream.at_end():
             stream.peek(4096)  # ISA-L mis-parses a header that comes in parts
             decoder = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
-            _decode_member(decoder, stream, output, _GZIP_STEP)
+            _decode_member(decoder, stream, output)
             stream.skip_zeros()
     except igzip_lib.IsalError as error:  # type: ignore[misc]  # its stub has the wrong type
         raise Damaged(str(error).split(" ", 2)[-1].lower()) from error
 
 
-def _decode_member(decoder: _Decompressor, stream: Stream, output: Output, step: int) -> None:
+def _decode_member(decoder: _Decompressor, stream: Stream, output: Output) -> None:
     while not decoder.eof:
         piece = stream.read_some(_INPUT_STEP) if decoder.needs_input else b""
-        output.append(decoder.decompress(piece, step))
+        output.append(decoder.decompress(piece, _OUTPUT_STEP))
     stream.unread(len(decoder.unused_data))

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from nodesmith.images.importer.job import Job
 
 HEAD_SIZE = 64 << 10
-# Python's decompressors return up to this much without a copy, and it stays in the CPU's cache.
-DECODE_STEP = 32 << 10
 
 
 class TooLarge(Exception):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 _PAGE = 4096
 _ZERO_PAGE = bytes(_PAGE)
-_ZERO_RUN = bytes(32 << 10)  # small enough to stay in the processor's cache
+_ZERO_RUN = bytes(256 << 10)  # small enough to stay in the processor's cache
 _CLAIM = 1 << 20
 _CHECKPOINT = 8 << 20
 _MAX_HEADROOM = 64 << 20

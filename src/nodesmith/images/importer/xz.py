@@ -16,13 +16,14 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 
-from nodesmith.images.importer.output import DECODE_STEP, Output
+from nodesmith.images.importer.output import Output
 from nodesmith.images.importer.sparse import is_zero
 from nodesmith.images.importer.stream import Damaged, Stream
 from nodesmith.images.importer.xzframing import Block, read_blocks
 
 MAX_DICTIONARY = 1 << 30
 
+_OUTPUT_STEP = 32 << 10  # Python's lzma returns up to this much without a copy
 _DECODER_OVERHEAD = 512 << 10
 _MAX_WORKERS = 8
 _MAX_ZERO_BLOCK = 64 << 10  # compressed; 192 MiB of zeros, the block of `xz -9`, take 28 KiB
@@ -145,9 +146,9 @@ def _decompress(block: Block, body: Iterable[bytes]) -> Iterator[bytes]:
     decoder = lzma.LZMADecompressor(lzma.FORMAT_XZ)
     try:
         for piece in chain([block.stream_header + block.header], body, closing()):
-            yield decoder.decompress(piece, DECODE_STEP)
+            yield decoder.decompress(piece, _OUTPUT_STEP)
             while not (decoder.needs_input or decoder.eof):
-                yield decoder.decompress(b"", DECODE_STEP)
+                yield decoder.decompress(b"", _OUTPUT_STEP)
     except (lzma.LZMAError, EOFError) as error:
         raise Damaged("a block does not decode, or fails its check") from error
     if not decoder.eof or decoder.unused_data:
