@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from nodesmith.api.conditions import health
 from nodesmith.api.crds import crds
 from tests.images.manifests import catalog, image
-from tests.lab import clusterapi
-from tests.lab.cdi import data_volume, install_cdi, minimal_crd
+from tests.lab import clusterapi, upstream
+from tests.lab.cdi import data_volume, install_cdi
 from tests.lab.cdi_volumes import CONNECT, UNTRUSTED
 from tests.lab.cluster import WRITE_VERBS, Cluster
 from tests.pools.talos import samples
@@ -30,7 +30,7 @@ def lab(directory, *, installed=True):
     with Cluster(directory, crds=crds() if installed else ()) as cluster:
         install_cdi(cluster)
         clusterapi.install(cluster)
-        cluster.install_crds(minimal_crd(f"{FLUX}/v2", "HelmRelease"))
+        cluster.install_crds(upstream.minimal_crd(f"{FLUX}/v2", "HelmRelease"))
         for namespace in ("images", "tenant", "nodesmith-system"):
             cluster.create_namespace(namespace)
         yield cluster

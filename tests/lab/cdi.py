@@ -37,7 +37,9 @@ def install_cdi(cluster, version=None):
     elif newest := upstream.find(f"crds/cdi-{VERSIONS[-1]}"):
         crds = [newest]
     else:
-        crds = [minimal_crd(f"{GROUP}/v1beta1", kind) for kind in ("DataVolume", "DataSource")]
+        crds = [
+            upstream.minimal_crd(f"{GROUP}/v1beta1", kind) for kind in ("DataVolume", "DataSource")
+        ]
     cluster.install_crds(*crds)
     cluster.apply(*_clone_policy())
     cluster.forbid_spec_changes(data_volume("example", "default", {"blank": {}}))
@@ -99,27 +101,6 @@ class Cdi:
                 self.started.append(obj["metadata"]["name"])
             if not self._stopping.is_set():
                 self._volumes[uid].advance(time.monotonic())
-
-
-def minimal_crd(api_version, kind):
-    group, served = api_version.split("/")
-    plural = f"{kind.lower()}s"
-    version = {
-        "name": served,
-        "served": True,
-        "storage": True,
-        "subresources": {"status": {}},
-        "schema": {
-            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-        },
-    }
-    names = {"kind": kind, "plural": plural}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{group}"},
-        "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [version]},
-    }
 
 
 def _clone_policy():

@@ -21,25 +21,6 @@ _INFRASTRUCTURE = f"infrastructure.{CORE}/v1alpha1"
 _SINCE = "2026-01-01T00:00:00Z"
 
 
-def minimal_crd(api_version, kind, scope="Namespaced"):
-    """Takes any fields."""
-    group, version = api_version.split("/")
-    plural = f"{kind.lower()}s"
-    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{group}"},
-        "spec": {
-            "group": group,
-            "scope": scope,
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{**served, "schema": {"openAPIV3Schema": schema}}],
-        },
-    }
-
-
 def install(cluster, generation="v1beta1"):
     """Upstream's CRDs where they are at hand, else minimal ones; templates become immutable.
 
@@ -55,12 +36,12 @@ def install(cluster, generation="v1beta1"):
             bootstrap: ["TalosConfig", "TalosConfigTemplate"],
             _INFRASTRUCTURE: ["KubevirtMachine", "KubevirtMachineTemplate"],
         }
-        crds = [minimal_crd(version, kind) for version in kinds for kind in kinds[version]]
+        crds = [upstream.minimal_crd(version, kind) for version in kinds for kind in kinds[version]]
     cluster.install_crds(
         *crds,
-        minimal_crd(f"controlplane.{CORE}/v1alpha1", "KamajiControlPlane"),
-        minimal_crd("kubevirt.io/v1", "VirtualMachine"),
-        minimal_crd(
+        upstream.minimal_crd(f"controlplane.{CORE}/v1alpha1", "KamajiControlPlane"),
+        upstream.minimal_crd("kubevirt.io/v1", "VirtualMachine"),
+        upstream.minimal_crd(
             "instancetype.kubevirt.io/v1beta1", "VirtualMachineClusterInstancetype", "Cluster"
         ),
     )

@@ -14,3 +14,22 @@ def find(relative: str) -> Path | None:
 
 def require(relative: str) -> Path:
     return find(relative) or pytest.skip(f"no upstream data at ../shared/upstream/{relative}")
+
+
+def minimal_crd(api_version, kind, scope="Namespaced"):
+    """Stands in for an upstream CRD, and takes any fields."""
+    group, version = api_version.split("/")
+    plural = f"{kind.lower()}s"
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{**served, "schema": {"openAPIV3Schema": schema}}],
+        },
+    }

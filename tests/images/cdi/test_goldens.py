@@ -11,7 +11,7 @@ from nodesmith.images.wiring import cluster_backend
 from tests.images.cdi.scene import URL, Scene
 from tests.images.manifests import available, bundle, catalog, disk, image, message, secret, sha256
 from tests.lab import upstream
-from tests.lab.cdi import Cdi, data_volume, install_cdi, minimal_crd
+from tests.lab.cdi import Cdi, data_volume, install_cdi
 from tests.lab.cdi_volumes import CONNECT, NO_HOST, UNTRUSTED
 from tests.lab.imageserver import ImageServer
 from tests.lab.operator import Operator
@@ -164,7 +164,7 @@ def prune(scene):
 
 
 def test_prune_spares_a_volume_that_a_template_or_an_unfinished_clone_names(scene):
-    scene.cluster.install_crds(minimal_crd(*TEMPLATE.values()))
+    scene.cluster.install_crds(upstream.minimal_crd(*TEMPLATE.values()))
     scene.imported(image("a", URL), image("b", URL), image("c", URL))
     source = {"pvc": {"namespace": scene.home, "name": "base.a"}}
     machine = {"spec": {"dataVolumeTemplates": [{"spec": {"source": source}}]}}
