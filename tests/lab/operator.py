@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import signal
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -46,7 +47,8 @@ class Operator:
 
     def __exit__(self, failure, *_):
         self.kill()
-        print(self.child.output()[-20000:])  # pytest shows it if the test fails
+        if failure or "PYTEST_VERSION" in os.environ:  # pytest shows it only if the test fails
+            print(self.child.output()[-20000:])
         assert failure or not self.refusals(), self.refusals()
         assert failure or "Traceback" not in self.child.output()
 
