@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from nodesmith.api.conditions import content
 from nodesmith.api.kinds import Json, Key, Kind
+from nodesmith.store.protocol import Trim
 from nodesmith.store.table import Bucket, Name, Table, name_of
-
-Trim = Callable[[Json], Json]
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ Either may be late. Where versions cannot tell which is newer, the store is aske
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from nodesmith.api.kinds import Json, Key, Kind
-from nodesmith.runtime.copies import Change, Copies, Trim, version_of
+from nodesmith.runtime.copies import Change, Copies, version_of
 from nodesmith.store.protocol import (
     Changed,
     Event,
@@ -35,8 +35,6 @@ class Watch:
     selection: Selection
     # Keep only the objects that a pass asks for by name. They cannot be listed.
     on_demand: bool = False
-    # Cuts an object down to what is read, to save memory and needless passes. Keep its metadata.
-    trim: Trim | None = None
 
 
 @dataclass(eq=False)
@@ -54,11 +52,13 @@ class Mirror:
         changed: Callable[[Change], None],
         served: Callable[[Kind], None],
     ) -> None:
-        trim = watches[0].trim if len({watch.trim for watch in watches}) == 1 else None
+        trims = {watch.selection.trim for watch in watches}
+        trim = trims.pop() if len(trims) == 1 else None  # or some reader needs more
         self._copies = Copies(kind, trim, changed)
         self._store = store
         self._served = served
-        self._selections = _distinct([w.selection for w in watches if not w.on_demand])
+        listed = _distinct([w.selection for w in watches if not w.on_demand])
+        self._selections = [replace(selection, trim=trim) for selection in listed]
         self._lookouts = _distinct([w.selection for w in watches if w.on_demand])
         self._unlisted = len(self._selections) + len(self._lookouts)
         self._demanded: set[Name] = set()  # known on demand, whether they exist or not

@@ -1,10 +1,12 @@
 """What controllers and commands need from a store. One contract suite holds both to it."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from nodesmith.api.kinds import Json, Key, Kind
+
+Trim = Callable[[Json], Json]
 
 
 class StoreError(Exception):
@@ -46,6 +48,8 @@ class Selection:
     labels: Mapping[str, str] = field(default_factory=dict)
     name: str | None = None
     metadata_only: bool = False  # the store may leave out all but apiVersion, kind and metadata
+    # Cuts an object down to what is read. The store may use it, to hold less of a long list.
+    trim: Trim | None = field(default=None, compare=False)
 
     def matches(self, obj: Json) -> bool:
         metadata = obj["metadata"]

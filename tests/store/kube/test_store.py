@@ -144,6 +144,13 @@ async def test_a_watch_of_metadata_holds_no_secret_value(store, cluster, namespa
     assert "c2VjcmV0" not in str([listed, watched])
 
 
+async def test_a_list_is_trimmed_as_it_arrives(store, cluster, namespace):
+    cluster.apply(resource("Secret", "a", namespace=namespace, data={"a": "c2VjcmV0"}))
+    selection = Selection(SECRET, namespace, trim=lambda obj: {"metadata": obj["metadata"]})
+    [listed] = await store.list(selection)
+    assert listed.keys() == {"apiVersion", "kind", "metadata"}
+
+
 async def test_a_dropped_watch_resumes_with_what_it_missed(cluster, namespace):
     async with relay_to(cluster.port) as relay:
         server = f"https://127.0.0.1:{relay.port}"

@@ -87,7 +87,7 @@ class HeartbeatController(Controller[HostHead]):
         self._pulses.clear()
 
     async def _sweep(self, store: Store, namespace: str) -> None:
-        selection = Selection(LEASE, namespace, HEARTBEAT_LABELS, metadata_only=True)
+        selection = Selection(LEASE, namespace, HEARTBEAT_LABELS, metadata_only=True, trim=_version)
         while True:
             await asyncio.sleep(self._interval)
             try:
@@ -103,3 +103,7 @@ class HeartbeatController(Controller[HostHead]):
             pulse.note(leases.get(heartbeat_name(key.name)))
             if pulse.missed >= MISSED_HEARTBEATS and not was_silent:
                 pulse.wake()
+
+
+def _version(lease: Json) -> Json:
+    return {"metadata": {name: lease["metadata"][name] for name in ("name", "resourceVersion")}}

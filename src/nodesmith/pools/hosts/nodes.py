@@ -6,7 +6,6 @@ from nodesmith.api.base import Foreign, Observed
 from nodesmith.api.conditions import condition
 from nodesmith.api.kinds import GROUP, HOST, NODE, Json, Key, envelope
 from nodesmith.runtime.controller import Controller, Pass
-from nodesmith.runtime.mirror import Watch
 from nodesmith.store.protocol import Selection
 
 
@@ -37,7 +36,7 @@ def _trimmed(node: Json) -> Json:
     }
 
 
-NODES = Watch(Selection(NODE), trim=_trimmed)
+NODES = Selection(NODE, trim=_trimmed)
 
 
 class NodeHostController(Controller[Node]):

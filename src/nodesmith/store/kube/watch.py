@@ -124,4 +124,4 @@ def _received(obj: Json, endpoint: Endpoint, selection: Selection, for_watch: bo
         # `kubectl apply` keeps a copy of the whole object here, a Secret's data included.
         annotations = obj["metadata"].get("annotations", {})
         annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
-    return endpoint.typed(obj)
+    return endpoint.typed(selection.trim(obj) if selection.trim else obj)
