@@ -1,8 +1,10 @@
 """The real operator process, under the ServiceAccount and RBAC that we ship."""
 
 import base64
+import json
 import signal
 import socket
+import subprocess
 
 import pytest
 
@@ -13,6 +15,7 @@ from tests.harness import nodesmith, resource
 from tests.images.manifests import catalog, image
 from tests.lab.cdi import Cdi, install_cdi
 from tests.lab.operator import Operator, install
+from tests.lab.parts import program
 from tests.lab.pki import make_ca
 
 CA = make_ca("Corp Root")
@@ -73,6 +76,20 @@ def test_a_change_of_state_is_told_in_status_events_log_and_metrics(cluster):
         assert operator.metric("nodesmith_reconcile_duration_seconds_count") > 0
         assert operator.get("/healthz") == (200, "ok\n")
         assert not [event for event in cluster.requests(operator.user) if "unrelated" in str(event)]
+
+
+def test_an_object_nested_thousands_deep_stalls_itself_and_no_other(make_cluster):
+    cluster = make_cluster(crds=crds())
+    deep = resource("MachineConfig", "deep", {"pools": ["a"], "kubelet": {"config": {"a": "X"}}})
+    plain = resource("MachineConfig", "plain", {"pools": ["b"], "nameservers": ["192.0.2.53"]})
+    text = json.dumps(deep).replace('"X"', "[" * 3000 + "]" * 3000)
+    kubectl = [program("kubectl"), f"--kubeconfig={cluster.kubeconfig}", "create", "-f", "-"]
+    subprocess.run(kubectl, input=text, text=True, check=True)
+    cluster.apply(plain)
+
+    with Operator(cluster) as operator:
+        wait_until(cluster, plain, "Ready")
+        said(operator, "spec.kubelet.config", "nested deeper than the limit of 100")
 
 
 def test_neither_idling_nor_a_restart_writes_anything_but_the_lease(cluster):

@@ -12,6 +12,7 @@ from pydantic import AfterValidator
 from pydantic_core import CoreSchema, core_schema
 
 from nodesmith.formats import duration, quantity
+from nodesmith.formats.nesting import require_shallow
 from nodesmith.formats.redact import redact_url
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -129,6 +130,7 @@ IpAddress = Annotated[str, AfterValidator(_ip_address)]
 Hostname = Annotated[str, AfterValidator(_hostname)]
 HostOrAddress = Annotated[str, AfterValidator(_host)]
 Url = Annotated[str, AfterValidator(_url)]
+FreeForm = Annotated[dict[str, Any], AfterValidator(require_shallow)]
 
 DeletionPolicy = Literal["Orphan", "Delete"]
 Evidence = Literal["Delivered", "Loaded", "Verified"]

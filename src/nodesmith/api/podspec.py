@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from nodesmith.api.base import Model, field_path
-from nodesmith.api.fields import LabelKey, Labels, ShortName, matching
+from nodesmith.api.fields import FreeForm, LabelKey, Labels, ShortName, matching
 from nodesmith.api.kinds import DEFAULT_NAMESPACE, GROUP, Json
 from nodesmith.formats.quantity import PATTERN as QUANTITY
 
@@ -171,4 +171,4 @@ def _present(value: Any, path: list[str], location: _Location) -> Iterator[_Loca
                 yield from _present(child, path[1:], (*location, key))
 
 
-PodManifest = Annotated[Json, AfterValidator(_runnable_without_api_server)]
+PodManifest = Annotated[FreeForm, AfterValidator(_runnable_without_api_server)]

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from nodesmith.api.base import Model
+from nodesmith.api.fields import FreeForm
 from nodesmith.api.kinds import Json
 from nodesmith.formats.yaml_scalars import resolve
 
@@ -17,7 +18,7 @@ from nodesmith.formats.yaml_scalars import resolve
 class Overlay(Model):
     image: str = Field(description="The overlay's container image.")
     name: str = Field(description="The overlay's name in that image.")
-    options: Json = Field(default={}, description="The overlay's own options.")
+    options: FreeForm = Field(default={}, description="The overlay's own options.")
 
 
 class MetaValue(Model):

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 
 from nodesmith.api.base import Model
 from nodesmith.api.fields import (
+    FreeForm,
     Hostname,
     HostOrAddress,
     IpAddress,
@@ -16,7 +17,6 @@ from nodesmith.api.fields import (
     matching,
     registry_host,
 )
-from nodesmith.api.kinds import Json
 from nodesmith.api.staticpods import StaticPodSettings
 
 V = TypeVar("V")
@@ -122,7 +122,7 @@ class Proxy(Model):
 
 
 class Kubelet(Model):
-    config: Json = Field(
+    config: FreeForm = Field(
         default_factory=dict, description="KubeletConfiguration fields, merged by key."
     )
 

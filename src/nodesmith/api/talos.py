@@ -11,6 +11,7 @@ from nodesmith.api.factory import FactoryUrl, SchematicId, TalosImage, TalosVers
 from nodesmith.api.fields import (
     Duration,
     Evidence,
+    FreeForm,
     Hostname,
     IpAddress,
     LabelKey,
@@ -20,7 +21,6 @@ from nodesmith.api.fields import (
     matching,
 )
 from nodesmith.api.images import ImageReference
-from nodesmith.api.kinds import Json
 from nodesmith.api.rollout import CountOrPercent
 from nodesmith.formats.duration import to_seconds
 from nodesmith.formats.quantity import parse_quantity
@@ -118,7 +118,7 @@ class VirtualMachineOptions(Model):
     kubelet: Reservations | None = Field(
         default=None, description="What the kubelet holds back. `{}` sizes it from the VM."
     )
-    patch: Json = Field(default={}, description="A JSON merge patch of the VirtualMachine.")
+    patch: FreeForm = Field(default={}, description="A JSON merge patch of the VirtualMachine.")
 
     @model_validator(mode="after")
     def _sized_once(self) -> Self:

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import yaml
 from yaml import events
 
+from nodesmith.formats.nesting import MAX_DEPTH
 from nodesmith.formats.text import TextError, decode_text
 from nodesmith.formats.yaml_scalars import resolve
 from nodesmith.formats.yaml_syntax import explain
@@ -22,7 +23,6 @@ from nodesmith.formats.yaml_writer import dump, dump_all
 __all__ = ["Document", "FieldPath", "YamlError", "dump", "dump_all", "load_all", "read_documents"]
 
 MAX_SIZE = 64 * 2**20
-MAX_DEPTH = 100
 MAX_DOCUMENTS = 200_000
 MAX_DOCUMENT_VALUES = 1_000_000
 MAX_VALUES = 3_000_000

@@ -10,10 +10,12 @@ from contextlib import asynccontextmanager
 from typing import Self
 
 import aiohttp
+from pydantic_core import from_json
 from yarl import URL
 
 from nodesmith import __version__
 from nodesmith.api.kinds import GROUP, Json, Kind
+from nodesmith.formats.nesting import MAX_DEPTH, cut_json
 from nodesmith.formats.proxy import proxy_for
 from nodesmith.formats.redact import redact
 from nodesmith.formats.terminal import one_line
@@ -204,7 +206,7 @@ class KubeClient:
 
     def _decode(self, payload: bytes) -> Json:
         try:
-            if isinstance(answer := json.loads(payload), dict):
+            if isinstance(answer := _parse(payload), dict):
                 return answer
         except (ValueError, RecursionError):
             pass
@@ -256,6 +258,15 @@ def _environment_proxy(server: str) -> str | None:
     except ValueError as error:
         raise KubeconfigError(f"cannot reach {server}: {error}") from None
     return proxy.geturl() if proxy else None
+
+
+def _parse(payload: bytes) -> object:
+    try:
+        return from_json(payload)  # it shares equal strings, which a fleet's objects mostly are
+    except ValueError:
+        # The server stores nesting of 10,000 levels, and one such object must not hide its whole
+        # kind. What is left of it is still too deep for any model to accept.
+        return json.loads(cut_json(payload, MAX_DEPTH + 50))
 
 
 def _encode(body: object) -> bytes:
