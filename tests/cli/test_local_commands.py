@@ -180,3 +180,22 @@ def test_kubectl_runs_it_as_a_plugin_against_its_own_cluster(cluster, namespace)
     environment = os.environ | {"PATH": path, "KUBECONFIG": str(cluster.kubeconfig)}
     command = [program("kubectl"), "nodesmith", "get", "disks", "-n", namespace]
     assert "\ndb " in subprocess.check_output(command, env=environment, text=True)
+
+
+def test_wait_without_a_name_goes_on_with_everything(site):
+    nodesmith("apply", "-f", site, "--no-wait")
+    assert "9 ready" in nodesmith("wait").stdout
+    assert "nothing to wait for" in nodesmith("wait", "-n", "other", expect=1).stderr
+
+
+def test_deleting_a_disk_says_that_its_volume_stays(applied):
+    path = get("disk", "db")["status"]["path"]
+    assert f"{path} stays" in nodesmith("delete", "disk/db").stdout
+    assert Path(path).exists()
+
+
+def test_plan_warns_of_hosts_that_a_selector_would_drop(applied):
+    pool = resource("NodePool", "workers", {"hosts": {"selector": {"matchLabels": {"a": "b"}}}})
+    plan = json.loads(nodesmith("plan", "-f", write(Path("pool.yaml"), pool), "-o", "json").stdout)
+    (warning,) = plan["warnings"]
+    assert "2 hosts would leave it (node-a, node-b)" in warning["message"]

@@ -127,7 +127,16 @@ def test_a_missing_template_and_older_content_under_its_name_are_found(site, vie
 
 def test_with_no_name_it_looks_beyond_the_contexts_namespace(viewer):
     assert "datavolume/golden" in run("why", viewer.flag, expect=1).out
-    assert run("why", "-n", "default", viewer.flag).out == "✓ no fault found in namespace default\n"
+    assert (
+        run("why", "-n", "default", viewer.flag).out == "nothing to examine in namespace default\n"
+    )
+
+
+def test_seeing_nothing_is_not_taken_for_health(site, viewer):
+    nobody = f"--kubeconfig={site.cluster.kubeconfig_for_user('nobody')}"
+    assert data("why", nobody, expect=1)["ok"] is False
+    admin = f"--kubeconfig={site.cluster.kubeconfig}"
+    assert "has no namespace tenat" in run("why", "-n", "tenat", admin, expect=2).err
 
 
 def test_a_machine_with_no_deployment_is_not_called_well(site, viewer, tmp_path):

@@ -19,6 +19,7 @@ IMAGES, DISKS = ("x", "y"), ("db", "log")
 _SIZES = ("1Mi", "2Mi", "3Mi")
 _DATA_AT = 1 << 19
 _POD_START = 1.5
+_FILESYSTEM_OVERHEAD = 1.06
 
 
 class Images(World):
@@ -115,6 +116,8 @@ class Images(World):
         return catalog(*entries, namespace=NAMESPACE, storage="1Mi", **settings)
 
     def _on_golden(self, old, new):
+        if not old and self.pruning_since < math.inf:  # perhaps after prune's last look
+            self.unseen.add(new["metadata"]["name"])
         pruned = not new and "deletionTimestamp" not in old["metadata"]
         listed = pruned and old["metadata"]["name"].removeprefix("base.") in self._versions()
         live = self.get("ImageCatalog", "base")
@@ -243,7 +246,7 @@ class ClusterImages(Images):
         if not _is_filled(volume):
             return None
         cloned = volume["spec"]["source"].get("pvc")
-        room = to_bytes(claim["status"]["capacity"]["storage"])
+        room = to_bytes(claim["status"]["capacity"]["storage"]) / _FILESYSTEM_OVERHEAD
         size = max(size for size in map(to_bytes, _SIZES) if size <= room)
         return {"image": cloned and cloned["name"][:6], "size": size}
 

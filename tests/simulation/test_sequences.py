@@ -37,6 +37,19 @@ def test_no_sequence_breaks_a_promise(scene):
         assert play(seed).tally["passes"]
 
 
+RARE = {
+    "an edit and its revert arrive in one listing": 6970,
+    "a clone finishes, and the cache has yet to show it": 7558,
+    "a catalog goes before its golden does": 1384,
+    "the cache lacks a new machine": 724,
+}
+
+
+@pytest.mark.parametrize("race", RARE)
+def test_a_rare_race_breaks_no_promise(race):
+    assert play(RARE[race]).tally["passes"]
+
+
 @pytest.mark.parametrize("seed", range(len(SCENES)))
 def test_a_seed_replays_the_same_steps_at_the_same_moments(seed):
     first, again = (play(seed) for _ in range(2))

@@ -38,7 +38,8 @@ async def answer_why(
             about = inquiry.about_machine(obj) if key.kind == MACHINE else inquiry.about(key)
             findings += await about
     causes, unseen = grouped(findings), reader.unseen
-    faulty = any(not cause.waiting for cause in causes)
+    blind = bool(unseen) and not (keys or inquiry.saw_anything)
+    faulty = blind or any(not cause.waiting for cause in causes)
     if output:
         answer = {"ok": not faulty, "causes": [one.to_json() for one in causes], "unseen": unseen}
         show_data(answer | freshness.to_json(), output)
@@ -46,8 +47,12 @@ async def answer_why(
     where = some(list(map(str, keys))) or (f"namespace {scope}" if namespace else "any namespace")
     if causes:
         show("\n".join(cause_lines(causes, scope)))
+    elif blind:
+        show(f"{paint('?', 'yellow')} found nothing that may be read in {paint(where)}")
     elif unseen:
         show(f"{paint('?', 'yellow')} no fault found in what may be read of {paint(where)}")
+    elif not (keys or inquiry.saw_anything):
+        show(f"nothing to examine in {paint(where)}")
     else:
         show(f"{mark(State.READY)} no fault found in {paint(where)}")
     if freshness.caveat and (target.is_cluster or not causes):

@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
+from nodesmith.api.kinds import NAMESPACE, Key
 from nodesmith.cli.output import note, paint
 from nodesmith.cli.target import Target
 from nodesmith.explain.archive import ArchiveStore
 from nodesmith.explain.onlooker import Onlooker
 from nodesmith.formats.duration import format_age
 from nodesmith.formats.terminal import one_line
-from nodesmith.store.protocol import BadTarget
+from nodesmith.store.protocol import BadTarget, Forbidden
 
 
 @asynccontextmanager
@@ -28,4 +29,8 @@ async def looking_at(target: Target, namespace: str | None) -> AsyncIterator[Onl
             age = format_age(time.time() - gathered.moment)
             note(paint(one_line(f"Reading {store.description}, gathered {age} ago"), dim=True))
             home = gathered.namespace or gathered.home
+        elif namespace and target.is_cluster:
+            with suppress(Forbidden):
+                if await store.get(Key(NAMESPACE, "", namespace)) is None:
+                    raise BadTarget(f"{store.description} has no namespace {namespace}; check -n")
         yield Onlooker(store, target.install_namespace, home=home)

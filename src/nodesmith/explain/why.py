@@ -73,6 +73,10 @@ class Inquiry:
         self._reader, self._freshness = reader, freshness
         self._answers: dict[Key, list[Finding]] = {}
 
+    @property
+    def saw_anything(self) -> bool:
+        return bool(self._answers)
+
     async def everything(self, namespace: str | None) -> list[Finding]:
         """Also volumes and deployments that are not ours."""
         findings: list[Finding] = []

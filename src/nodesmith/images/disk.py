@@ -13,6 +13,8 @@ from nodesmith.images.use import GOLDEN_INPUTS, source_of
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.controller import Controller, Pass
 from nodesmith.runtime.outcome import Outcome, ready, waiting
+from nodesmith.store.protocol import Conflict
+from nodesmith.store.reader import LiveReader
 
 
 class DiskController(Controller[Disk]):
@@ -47,6 +49,10 @@ class DiskController(Controller[Disk]):
         if decision.fault:
             raise decision.fault
         if decision.discard:
+            # The cache may lag, and a clone that has finished may already hold data.
+            fresh = await self._volumes.observe(LiveReader(run.store), disk)
+            if fresh and fresh.filled:
+                raise Conflict(f"the volume of {disk.key} has just been filled")
             await self._volumes.remove(run.store, *decision.discard)
             raise starting_over()
         if decision.serving is None:

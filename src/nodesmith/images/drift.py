@@ -8,7 +8,7 @@ from enum import StrEnum
 from nodesmith.api.images import Disk, GoldenImage, split_reference
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.digest import short_digest
-from nodesmith.formats.quantity import format_quantity, to_bytes
+from nodesmith.formats.quantity import format_quantity, format_size, to_bytes
 from nodesmith.formats.redact import redact_url
 from nodesmith.images.volumes import Origin, Volume
 
@@ -111,6 +111,14 @@ def decide_disk(disk: Disk, volume: Volume | None) -> Decision:
     if volume.held_by:
         fault = _not_ours(volume, f"belongs to {volume.held_by}", "give the Disk another name")
         return Decision(Action.REFUSE, fault=fault)
+
+    if (volume.size or 0) < volume.recorded_size:
+        message = (
+            f"its volume {volume.location} was cut from {format_size(volume.recorded_size)} to "
+            f"{format_size(volume.size or 0)}; restore it whole, or remove its directory, delete "
+            "the Disk and apply it again to start afresh"
+        )
+        return Decision(Action.REFUSE, fault=Fault(Reason.VOLUME_LOST, message))
 
     changed = _disk_differences(disk, volume)
     if not volume.filled:

@@ -94,7 +94,8 @@ def _uid(obj: Json) -> str:
 
 def _declared(obj: Json) -> tuple[object, ...]:
     metadata = obj["metadata"]
-    fields = ("uid", "labels", "annotations", "deletionTimestamp")
+    # An edit and its revert, seen as one, leave only the generation, which status must follow.
+    fields = ("uid", "generation", "labels", "annotations", "deletionTimestamp")
     return (content(obj), *(metadata.get(name) for name in fields))
 
 

@@ -2,6 +2,8 @@ import shutil
 import threading
 from pathlib import Path
 
+import pytest
+
 from nodesmith.api.kinds import Key
 from tests.harness import eventually
 from tests.images.manifests import catalog, disk, golden, image, message
@@ -115,6 +117,19 @@ async def test_a_lost_disk_is_reported_and_not_quietly_made_again(start):
             await world.idle()
             await world.stalled(disk(), "VolumeLost")
     assert not path.exists()
+
+
+@pytest.mark.parametrize("left", [0, 1 << 20])
+async def test_a_disk_that_was_cut_short_is_reported_and_not_padded(start, left):
+    async with start() as world:
+        await made(world, disk(storage="1Mi"))
+        path = await made(world, disk(storage="2Mi"))
+    with path.open("r+b") as file:
+        file.truncate(left)
+    async with start() as world:
+        await world.idle()
+        await world.stalled(disk(), "VolumeLost")
+    assert path.stat().st_size == left
 
 
 async def test_delete_takes_the_file(world):

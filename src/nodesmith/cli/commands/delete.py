@@ -2,7 +2,7 @@ import asyncio
 
 import click
 
-from nodesmith.api.kinds import Key
+from nodesmith.api.kinds import DISK, Json, Key
 from nodesmith.cli.main import NOT_READY
 from nodesmith.cli.options import (
     complete_kind,
@@ -51,15 +51,23 @@ async def _delete(target: Target, keys: list[Key], missing_ok: bool, timeout: fl
 
     async with target.open() as store:
         note(f"Deleting from {printable(store.description)}")
-        present = [key for key in keys if await store.get(key)]
+        present = {key: obj for key in keys if (obj := await store.get(key))}
         if not missing_ok and (absent := [key for key in keys if key not in present]):
             raise NotFound(f"{absent[0]} does not exist in namespace {absent[0].namespace}")
         for key in present:
             await store.delete(key)
-        held = {} if timeout is None else await wait_until_gone(store, target, present, timeout)
-    for key in present:
+        held = {} if timeout is None else await wait_until_gone(store, target, keys, timeout)
+    for key, obj in present.items():
         if key in held:
             complain(f"{key} is still there: {held[key]}")
         else:
-            show(f"{key} deleted")
+            show(f"{key} deleted{_kept(key, obj)}")
     return NOT_READY if held else 0
+
+
+def _kept(key: Key, obj: Json) -> str:
+    status = obj.get("status", {})
+    volume = status.get("path") or status.get("claimName")
+    if key.kind != DISK or not volume or obj["spec"].get("deletionPolicy") == "Delete":
+        return ""
+    return f"; its volume {printable(volume)} stays, and a new Disk of that name takes it up"

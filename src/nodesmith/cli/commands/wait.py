@@ -1,6 +1,6 @@
 import click
 
-from nodesmith.api.kinds import READY_KINDS
+from nodesmith.api.kinds import READY_KINDS, Key
 from nodesmith.cli.options import (
     complete_kind,
     namespace_option,
@@ -13,9 +13,7 @@ from nodesmith.cli.target import Target
 
 
 @click.command("wait")
-@click.argument(
-    "objects", nargs=-1, required=True, metavar="KIND/NAME...", shell_complete=complete_kind
-)
+@click.argument("objects", nargs=-1, metavar="[KIND/NAME]...", shell_complete=complete_kind)
 @timeout_option
 @namespace_option
 @output_option
@@ -29,7 +27,8 @@ def command(
 ) -> int:
     """Wait until objects are Ready (exit 0) or Stalled (exit 1).
 
-    A Ready that predates the last edit of a layer, bundle or Secret does not count.
+    A Ready that predates the last edit of a layer, bundle or Secret does not count. With no name
+    and no -n, it waits for all that you may read.
 
     \b
     Example:
@@ -38,11 +37,20 @@ def command(
     import asyncio
 
     from nodesmith.cli.waiting import wait_and_report
+    from nodesmith.explain.onlooker import Onlooker
+    from nodesmith.store.protocol import NotFound
 
-    keys = parse_keys(objects, target.namespace(namespace), READY_KINDS)
+    home = target.namespace(namespace)
+    named = parse_keys(objects, home, READY_KINDS) if objects else []
 
     async def wait() -> int:
         async with target.open() as store:
+            reader = Onlooker(store, target.install_namespace, home=home)
+            keys = named or [
+                Key.of(obj) for kind in READY_KINDS for obj in await reader.visible(kind, namespace)
+            ]
+            if not keys:
+                raise NotFound(f"found nothing to wait for in {store.description}; check -n")
             return await wait_and_report(store, target, keys, timeout, output)
 
     return asyncio.run(wait())

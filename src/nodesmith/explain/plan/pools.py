@@ -6,7 +6,7 @@ from dataclasses import replace
 from nodesmith.api.core import Secret
 from nodesmith.api.kinds import NODE_POOL, Key
 from nodesmith.api.nodepool import NodePool
-from nodesmith.api.reasons import Fault
+from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig, RenderedConfig
 from nodesmith.config.layers import Path
 from nodesmith.config.revision import load_revision, masked
@@ -17,6 +17,7 @@ from nodesmith.explain.plan.estimate import estimate
 from nodesmith.explain.plan.result import Plan, PoolPlan, Remark, ValueChange
 from nodesmith.explain.plan.scene import Scene
 from nodesmith.explain.plan.values import Values
+from nodesmith.formats.terminal import count, some
 from nodesmith.pools.hosts.preview import preview_pool
 from nodesmith.pools.talos.admission import admit
 from nodesmith.pools.talos.change import predict_change
@@ -73,6 +74,8 @@ class PoolPlanner:
         hosts = {change.host: change.impact for change in preview.changes}
         planned = PoolPlan(pool.key, pool.status.revision, preview.revision.name, held=paused)
         live = await self._live(pool.key)
+        if live and live.spec.hosts and live.spec.hosts != pool.spec.hosts:
+            await self._warn_of_leavers(live, preview.hosts)
         if planned.before != planned.after:
             planned.values = await self._settings_diff(pool, preview.config)
         elif live and live.spec.hosts and paused >= live.spec.rollout.paused:
@@ -83,6 +86,16 @@ class PoolPlanner:
                     hosts.pop(change.host, None)
         planned.hosts, planned.at_once = hosts, preview.at_once
         return planned
+
+    async def _warn_of_leavers(self, live: NodePool, staying: frozenset[str]) -> None:
+        with suppress(Fault):
+            before = await preview_pool(self._scene.before, live, cluster=self._scene.cluster)
+            if leaving := sorted(before.hosts - staying):
+                message = (
+                    f"{count(len(leaving), 'host')} would leave it ({some(leaving)}), and keep the "
+                    "config that they have; check spec.hosts.selector"
+                )
+                self._plan.warnings.append(Remark(live.key, Reason.UNASSIGNED, message))
 
     async def _settings_diff(self, pool: NodePool, config: NodeConfig) -> list[ValueChange]:
         old, reader = None, self._scene.before

@@ -44,9 +44,9 @@ class FileDisks:
         seen = records.stat(path)
         if seen is None:
             return cloning
-        record = read_record(path.with_suffix(".json"))
-        origin = record.origin if record else Origin()
-        return replace(self._empty(disk), origin=origin, filled=True, size=seen.st_size)
+        record = read_record(path.with_suffix(".json")) or Record(origin=Origin())
+        volume = replace(self._empty(disk), origin=record.origin, filled=True)
+        return replace(volume, size=seen.st_size, recorded_size=record.size)
 
     async def fill(self, run: Pass, disk: Disk, source: CloneSource | None) -> Volume:
         volume, path = self._empty(disk), self._path(disk.namespace, disk.name)
@@ -57,7 +57,12 @@ class FileDisks:
         return await self._jobs.ensure(volume, wanted, work, run.waker())
 
     async def grow(self, run: Pass, volume: Volume, size: int) -> None:
-        await asyncio.to_thread(grow_disk, self._path(volume.namespace, volume.name), size)
+        path, record = (
+            self._path(volume.namespace, volume.name),
+            Record(origin=volume.origin, size=size),
+        )
+        await asyncio.to_thread(grow_disk, path, size)
+        await asyncio.to_thread(write_record, path.with_suffix(".json"), record)
 
     async def remove(self, store: Store, volume: Volume) -> None:
         await self._jobs.stop(volume.owner)
@@ -107,5 +112,6 @@ def _make(
                     "file to import it again, and check the filesystem",
                 )
         if not path.exists():
-            write_record(path.with_suffix(".json"), Record(origin=volume.origin))
+            made_as = Record(origin=volume.origin, size=made.stat().st_size)
+            write_record(path.with_suffix(".json"), made_as)
             publish(made, path, mode=0o644, replace=False)

@@ -206,7 +206,7 @@ class _Fetch:
                 Reason.CHECKSUM_MISMATCH,
                 f"{self.source} has the checksum {algorithm}:{digests[algorithm]}, not "
                 f"{algorithm}:{expected}; if the file is the right one, correct the image's "
-                "checksum; it covers the bytes as downloaded, before decompression",
+                "checksum, which covers the bytes as downloaded, before decompression",
             )
 
     def _too_large(self) -> str:

@@ -32,7 +32,7 @@ class HostChange:
 class PoolPreview:
     revision: Revision
     config: NodeConfig  # with its secret values
-    hosts: int
+    hosts: frozenset[str]
     at_once: int
     changes: tuple[HostChange, ...]  # by name; a host that has the revision is left out
 
@@ -65,4 +65,5 @@ async def preview_pool(reader: Reader, pool: NodePool, *, cluster: bool) -> Pool
             impacts[start] = await host_impact(reader, pool.namespace, one, revision.name, config)
         changes.append(HostChange(one.name, one.reported or None, impacts[start]))
     budget = await host_budget(reader, pool, config, roster)
-    return PoolPreview(revision, config, roster.size, budget, tuple(changes))
+    members = frozenset(one.name for one in roster.tally.hosts(*Health))
+    return PoolPreview(revision, config, members, budget, tuple(changes))

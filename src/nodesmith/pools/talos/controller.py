@@ -1,6 +1,7 @@
 """Delivers a Talos pool through Cluster API, and reports what its Machines and Nodes show."""
 
 from nodesmith.api import clusterapi
+from nodesmith.api.conditions import State, health
 from nodesmith.api.core import Secret
 from nodesmith.api.kinds import CONFIG_MAP, MANAGED, Key
 from nodesmith.api.nodepool import NodePool, NodePoolStatus
@@ -23,7 +24,7 @@ from nodesmith.pools.talos.templates import WORKER_LABELS
 from nodesmith.pools.talos.verdict import Progress
 from nodesmith.runtime.controller import Pass
 from nodesmith.runtime.outcome import Outcome, waiting
-from nodesmith.store.protocol import Selection
+from nodesmith.store.protocol import Conflict, Selection
 
 
 class TalosPoolController(TalosRenderController):
@@ -78,6 +79,9 @@ class TalosPoolController(TalosRenderController):
             goal = await self._publish(rendered, run)
         except Fault as fault:
             return await _held_back(run, site, fault)
+        if not subject.spec.rollout.paused and not await _is_delivered(run, rendered):
+            starting = waiting(Reason.ROLLING_OUT, f"starting on {rendered.revision.name}")
+            await run.withdraw_ready(subject, starting)
         deployment = await delivery.deliver(run, rendered)
         await delivery.prune(run, rendered)
         await prune_revisions(run, subject.namespace, subject.name, {rendered.revision.name})
@@ -95,6 +99,8 @@ class TalosPoolController(TalosRenderController):
         readiness = assess(fleet, rendered.blueprint, talos_version=version)
         progress = Progress.of(pool, goal, readiness, run.now)
         if readiness.complete:
+            if health(pool.to_json()).state is not State.READY:
+                await _require_current(run, fleet)
             return await self._confirm(pool, rendered, progress, fleet, run)
         if pool.spec.rollout.paused:
             return progress.paused(pending=fleet.blueprint != rendered.blueprint)
@@ -131,10 +137,24 @@ class TalosPoolController(TalosRenderController):
         return progress.unconfirmed(sighting, nodes, str(kubeconfig.key))
 
 
+async def _is_delivered(run: Pass, rendered: RenderedPool) -> bool:
+    live = await delivery.our_deployment(run, rendered.site)
+    return live is not None and Blueprint.of(live.template) == rendered.blueprint
+
+
+async def _require_current(run: Pass, fleet: Fleet) -> None:
+    """A cache that lags may lack a Machine, so a pool turns Ready only on a fresh list."""
+    deployment = fleet.deployment
+    labels = {clusterapi.DEPLOYMENT_LABEL: deployment.name}
+    machines = Selection(clusterapi.MACHINE, deployment.namespace, labels, metadata_only=True)
+    listed = {one["metadata"]["uid"] for one in await run.store.list(machines)}
+    if listed != {member.machine.metadata.uid for member in fleet.members}:
+        raise Conflict(f"the machines of {deployment.key} have just changed")
+
+
 async def _await_changing_golden(run: Pass, rendered: RenderedPool) -> None:
     """Otherwise machines would roll now, and once more when the new image is in."""
-    live = await delivery.our_deployment(run, rendered.site)
-    if rendered.disk.changing and not (live and Blueprint.of(live.template) == rendered.blueprint):
+    if rendered.disk.changing and not await _is_delivered(run, rendered):
         message = "waiting for the edit to the pool's golden image to be imported"
         raise Fault(Reason.IMAGE_IMPORTING, message, waiting=True)
 

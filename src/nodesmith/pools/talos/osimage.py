@@ -8,7 +8,7 @@ from nodesmith.api.base import Model
 from nodesmith.api.cdi import CA_KEY, DataVolume
 from nodesmith.api.clusterapi import DEPLOYMENT_LABEL, KubevirtMachine, MachineDeployment, claims_of
 from nodesmith.api.factory import FactoryImage, TalosImage
-from nodesmith.api.images import split_reference
+from nodesmith.api.images import GoldenImage, split_reference
 from nodesmith.api.kinds import CONFIG_MAP, GROUP, Json
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.talos import BuiltinImage, ImportedImage
@@ -108,13 +108,14 @@ async def _usable(
         predict=predict,
     )
     # A class that only the cluster chose stays out of the template, as it must when offline.
-    listed = await listed_spec(reader, source.namespace, source.name)
+    live = await reader.get(GoldenImage, source.namespace, source.name)
+    declared = await listed_spec(reader, source.namespace, source.name) or (live and live.spec)
     golden = _Golden(
         namespace=source.namespace,
         name=source.name,
         claim=source.claim,
         talos=source.talos,
-        storage_class=source.storage_class if listed is None or listed.storage_class else None,
+        storage_class=source.storage_class if declared and declared.storage_class else None,
     )
     return golden, source.changing
 
