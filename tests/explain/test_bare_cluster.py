@@ -132,10 +132,10 @@ def test_with_no_name_it_looks_beyond_the_contexts_namespace(viewer):
     )
 
 
-def test_seeing_nothing_is_not_taken_for_health(site, viewer):
-    nobody = f"--kubeconfig={site.cluster.kubeconfig_for_user('nobody')}"
+def test_seeing_nothing_is_not_taken_for_health(site):
+    nobody = f"--kubeconfig={site.kubeconfig_for_user('nobody')}"
     assert data("why", nobody, expect=1)["ok"] is False
-    admin = f"--kubeconfig={site.cluster.kubeconfig}"
+    admin = f"--kubeconfig={site.kubeconfig}"
     assert "has no namespace tenat" in run("why", "-n", "tenat", admin, expect=2).err
 
 

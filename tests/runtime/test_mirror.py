@@ -68,6 +68,7 @@ class Watched:
         return await self.mirror.write(KEY, self.store.apply(bundle(text)), None)
 
     def _note(self, change):
+        self.last_change = change
         entry = self.mirror.table.entries.get((change.key.namespace, change.key.name))
         self.history.append(entry and entry.obj["spec"]["sources"][0]["inline"])
 
@@ -91,6 +92,14 @@ async def test_writes_that_the_watch_confirms_cost_no_read(watched):
         await watched.store.tell(event)
 
     assert watched.history == ["one", "two", None] and watched.store.reads == 0
+
+
+async def test_an_edit_and_its_revert_in_one_listing_count_as_an_edit(watched):
+    await watched.store.tell(Changed(await watched.store.apply(bundle("one"))))
+    await watched.store.apply(bundle("two"))
+    await watched.store.tell(listing(await watched.store.apply(bundle("one"))))
+
+    assert watched.history == ["one", "one"] and watched.last_change.edited
 
 
 @pytest.mark.parametrize("outages", [0, 1])

@@ -465,6 +465,11 @@ async def test_a_pool_follows_its_golden(lab):
             assert lab.references()[1] != status["machineTemplate"]
 
             before = lab.references()
+            await world.apply(catalog("v1.13.6", name="other"))  # the golden stays, unlisted
+            await world.ready(catalog("v1.13.6", name="other"))
+            await world.idle()
+            assert lab.references() == before
+
             lab.api.delete("ImageCatalog", "base", lab.ns)
             lab.api.delete("GoldenImage", "base.talos", lab.ns, force=True)
             await world.apply(newcomer)
