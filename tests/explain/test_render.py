@@ -79,3 +79,9 @@ def test_a_wrong_pool_or_a_layer_alone_gets_a_hint(tmp_path):
     wrong = run("render", "-f", write(tmp_path, *TALOS), "--pool", "md1", expect=2)
     assert "use one of default/md0" in wrong.err
     assert "use --pool" in run("render", "-f", write(tmp_path, samples.layer())).err
+
+
+def test_without_talosctl_it_says_what_went_unchecked_and_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    answer = run("render", "-f", write(tmp_path, *TALOS), "--pool", "md0")
+    assert "install talosctl 1.12 or later" in " ".join(answer.err.split())

@@ -89,7 +89,8 @@ async def _print_pool(reader: Reader, key: Key, request: Request) -> None:
         if request.form == "cloud-init":
             raise click.UsageError("Talos takes no cloud-init; leave out --format.")
         real = (await render_pool(reader, pool)).config
-        await Talosctl().validate(real)
+        if not await Talosctl().validate(real) and real.whole:
+            warn(f"Talos's own schema was not checked; install talosctl 1.{real.minor} or later")
         shown = real if request.show_secrets else real.masked()
         hidden = shown.documents != real.documents
         if request.output == "json":
