@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -5,6 +7,9 @@ from nodesmith.store.sqlite.store import SqliteStore
 
 pytest_plugins = ["tests.lab.fixtures"]
 pytest.register_assert_rewrite("tests.harness")
+
+# A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

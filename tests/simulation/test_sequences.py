@@ -15,6 +15,7 @@ from nodesmith.images import drift, golden, pruning
 from nodesmith.images.files import disks
 from nodesmith.pools.hosts import controller as host_pools
 from nodesmith.pools.hosts.roster import Roster
+from nodesmith.pools.talos import controller as talos_pools
 from nodesmith.pools.talos import delivery, readiness
 from nodesmith.runtime.loop import Loop
 from tests.simulation import world
@@ -70,6 +71,11 @@ def discarding_the_replaced(subject, volumes):
     return replace(decision, discard=decision.discard + replaced)
 
 
+def going_by_counts(fleet, blueprint, **options):
+    found = readiness.assess(fleet, blueprint, **options)
+    return replace(found, complete=sum(one.healthy for one in fleet.members) == found.wanted)
+
+
 def growing_afresh(path, size):
     os.truncate(path, 4096)
     os.truncate(path, size)
@@ -82,7 +88,7 @@ BUGS = {
     ),
     "old machines count as updated": (
         (TalosPool, world.READY_IS_TRUE),
-        (readiness, "is_current", lambda *_: True),
+        (talos_pools, "assess", going_by_counts),
     ),
     "the budget is ignored": (
         (ClusterHosts, world.BUDGET_HOLDS),

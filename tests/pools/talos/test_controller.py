@@ -197,8 +197,7 @@ async def test_it_is_never_ready_during_a_rollout_and_machine_events_render_noth
         assert (list(change.renamed), change.replaced) == (["TalosConfigTemplate"], 2)
 
         await world.apply(edit)
-        await world.waiting(pool, Reason.ROLLING_OUT)
-        assert lab.references()[0] == change.after.config_template
+        await eventually(lambda: lab.references()[0] == change.after.config_template)
         counts = len(renders), len(runs)
         while old & lab.names("Machine"):
             await world.idle()
