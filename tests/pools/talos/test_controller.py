@@ -105,6 +105,7 @@ class Lab:
         """Applies a pool, and lets Cluster API finish. Returns the pool's status."""
         await world.apply(pool)
         await world.waiting(pool, Reason.ROLLING_OUT)
+        await world.idle()  # the pool says so before it touches its deployment
         await asyncio.to_thread(self.capi.settle)
         return (await world.ready(pool))["status"]
 
