@@ -109,7 +109,7 @@ def terminal(*arguments, **environment):
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 24, 80, 0, 0))
     inherited = {k: v for k, v in os.environ.items() if k not in ("NO_COLOR", "COLUMNS", "LINES")}
     process = subprocess.Popen(
-        ["env", "--default-signal=INT", "setsid", "--ctty", *NODESMITH, *map(str, arguments)],
+        ["setsid", "--ctty", *NODESMITH, *map(str, arguments)],
         stdin=theirs,
         stdout=theirs,
         stderr=theirs,

@@ -1,8 +1,10 @@
 """Draws a plan, and asks before a disruptive one is applied."""
 
+import asyncio
 import difflib
 import json
-import signal
+import select
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -48,15 +50,16 @@ async def confirm_disruption(
     if plan.disruptive:
         note("\n".join(["", *plan_lines(plan), ""]))
         warn_unseen(plan.unseen)
-        # The event loop's own handler would hold Ctrl-C back until the question is answered.
-        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            agreed = click.confirm("Apply this?", err=True)
-        finally:
-            signal.signal(signal.SIGINT, handler)
-        if not agreed:
+        if not await _agrees("Apply this?"):
             note("Nothing was changed.")
             raise click.exceptions.Exit(NOT_READY)
+
+
+async def _agrees(question: str) -> bool:
+    click.echo(f"{question} [y/N]: ", nl=False, err=True)
+    while not select.select([sys.stdin], [], [], 0)[0]:  # a blocking read can miss a Ctrl-C
+        await asyncio.sleep(0.05)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def plan_lines(plan: Plan) -> list[str]:
