@@ -61,4 +61,20 @@ def faults(cluster):
         cluster.wait_for(
             lambda: all("status" in volume for volume in cluster.list("DataVolume", "tenant"))
         )
+        _await_next_back_off(cluster)
         yield
+
+
+def _await_next_back_off(cluster):
+    """CDI erases its error during each retry, so a scene that is frozen then would lack it."""
+
+    def failures():
+        status = cluster.get("DataVolume", "base.talos", "images")["status"]
+        crashed = any(one.get("reason") == "Error" for one in status["conditions"])
+        return status.get("restartCount", 0) + crashed, crashed
+
+    earlier, _ = failures()
+    cluster.wait_for(lambda: failures() >= (earlier + 1, True), "a failed try")
+    cluster.wait_for(
+        lambda: "x509" in str(cluster.get("NodePool", "md0", "tenant")["status"]), "the pool"
+    )
