@@ -38,7 +38,7 @@ async def answer_why(
             about = inquiry.about_machine(obj) if key.kind == MACHINE else inquiry.about(key)
             findings += await about
     causes, unseen = grouped(findings), reader.unseen
-    blind = bool(unseen) and not (keys or inquiry.saw_anything)
+    blind = bool(unseen) and not inquiry.saw_anything
     faulty = blind or any(not cause.waiting for cause in causes)
     if output:
         answer = {"ok": not faulty, "causes": [one.to_json() for one in causes], "unseen": unseen}
@@ -51,7 +51,7 @@ async def answer_why(
         show(f"{paint('?', 'yellow')} found nothing that may be read in {paint(where)}")
     elif unseen:
         show(f"{paint('?', 'yellow')} no fault found in what may be read of {paint(where)}")
-    elif not (keys or inquiry.saw_anything):
+    elif not inquiry.saw_anything:
         show(f"nothing to examine in {paint(where)}")
     else:
         show(f"{mark(State.READY)} no fault found in {paint(where)}")

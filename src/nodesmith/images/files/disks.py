@@ -57,11 +57,9 @@ class FileDisks:
         return await self._jobs.ensure(volume, wanted, work, run.waker())
 
     async def grow(self, run: Pass, volume: Volume, size: int) -> None:
-        path, record = (
-            self._path(volume.namespace, volume.name),
-            Record(origin=volume.origin, size=size),
-        )
+        path = self._path(volume.namespace, volume.name)
         await asyncio.to_thread(grow_disk, path, size)
+        record = Record(origin=volume.origin, size=size)
         await asyncio.to_thread(write_record, path.with_suffix(".json"), record)
 
     async def remove(self, store: Store, volume: Volume) -> None:
