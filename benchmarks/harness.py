@@ -1,5 +1,6 @@
 """Runs contenders in turn, checks that their outputs are equal, and prints how they compare."""
 
+import compileall
 import os
 import platform
 import statistics
@@ -11,6 +12,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parent.parent
 NODESMITH = Path(sys.executable).with_name("nodesmith")
+FIRST_RELEASE = "975b962"
 
 _STOPWATCH = [sys.executable, "-I", "-S", str(Path(__file__).with_name("stopwatch.py"))]
 
@@ -85,6 +87,19 @@ class Bench:
                 f"  {timing.cpu:6.2f} s CPU  {timing.peak_mib:4.0f} MiB"
             )
         return timings
+
+    def earlier(self, commit: str = FIRST_RELEASE) -> list[str | Path]:
+        """The command that runs nodesmith as it was at a commit, on today's libraries."""
+        folder = self.inputs / commit
+        if not folder.exists():
+            git = ["git", "-C", str(REPOSITORY), "archive", f"{commit}:src"]
+            archive = subprocess.run(git, capture_output=True)
+            if archive.returncode != 0:
+                raise BenchmarkError(f"this checkout lacks the commit {commit}")
+            folder.mkdir()
+            subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+            compileall.compile_dir(folder, quiet=1)
+        return ["env", f"PYTHONPATH={folder}", NODESMITH]
 
     def check(self, finding: str, met: bool) -> None:
         print(f"  {'met' if met else 'MISSED'}: {finding}", flush=True)

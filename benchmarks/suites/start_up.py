@@ -1,10 +1,13 @@
-"""`nodesmith --help`, and `status` on the quickstart, beside a Python that does nothing."""
+"""`--help` and `status` beside a Python that does nothing, and an idle `apply` beside 0.1.0's."""
 
 import shutil
 import sys
 from dataclasses import replace
 
 from benchmarks.harness import NODESMITH, REPOSITORY, Bench, Contender
+from benchmarks.talosdisk import importer
+from tests.lab import disks
+from tests.lab.imageserver import ImageServer
 
 
 def run(bench: Bench) -> None:
@@ -15,3 +18,23 @@ def run(bench: Bench) -> None:
     for arguments, allowance in [(["--help"], 0.1), (["status", "--state", "state"], 0.35)]:
         ours = Contender(f"nodesmith {arguments[0]}", [NODESMITH, *arguments])
         often.compare(arguments[0], ours, python, allowance=allowance)
+    _apply_nothing(often)
+
+
+def _apply_nothing(bench: Bench) -> None:
+    """The manifests are those of an import, of which this time is the fixed part."""
+    disk = disks.filesystem(bench.work / "disk.raw", size_mib=16, programs_mib=1)
+    with ImageServer() as server:
+        importer(bench, server, [disk])
+        contenders = [
+            Contender(
+                name,
+                [*program, "apply", "--state", state, "-f", "trust.json", "-f", "catalog.json"],
+                output=lambda stdout: stdout.count(b"Imported"),
+            )
+            for name, program, state in [
+                ("nodesmith apply", [NODESMITH], "now"),
+                ("that of 0.1.0", bench.earlier(), "then"),
+            ]
+        ]
+        bench.compare("apply with nothing to do", *contenders, times_faster=2)
