@@ -8,24 +8,38 @@ from nodesmith.processes.controllers import local_controllers
 from nodesmith.processes.runner import LocalRunner
 from nodesmith.runtime.runtime import in_background
 from tests.harness import DEADLINE, eventually, resource
+from tests.lab import disks
 from tests.lab.pki import make_ca
+
+OF_POOLS = ("config", "pools", "agent", "api.nodepool", "api.machineconfig", "api.clusterapi")
 
 
 def bundle():
     return resource("TrustBundle", "corp", {"sources": [{"inline": make_ca("Corp").pem}]})
 
 
-def test_applying_only_a_trust_bundle_imports_no_importer_talos_code_or_agent(tmp_path):
-    (tmp_path / "bundle.json").write_text(json.dumps(bundle()))
+def modules_of_apply(directory, *objects):
+    (directory / "objects.json").write_text(json.dumps(objects))
     list_modules = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); "
     program = list_modules + "import runpy; runpy.run_module('nodesmith', run_name='__main__')"
-    command = [sys.executable, "-c", program, "apply", "-f", "bundle.json", "--state", "state"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=DEADLINE)
+    command = [sys.executable, "-c", program, "apply", "-f", "objects.json", "--state", "state"]
+    done = subprocess.run(command, cwd=directory, capture_output=True, text=True, timeout=DEADLINE)
     assert done.returncode == 0, done.stderr
-    modules = done.stdout.splitlines()[-1].split()
-    assert "nodesmith.trust.controller" in modules
-    unwanted = ("images.importer", "config.talos", "pools.clusterapi", "agent")
-    assert [name for name in modules if name.removeprefix("nodesmith.").startswith(unwanted)] == []
+    return [name.removeprefix("nodesmith.") for name in done.stdout.splitlines()[-1].split()]
+
+
+def test_applying_only_a_trust_bundle_loads_nothing_of_images_or_pools(tmp_path):
+    modules = modules_of_apply(tmp_path, bundle())
+    assert "trust.controller" in modules
+    assert [name for name in modules if name.startswith((*OF_POOLS, "images", "api.images"))] == []
+
+
+def test_applying_an_imported_image_loads_nothing_of_pools_cdi_or_downloads(tmp_path):
+    disk = disks.filesystem(tmp_path / "disk.raw", size_mib=4, programs_mib=0)
+    catalog = resource("ImageCatalog", "base", {"images": [{"name": "a", "file": str(disk)}]})
+    assert "images.importer.request" in modules_of_apply(tmp_path, catalog)
+    unwanted = (*OF_POOLS, "images.cdi", "images.importer.request", "aiohttp")
+    assert [name for name in modules_of_apply(tmp_path, catalog) if name.startswith(unwanted)] == []
 
 
 async def test_a_kind_that_appears_later_gets_its_controllers_and_stops_no_others(local_store):

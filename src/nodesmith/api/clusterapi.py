@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import AliasPath, Field
 
 from nodesmith.api.base import Condition, Foreign, Observed
-from nodesmith.api.kinds import SERVICE, Json, Kind
+from nodesmith.api.kinds import KUBEVIRT_MACHINE_TEMPLATE, SERVICE, Json, Kind
 
 _CORE = "cluster.x-k8s.io"
 _CORE_VERSIONS = ("v1beta2", "v1beta1")
@@ -29,7 +29,6 @@ MACHINE = _kind(_CORE, "Machine", _CORE_VERSIONS)
 MACHINE_HEALTH_CHECK = _kind(_CORE, "MachineHealthCheck", _CORE_VERSIONS)
 TALOS_CONFIG_TEMPLATE = _kind(_BOOTSTRAP, "TalosConfigTemplate", _BOOTSTRAP_VERSIONS)
 TALOS_CONFIG = _kind(_BOOTSTRAP, "TalosConfig", _BOOTSTRAP_VERSIONS)
-KUBEVIRT_MACHINE_TEMPLATE = _kind(_INFRASTRUCTURE, "KubevirtMachineTemplate", ("v1alpha1",))
 KUBEVIRT_MACHINE = _kind(_INFRASTRUCTURE, "KubevirtMachine", ("v1alpha1",))
 KAMAJI_CONTROL_PLANE = _kind(_CONTROL_PLANE, "KamajiControlPlane", ("v1alpha1", "v1alpha2"))
 TALOS_CONTROL_PLANE = _kind(_CONTROL_PLANE, "TalosControlPlane", _BOOTSTRAP_VERSIONS)

@@ -84,6 +84,12 @@ CLAIM = Kind("", "PersistentVolumeClaim", "persistentvolumeclaims", ("v1",), sho
 LEASE = Kind("coordination.k8s.io", "Lease", "leases", ("v1",))
 ROLE = Kind("rbac.authorization.k8s.io", "Role", "roles", ("v1",))
 ROLE_BINDING = Kind("rbac.authorization.k8s.io", "RoleBinding", "rolebindings", ("v1",))
+KUBEVIRT_MACHINE_TEMPLATE = Kind(
+    "infrastructure.cluster.x-k8s.io",
+    "KubevirtMachineTemplate",
+    "kubevirtmachinetemplates",
+    ("v1alpha1",),
+)
 HELM_RELEASE = Kind(
     "helm.toolkit.fluxcd.io",
     "HelmRelease",

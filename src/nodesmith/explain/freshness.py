@@ -12,7 +12,6 @@ from nodesmith.api.agents import heartbeat_name
 from nodesmith.api.hints import hint
 from nodesmith.api.kinds import HOST, LEASE, OPERATOR_LEASE, Json, Key
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.explain.archive import ArchiveStore, Gathered
 from nodesmith.formats.duration import format_age, format_time
 from nodesmith.runtime.leases import Renewal, silent_operator
 from nodesmith.store.bulk import read_all
@@ -21,6 +20,7 @@ from nodesmith.store.sqlite.runner import NOTE_SECONDS, has_runner, last_checked
 from nodesmith.store.sqlite.store import SqliteStore
 
 if TYPE_CHECKING:
+    from nodesmith.explain.archive import Gathered
     from nodesmith.store.kube.store import KubeStore
 
 _LONGEST_HAND_OVER = 15.0  # seconds that a command waits for a standby to take the Lease
@@ -41,10 +41,12 @@ class Freshness:
     @classmethod
     async def of(cls, store: Store, install_namespace: str, *, patient: bool = True) -> Self:
         """While a standby may yet take over, it waits to see if `patient`, and else assumes so."""
-        if isinstance(store, ArchiveStore):
-            return cls._as_gathered(store.gathered)
         if isinstance(store, SqliteStore):
             return cls._on_machine(store.directory)
+        from nodesmith.explain.archive import ArchiveStore
+
+        if isinstance(store, ArchiveStore):
+            return cls._as_gathered(store.gathered)
         clock = cast("KubeStore", store).client.now
         give_up = time.monotonic() + _LONGEST_HAND_OVER
         while True:
@@ -88,7 +90,7 @@ class Freshness:
         return cls(now, False, moment, agent, Fault(Reason.AGENT_SILENT, seen, fix))
 
     @classmethod
-    def _as_gathered(cls, gathered: Gathered) -> Self:
+    def _as_gathered(cls, gathered: "Gathered") -> Self:
         evidence, stopped = gathered.evidence, None
         if cause := evidence.get("cause"):
             stopped = Fault(Reason.read(cause["reason"]), cause["seen"], cause["fix"])

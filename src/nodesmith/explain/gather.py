@@ -46,7 +46,7 @@ _KINDS = (
     clusterapi.MACHINE_HEALTH_CHECK,
     clusterapi.TALOS_CONFIG_TEMPLATE,
     clusterapi.TALOS_CONFIG,
-    clusterapi.KUBEVIRT_MACHINE_TEMPLATE,
+    clusterapi.KubevirtMachineTemplate.KIND,
     clusterapi.KUBEVIRT_MACHINE,
     clusterapi.VIRTUAL_MACHINE,
     HELM_RELEASE,

@@ -9,7 +9,6 @@ from nodesmith.api.base import Foreign
 from nodesmith.api.conditions import (
     Health,
     State,
-    cause_of,
     full_name,
     health,
     health_of,
@@ -21,7 +20,6 @@ from nodesmith.api.kinds import (
     CONFIG_MAP,
     GOLDEN_IMAGE,
     IMAGE_CATALOG,
-    MACHINE_CONFIG,
     NODE_POOL,
     READY_KINDS,
     SECRET,
@@ -29,15 +27,10 @@ from nodesmith.api.kinds import (
     Json,
     Key,
 )
-from nodesmith.api.machineconfig import LayerReach
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.api.rollout import AWAITED_POOL
 from nodesmith.api.sharing import recorded_as
-from nodesmith.config.layers import reaching_from
-from nodesmith.config.layerstatus import pools_reached
 from nodesmith.explain.limited_reader import LimitedReader
 from nodesmith.manifests.replacement import replacement
-from nodesmith.pools.policy.answer import waits_for_repair
 from nodesmith.store.bulk import read_all
 from nodesmith.store.protocol import Forbidden, Store
 from nodesmith.store.table import by_input
@@ -105,7 +98,11 @@ class Settling:
         believed = [
             obj for key, obj in objects.items() if obj and isinstance(verdicts[key], Health)
         ]
-        held = await _held_by_a_stall(reader, believed)
+        held: set[Key] = set()
+        if any(key.kind == NODE_POOL for key in objects):
+            from nodesmith.explain.pool_waits import held_by_a_stall  # it loads all of config
+
+            held = await held_by_a_stall(reader, believed)
         return [
             ObjectHealth(key, objects.get(key), verdict, key in found, key in held)
             for key, verdict in verdicts.items()
@@ -145,7 +142,9 @@ class Settling:
         if verdict.reason == Reason.NOT_RECONCILED:
             return verdict
         if verdict[:2] == (State.WAITING, Reason.UNASSIGNED):
-            return await _awaiting_in_vain(reader, obj) or verdict
+            from nodesmith.explain.pool_waits import awaiting_in_vain
+
+            return await awaiting_in_vain(reader, obj) or verdict
         behind = [
             key
             for name, recorded in seen.items()
@@ -153,45 +152,12 @@ class Settling:
         ]
         # A pool that stalled before it read any layer will not read a new one either.
         if Key.of(obj).kind == NODE_POOL and (seen or verdict.state is not State.STALLED):
-            layers = await _layers_in_sight(reader, Foreign.parse(obj))
+            from nodesmith.explain.pool_waits import layers_in_sight
+
+            layers = await layers_in_sight(reader, Foreign.parse(obj))
             behind += [layer.key for layer in layers if full_name(layer.key) not in seen]
         if behind:
             return Fault(
                 Reason.NOT_RECONCILED, f"has not yet read the latest {behind[0]}", waiting=True
             )
         return verdict
-
-
-async def _held_by_a_stall(reader: LimitedReader, objects: list[Json]) -> set[Key]:
-    """Finds the pools behind a stalled stage, and the layers that wait for nothing else."""
-    held = {Key.of(obj) for obj in objects if waits_for_repair(obj)}
-    for layer in objects if held else ():
-        if Key.of(layer).kind == MACHINE_CONFIG and health(layer).reason == Reason.ROLLING_OUT:
-            with suppress(Forbidden):
-                pools = await pools_reached(reader, LayerReach.parse(layer))
-                awaited = [pool for pool in pools if health(pool).state is State.WAITING]
-                if awaited and all(map(waits_for_repair, awaited)):
-                    held.add(Key.of(layer))
-    return held
-
-
-async def _awaiting_in_vain(reader: LimitedReader, host: Json) -> Fault | None:
-    """A host waits for its first revision, unless its pool is stalled and has none to give."""
-    awaited = (host["metadata"].get("annotations") or {}).get(AWAITED_POOL, "")
-    key = Key(NODE_POOL, host["metadata"]["namespace"], awaited.partition("/")[2])
-    with suppress(Forbidden):
-        pool = await reader.get_raw(key) if awaited else None
-        if pool and health(pool).state is State.STALLED and (fault := cause_of(host)):
-            serves = (
-                "lastGoodRevision" in pool["status"] and health(pool).reason != Reason.POOL_CONFLICT
-            )
-            return None if serves else fault.but(waiting=False)
-    return None
-
-
-async def _layers_in_sight(reader: LimitedReader, pool: Foreign) -> list[LayerReach]:
-    layers = []
-    for namespace in (reader.install_namespace, pool.namespace):
-        with suppress(Forbidden):  # a tenant may not read the platform's layers
-            layers += await reaching_from(reader, namespace, pool)
-    return layers

@@ -5,8 +5,6 @@ from typing import Any
 
 from nodesmith.images.backend import Backend
 from nodesmith.images.catalog import CatalogController
-from nodesmith.images.cdi.disks import CdiDisks
-from nodesmith.images.cdi.goldens import CdiGoldens
 from nodesmith.images.disk import DiskController
 from nodesmith.images.files.disks import FileDisks
 from nodesmith.images.files.goldens import FileGoldens
@@ -20,6 +18,9 @@ def local_backend(state: Path) -> Backend:
 
 
 def cluster_backend() -> Backend:
+    from nodesmith.images.cdi.disks import CdiDisks
+    from nodesmith.images.cdi.goldens import CdiGoldens
+
     return Backend(CdiGoldens(), CdiDisks())
 
 

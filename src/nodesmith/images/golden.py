@@ -3,10 +3,21 @@
 from dataclasses import replace
 
 from nodesmith.api.base import Condition
+from nodesmith.api.cdi import DATA_VOLUME
 from nodesmith.api.deletion import Deleted
 from nodesmith.api.hints import hint
 from nodesmith.api.images import GoldenImage, GoldenImageStatus
-from nodesmith.api.kinds import CATALOG_LABEL, CONFIG_MAP, IMAGE_CATALOG, SECRET, TRUST_BUNDLE, Key
+from nodesmith.api.kinds import (
+    CATALOG_LABEL,
+    CONFIG_MAP,
+    DISK,
+    IMAGE_CATALOG,
+    KUBEVIRT_MACHINE_TEMPLATE,
+    NODE_POOL,
+    SECRET,
+    TRUST_BUNDLE,
+    Key,
+)
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.quantity import format_quantity
 from nodesmith.images.access import resolve_access
@@ -16,11 +27,12 @@ from nodesmith.images.entries import is_listed
 from nodesmith.images.resolving import Resolver, pin_advice
 from nodesmith.images.sources import IDENTITY_FIELDS, image_source
 from nodesmith.images.tracking import TransferReport, follow, forget_failures, starting_over
-from nodesmith.images.users import USER_INPUTS, users_of
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.controller import FinalizingController, Pass
 from nodesmith.runtime.outcome import Outcome, ready, stalled
 from nodesmith.store.protocol import Rejected
+
+_USERS = (DISK, NODE_POOL, DATA_VOLUME, KUBEVIRT_MACHINE_TEMPLATE)
 
 
 class GoldenController(FinalizingController[GoldenImage]):
@@ -34,7 +46,7 @@ class GoldenController(FinalizingController[GoldenImage]):
             TRUST_BUNDLE,
             CONFIG_MAP,
             SECRET,
-            *USER_INPUTS,
+            *_USERS,
             *volumes.inputs,
         )
         self.outputs = volumes.outputs
@@ -74,6 +86,8 @@ class GoldenController(FinalizingController[GoldenImage]):
 
     async def finalize(self, subject: Deleted, run: Pass) -> Outcome | None:
         if subject.spec.deletes:
+            from nodesmith.images.users import users_of  # it loads the models of pools
+
             await self._volumes.release(subject.key)
             ours = await self._volumes.owned(run, subject.key)
             filled = [volume.name for volume in ours if volume.filled]

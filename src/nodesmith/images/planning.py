@@ -11,7 +11,8 @@ from nodesmith.images.access import resolve_access
 from nodesmith.images.backend import Backend
 from nodesmith.images.drift import VolumeAction, decide_disk, decide_golden, describe
 from nodesmith.images.entries import goldens_of
-from nodesmith.images.resolving import ask, moved, recorded
+from nodesmith.images.lookup import ask
+from nodesmith.images.resolving import moved, recorded
 from nodesmith.images.sources import image_source
 from nodesmith.images.use import source_of
 from nodesmith.images.volumes import Volume

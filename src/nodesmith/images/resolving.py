@@ -1,32 +1,18 @@
-"""Asks what a tag or a checksum list stands for. Once a golden is imported, that answer stays."""
+"""Remembers what a tag or a checksum list stands for. Once a golden is imported, that stays."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from nodesmith.api.hints import hint
 from nodesmith.api.images import GoldenImage, Resolution
 from nodesmith.api.kinds import Key
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.formats.checksums import MAX_LIST_SIZE, ChecksumListError, listed_checksum
-from nodesmith.formats.text import TextError, decode_text
-from nodesmith.images.access import Access, resolve_access
-from nodesmith.images.importer.registry import disk_layers, look_up
-from nodesmith.images.importer.request import fetch_document, takes_basic_login
-from nodesmith.images.importer.source import RegistryImage, Remote, server_of
+from nodesmith.images.access import resolve_access
 from nodesmith.images.tracking import FAILURES_TO_STALL, retry_delay
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.controller import Pass
-
-
-def ask(golden: GoldenImage, access: Access) -> Resolution:
-    """What the server says now, whatever is recorded. It blocks."""
-    source = access.source(golden.resolved_as(None))
-    if isinstance(source, RegistryImage):
-        return _in_registry(golden, source)
-    assert isinstance(source, Remote)
-    return Resolution(question=golden.spec.question, digest=_in_list(golden, source))
 
 
 def recorded(golden: GoldenImage, volumes: Sequence[Volume]) -> Resolution | None:
@@ -84,6 +70,8 @@ class Resolver:
         return golden.resolved_as(await self._ask(run, golden))
 
     async def _ask(self, run: Pass, golden: GoldenImage) -> Resolution:
+        from nodesmith.images.lookup import ask  # most images need no HTTP client here
+
         access = await resolve_access(run, golden)
         depends_on, last = (golden.spec.question, access), self._answers.get(golden.key)
         if last is None or last.depends_on != depends_on or run.now >= last.good_until:
@@ -99,28 +87,3 @@ class Resolver:
         if isinstance(last.result, Fault):
             raise last.result.but()
         return last.result
-
-
-def _in_registry(golden: GoldenImage, image: RegistryImage) -> Resolution:
-    found = look_up(image)
-    layer = None if found.manifest.is_container else disk_layers(image, found.manifest)[0]
-    return Resolution(
-        question=golden.spec.question,
-        digest=found.digest,
-        arch=image.wanted_arch,
-        manifest=found.manifest_digest,
-        layer=layer,
-        needs_token=not takes_basic_login(image.remote("blobs", layer)) if layer else None,
-    )
-
-
-def _in_list(golden: GoldenImage, image: Remote) -> str:
-    url = str(golden.spec.checksum_url)
-    login = image.credentials if server_of(url) == server_of(image.url) else None
-    remote = replace(image, url=url, credentials=login, fields="checksumURL")
-    try:
-        return listed_checksum(decode_text(fetch_document(remote, MAX_LIST_SIZE)), url, image.url)
-    except (ChecksumListError, TextError) as error:
-        seen = f"{remote} {'is not text' if isinstance(error, TextError) else error}"
-        fix = "set checksumURL to a checksum list that names the file as it is downloaded"
-        raise Fault(Reason.INVALID_CONFIG, seen, fix) from None

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from nodesmith.api.cdi import DATA_VOLUME, DataVolume
+from nodesmith.api.cdi import DataVolume
 from nodesmith.api.clusterapi import KubevirtMachineTemplate
 from nodesmith.api.kinds import DISK, NODE_POOL, Json, Key
 from nodesmith.api.nodepool import golden_reference
 from nodesmith.api.sharing import is_shared, split_reference
 from nodesmith.store.reader import Reader
-
-USER_INPUTS = (DISK, NODE_POOL, DATA_VOLUME, KubevirtMachineTemplate.KIND)
 
 # The patterns of a golden's `sharedWith`, or None once it is gone and they are not known. Every
 # namespace then counts, since a volume that is kept too long costs less than one that is lost.

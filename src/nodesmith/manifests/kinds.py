@@ -1,6 +1,7 @@
 """Tells our kinds from other programs', and from mistyped ones."""
 
 import re
+from functools import cache
 from typing import Any
 
 from nodesmith.api import kinds
@@ -10,15 +11,19 @@ from nodesmith.api.models import MODELS
 from nodesmith.manifests.keyvalues import ConfigMapManifest, SecretManifest
 from nodesmith.manifests.validation import closest
 
-_ALL_MODELS: dict[Kind, type[Resource]] = {
-    **MODELS,
+_CORE_MODELS: dict[Kind, type[Resource]] = {
     kinds.CONFIG_MAP: ConfigMapManifest,
     kinds.SECRET: SecretManifest,
 }
-USER_MODELS: dict[str, type[Resource]] = {k.name: _ALL_MODELS[k] for k in kinds.USER_KINDS}
-DERIVED_KINDS = {kind.name for kind in kinds.NAMED_KINDS} - USER_MODELS.keys()
+KIND_NAMED = {kind.name: kind for kind in kinds.USER_KINDS}
+DERIVED_KINDS = {kind.name for kind in kinds.NAMED_KINDS} - KIND_NAMED.keys()
 OTHER_YAML = "other YAML"  # in the place of a kind
-USE_ONE_OF = f"use one of {', '.join(USER_MODELS)}"
+USE_ONE_OF = f"use one of {', '.join(KIND_NAMED)}"
+
+
+@cache
+def user_model(name: str) -> type[Resource]:
+    return _CORE_MODELS.get(KIND_NAMED[name]) or MODELS[KIND_NAMED[name]]
 
 
 def is_foreign(obj: Json) -> bool:
@@ -26,7 +31,7 @@ def is_foreign(obj: Json) -> bool:
     name, version = obj.get("kind"), obj.get("apiVersion")
     if not (isinstance(name, str) and isinstance(version, str)):
         return False
-    return is_foreign_group(version) or (version == "v1" and not closest(name, USER_MODELS))
+    return is_foreign_group(version) or (version == "v1" and not closest(name, KIND_NAMED))
 
 
 def is_foreign_group(version: Any) -> bool:
@@ -45,7 +50,7 @@ def may_hold_ours(data: bytes) -> bool:
 
 
 def unknown_kind(name: str, version: Any) -> str:
-    if not is_foreign_group(version) and (meant := closest(name, USER_MODELS)):
+    if not is_foreign_group(version) and (meant := closest(name, KIND_NAMED)):
         return f"unknown kind {name}; did you mean {meant}?"
     if version == kinds.API_VERSION:
         return f"unknown kind {name}; {USE_ONE_OF}"

@@ -28,14 +28,15 @@ from nodesmith.manifests.keyvalues import (
 )
 from nodesmith.manifests.kinds import (
     DERIVED_KINDS,
+    KIND_NAMED,
     OTHER_YAML,
     USE_ONE_OF,
-    USER_MODELS,
     is_foreign,
     is_foreign_group,
     is_no_object,
     may_hold_ours,
     unknown_kind,
+    user_model,
 )
 from nodesmith.manifests.kustomize import build_all
 from nodesmith.manifests.problems import ManifestError, ObjectLocation, Problem
@@ -111,7 +112,7 @@ def read_selection(
         earlier = len(problems)
         reading.add_file(file)
         problems[earlier:] = sorted(problems[earlier:], key=lambda problem: problem.line or 0)
-    order = list(USER_MODELS)
+    order = list(KIND_NAMED)
     reading.manifests.objects.sort(key=lambda obj: order.index(obj["kind"]))
     return reading.manifests, problems
 
@@ -168,8 +169,8 @@ class _Reading:
             for path in (("kind",), ("metadata", "name"), ("metadata", "namespace"))
         )
         key = None
-        if kind in USER_MODELS and name and not any(map(sops.is_ciphertext, (name, namespace))):
-            key = Key(USER_MODELS[kind].KIND, namespace or self._namespace, name[:253])
+        if kind in KIND_NAMED and name and not any(map(sops.is_ciphertext, (name, namespace))):
+            key = Key(KIND_NAMED[kind], namespace or self._namespace, name[:253])
             origin = replace(origin, subject=str(key))
         if not isinstance(failure, sops.CannotDecrypt):
             self.problems.append(origin.problem((), f"cannot be decrypted; {failure}"))
@@ -247,14 +248,14 @@ class _Reading:
                 self.manifests.warnings.append(str(problem))
             else:
                 self.problems.append(problem)
-        elif name not in USER_MODELS:
+        elif name not in KIND_NAMED:
             self.problems.append(origin.problem(("kind",), unknown_kind(name, version)))
-        elif version != (wanted := USER_MODELS[name].KIND.api_version()):
+        elif version != (wanted := KIND_NAMED[name].api_version()):
             self.problems.append(origin.problem(("apiVersion",), f"must be {wanted} for a {name}"))
             # Another project's kind of the same name would only yield noise.
-            return None if is_foreign_group(version) else USER_MODELS[name]
+            return None if is_foreign_group(version) else user_model(name)
         else:
-            return USER_MODELS[name]
+            return user_model(name)
         return None
 
     def _fits(self, obj: Json, origin: ObjectLocation) -> bool:

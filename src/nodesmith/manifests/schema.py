@@ -5,14 +5,14 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from nodesmith.api.kinds import Json
-from nodesmith.manifests.kinds import USER_MODELS
+from nodesmith.manifests.kinds import KIND_NAMED, user_model
 
 _DEFINITIONS = "#/definitions/"
 
 
 def editor_schema() -> Json:
     """Builds the schema in draft 7, which every YAML language server reads."""
-    models = list(USER_MODELS.values())
+    models = list(map(user_model, KIND_NAMED))
     _, generated = models_json_schema(
         [(model, "validation") for model in models], ref_template=_DEFINITIONS + "{model}"
     )
@@ -28,7 +28,7 @@ def editor_schema() -> Json:
         "title": "nodesmith manifest",
         "type": "object",
         "required": ["apiVersion", "kind", "metadata"],
-        "properties": {"kind": {"enum": list(USER_MODELS)}},
+        "properties": {"kind": {"enum": list(KIND_NAMED)}},
         "allOf": [
             {
                 "if": {"required": ["kind"], "properties": {"kind": {"const": model.KIND.name}}},

@@ -8,8 +8,6 @@ import re
 import warnings
 from collections.abc import Iterator
 
-from cryptography.hazmat.primitives.serialization import Encoding, pkcs7
-
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.text import TextError, decode_text
 
@@ -161,6 +159,8 @@ def _elements(data: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _from_pkcs7(der: bytes) -> list[bytes]:
+    from cryptography.hazmat.primitives.serialization import Encoding, pkcs7  # slow, and rare
+
     try:
         with warnings.catch_warnings(action="ignore"):
             return [c.public_bytes(Encoding.DER) for c in pkcs7.load_der_pkcs7_certificates(der)]

@@ -93,7 +93,7 @@ def _shown(obj: Json, show_secrets: bool) -> Json:
 def _table(kind: Kind, objects: list[Json], with_namespace: bool) -> None:
     from nodesmith.api.models import MODELS, NODE_MODELS
 
-    model = (MODELS | NODE_MODELS).get(kind)
+    model = MODELS.get(kind) or NODE_MODELS.get(kind)
     columns = model.COLUMNS if model else {}
     rows = [_row(kind, obj, columns, with_namespace) for obj in objects]
     show_table([name.upper() for name in rows[0]], [list(row.values()) for row in rows])

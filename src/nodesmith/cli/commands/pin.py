@@ -99,7 +99,7 @@ class _Downloads:
 
     async def _checksum(self, entry: "CatalogEntry") -> str | Fault:
         from nodesmith.images.access import resolve_access
-        from nodesmith.images.resolving import ask
+        from nodesmith.images.lookup import ask
 
         try:
             golden = entry.unpinned()

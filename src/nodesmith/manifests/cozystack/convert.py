@@ -12,7 +12,7 @@ from nodesmith.api.reasons import Fault
 from nodesmith.manifests.cozystack import pools, volumes
 from nodesmith.manifests.cozystack import values as cozy
 from nodesmith.manifests.cozystack.values import Release
-from nodesmith.manifests.kinds import USER_MODELS
+from nodesmith.manifests.kinds import KIND_NAMED, user_model
 from nodesmith.manifests.problems import ManifestError, Problem
 from nodesmith.manifests.validation import closest, validate
 
@@ -50,7 +50,7 @@ def convert(releases: Sequence[Release], *, pool_suffix: str) -> Converted:
         not_carried += _left_behind(release, values)
     if problems:
         raise ManifestError(problems)
-    order = list(USER_MODELS)
+    order = list(KIND_NAMED)
     return Converted(sorted(objects.values(), key=lambda o: order.index(o["kind"])), not_carried)
 
 
@@ -79,7 +79,7 @@ def _manifests(
 
 def _checked(obj: Json) -> Json:
     try:
-        USER_MODELS[obj["kind"]].model_validate(obj, by_name=False)
+        user_model(obj["kind"]).model_validate(obj, by_name=False)
     except ValidationError as error:
         raise ValueError(f"would give an invalid {Key.of(obj)}: {describe(error)}") from None
     return obj

@@ -5,11 +5,10 @@ from typing import Any
 
 from nodesmith.api.cdi import DATA_VOLUME
 from nodesmith.api.clusterapi import (
-    KUBEVIRT_MACHINE_TEMPLATE,
     MACHINE_DEPLOYMENT,
     MACHINE_HEALTH_CHECK,
 )
-from nodesmith.api.kinds import CLAIM, HELM_RELEASE, Json, Kind
+from nodesmith.api.kinds import CLAIM, HELM_RELEASE, KUBEVIRT_MACHINE_TEMPLATE, Json, Kind
 from nodesmith.manifests.cozystack import values as cozy
 from nodesmith.manifests.cozystack.objects import releases_in
 from nodesmith.manifests.cozystack.values import Release

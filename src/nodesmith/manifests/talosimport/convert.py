@@ -11,7 +11,7 @@ from nodesmith.api.base import describe
 from nodesmith.api.kinds import HOST, MACHINE_CONFIG, NODE_POOL, SECRET, Json, Kind
 from nodesmith.config.talos import schema
 from nodesmith.config.talos.documents import Place, legacy
-from nodesmith.manifests.kinds import USER_MODELS
+from nodesmith.manifests.kinds import user_model
 from nodesmith.manifests.problems import Problem
 from nodesmith.manifests.talosimport.layers import write_layer
 from nodesmith.manifests.talosimport.parts import Parts, parts_of
@@ -137,7 +137,7 @@ def _object(kind: Kind, metadata: Json, **rest: Json) -> Json:
 
 def _check(obj: Json, where: Problem) -> None:
     try:
-        USER_MODELS[obj["kind"]].model_validate(obj, by_name=False)
+        user_model(obj["kind"]).model_validate(obj, by_name=False)
     except ValidationError as error:
         invalid = f"would give an invalid {obj['kind']} {obj['metadata']['name']}"
         refuse(replace(where, message=f"{invalid}: {describe(error)}"))

@@ -5,7 +5,6 @@ import re
 from nodesmith.api.base import Foreign
 from nodesmith.api.clusterapi import (
     CONTROL_PLANES,
-    KUBEVIRT_MACHINE_TEMPLATE,
     Cluster,
     ClusterControlPlane,
     InstanceType,
@@ -16,7 +15,7 @@ from nodesmith.api.clusterapi import (
     Service,
 )
 from nodesmith.api.core import Secret
-from nodesmith.api.kinds import MANAGED, POOL_LABEL
+from nodesmith.api.kinds import KUBEVIRT_MACHINE_TEMPLATE, MANAGED, POOL_LABEL
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.talos import CozystackJoin, minor_of
 from nodesmith.config.talos.join import api_server_names

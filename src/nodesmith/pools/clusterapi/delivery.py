@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from nodesmith.api.clusterapi import (
     DEPLOYMENT_LABEL,
-    KUBEVIRT_MACHINE_TEMPLATE,
     MACHINE_HEALTH_CHECK,
     TALOS_CONFIG_TEMPLATE,
     KubevirtMachineTemplate,
@@ -15,7 +14,15 @@ from nodesmith.api.clusterapi import (
     sources_of,
 )
 from nodesmith.api.history import KeptRevision
-from nodesmith.api.kinds import CONFIG_MAP, GROUP, MANAGED, POOL_LABEL, Json, Key
+from nodesmith.api.kinds import (
+    CONFIG_MAP,
+    GROUP,
+    KUBEVIRT_MACHINE_TEMPLATE,
+    MANAGED,
+    POOL_LABEL,
+    Json,
+    Key,
+)
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.pools.clusterapi import templates

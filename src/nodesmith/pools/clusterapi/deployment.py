@@ -7,12 +7,11 @@ from typing import Self
 from nodesmith.api.clusterapi import (
     CLUSTER_LABEL,
     DEPLOYMENT_LABEL,
-    KUBEVIRT_MACHINE_TEMPLATE,
     MACHINE_DEPLOYMENT,
     MACHINE_HEALTH_CHECK,
     TALOS_CONFIG_TEMPLATE,
 )
-from nodesmith.api.kinds import POOL_LABEL, Json, Kind, envelope
+from nodesmith.api.kinds import KUBEVIRT_MACHINE_TEMPLATE, POOL_LABEL, Json, Kind, envelope
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.talos import TalosPool

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from nodesmith.api.clusterapi import KUBEVIRT_MACHINE_TEMPLATE, TALOS_CONFIG_TEMPLATE
-from nodesmith.api.kinds import Json
+from nodesmith.api.clusterapi import TALOS_CONFIG_TEMPLATE
+from nodesmith.api.kinds import KUBEVIRT_MACHINE_TEMPLATE, Json
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.fields import System

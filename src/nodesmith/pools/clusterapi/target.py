@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nodesmith.api.clusterapi import (
-    KUBEVIRT_MACHINE_TEMPLATE,
     TALOS_CONFIG_TEMPLATE,
     MachineDeployment,
 )
 from nodesmith.api.corrections import awaiting
 from nodesmith.api.history import KeptRevision, TalosTemplates
-from nodesmith.api.kinds import Json, Key
+from nodesmith.api.kinds import KUBEVIRT_MACHINE_TEMPLATE, Json, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig, RenderedConfig

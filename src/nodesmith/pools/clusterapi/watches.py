@@ -36,7 +36,7 @@ def cluster_api_watches(install_namespace: str | None) -> tuple[list[Source], li
     ], [
         Selection(CONFIG_MAP, labels=MANAGED),
         clusterapi.TALOS_CONFIG_TEMPLATE,
-        clusterapi.KUBEVIRT_MACHINE_TEMPLATE,
+        clusterapi.KubevirtMachineTemplate.KIND,
         clusterapi.MACHINE_DEPLOYMENT,
         clusterapi.MACHINE_HEALTH_CHECK,
     ]
