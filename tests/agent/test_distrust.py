@@ -1,6 +1,7 @@
 """trust.distrust and the list of what a host trusts, in directories and on simulated hosts."""
 
 import json
+import shutil
 import time
 import tomllib
 
@@ -42,6 +43,17 @@ def judged(host, earlier=None):
     findings.judge_distrust(OLD.pem, trusted)
     (level,) = [claim.level for claim in findings.claims if claim.path == "distrust"]
     return level, [f"{fault.reason}: {fault.seen}" for fault in findings.faults], trusted
+
+
+@pytest.mark.parametrize("removed", ["etc/docker/certs.d/r.example", "etc/docker"])
+def test_a_root_stays_out_when_someone_removes_the_directory_that_it_left(root, applier, removed):
+    lay_out(root, {"/etc/docker/certs.d/r.example/ca.crt": OLD.pem})
+    applier.apply(DISTRUST, "one")
+    shutil.rmtree(root / removed)
+
+    applier.apply(DISTRUST, "one")
+
+    assert trusting(root) == set() and not (root / removed).exists()
 
 
 def test_a_root_leaves_every_runtimes_directories_and_comes_back_byte_for_byte(root, applier):

@@ -68,11 +68,17 @@ class RootTree:
 
     def names(self, path: str) -> list[str] | None:
         directory, names = self._root.resolve(path), self._root.names(path)
-        if names is None:
+        # What we took away counts even if its directory has gone since, or it would be put back.
+        prefix = posixpath.join(directory, "")
+        taken = {
+            name.removeprefix(prefix).partition("/")[0]
+            for name, file in self._ledger.files.items()
+            if file.original and not file.written and name.startswith(prefix)
+        }
+        if names is None and not taken:
             return None
-        theirs = [name for name in names if not self._is_ours(posixpath.join(directory, name))]
-        emptied = (posixpath.split(p) for p, file in self._ledger.files.items() if not file.written)
-        theirs = sorted({*theirs, *(name for parent, name in emptied if parent == directory)})
+        found = (name for name in names or () if not self._is_ours(prefix + name))
+        theirs = sorted(taken.union(found))
         return theirs if theirs or directory not in self._ledger.directories else None
 
     def exists(self, path: str) -> bool:
