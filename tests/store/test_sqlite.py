@@ -11,6 +11,7 @@ import pytest
 
 from nodesmith.api.kinds import DISK, HOST, Key
 from nodesmith.store.protocol import Changed, NotServed, Rejected, Selection, Unavailable
+from nodesmith.store.sqlite import file
 from nodesmith.store.sqlite.database import FILE_NAME, SCHEMA_VERSION
 from nodesmith.store.sqlite.objects import ObjectRows
 from nodesmith.store.sqlite.runner import has_runner, runner_lock
@@ -65,13 +66,14 @@ async def test_a_watch_sees_what_another_connection_writes(local_store):
 
 
 async def test_a_write_makes_no_watch_of_another_kind_read_its_objects(local_store, monkeypatch):
-    read, revisions = [], ObjectRows.revisions
+    read, since = [], ObjectRows.since
 
-    def noting(rows, kind):
+    def noting(rows, kind, revision):
         read.append(kind)
-        return revisions(rows, kind)
+        return since(rows, kind, revision)
 
-    monkeypatch.setattr(ObjectRows, "revisions", noting)
+    monkeypatch.setattr(ObjectRows, "since", noting)
+    monkeypatch.delattr(ObjectRows, "revisions")  # only a deletion makes a watch look at every row
     hosts, disks = (local_store.watch(Selection(kind)) for kind in (HOST, DISK))
     async with aclosing(hosts), aclosing(disks):
         await anext(hosts), await anext(disks)
@@ -114,6 +116,29 @@ async def test_a_batch_is_stored_whole_or_not_at_all(local_store):
     with pytest.raises(Exception, match="has changed"):
         await local_store.apply_all([resource("Host", "b", {}), stale], manager="user")
     assert await local_store.list(Selection(HOST)) == [first]
+
+
+async def test_writes_that_come_together_share_a_commit_and_fail_alone(local_store, monkeypatch):
+    commits, commit = [], file._commit_together
+    monkeypatch.setattr(file, "_commit_together", lambda *given: commits.append(commit(*given)))
+    first = await local_store.apply(resource("Host", "a", {}), manager="user")
+    stale = resource("Host", "a", {"root": "/x"})
+    stale["metadata"]["resourceVersion"] = "999"
+    b, c, d, e = (resource("Host", name, {}) for name in "bcde")
+    writes = (local_store.apply_all(batch, manager="user") for batch in ([b], [c], [d, stale], [e]))
+    [b], [c], refusal, [e] = await asyncio.gather(*writes, return_exceptions=True)
+
+    assert "has changed" in str(refusal)
+    assert await local_store.list(Selection(HOST)) == [first, b, c, e]
+    assert len(commits) == 3
+
+
+async def test_a_write_that_is_cancelled_before_its_turn_is_not_made(local_store):
+    a, b, c = (local_store.apply(resource("Host", name, {}), manager="user") for name in "abc")
+    a, b, c = map(asyncio.ensure_future, (a, b, c))
+    await asyncio.sleep(0)
+    b.cancel()
+    assert [await a, await c] == await local_store.list(Selection(HOST))
 
 
 async def test_another_projects_kind_is_refused(local_store):

@@ -57,7 +57,9 @@ def connect(directory: Path, *, create: bool) -> sqlite3.Connection:
             if not path.exists():
                 path.touch(mode=0o600)
         location = _location(path, create=create)
-        database = sqlite3.connect(location, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
+        database = sqlite3.connect(
+            location, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        )
         try:
             _migrate(database, directory)
         except BaseException:

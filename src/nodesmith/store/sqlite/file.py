@@ -3,9 +3,11 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing, suppress
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from nodesmith.store.protocol import Unavailable
 from nodesmith.store.sqlite.database import FILE_NAME, connect, explained, transaction
@@ -20,16 +22,31 @@ class _Stamp(NamedTuple):
     modified: int
 
 
-class DatabaseFile:
-    """Reads run on the loop. Writes run on a thread, since any of them may wait for the disk."""
+class _Write(NamedTuple):
+    work: Work[Any]
+    synchronous: str
+    result: Future[Any]
 
-    def __init__(self, directory: Path, *, create: bool) -> None:
+
+class DatabaseFile:
+    """Reads run on the loop. Writes run on a thread, since any of them may wait for the disk.
+
+    Writes that come meanwhile are committed together, and so wait for the disk only once.
+    """
+
+    def __init__(self, directory: Path, committed: Callable[[], None], *, create: bool) -> None:
         self._directory = directory
+        self._path = directory / FILE_NAME
+        self._committed = committed
+        self._queued: list[_Write] = []
+        # The connection that wrote last, and the file as it then was. It goes with the log.
+        self._writer: tuple[sqlite3.Connection, _Stamp | None] | None = None
         self._writing = asyncio.Lock()  # or our own writes would poll for SQLite's lock
         self.reader = self._open(create=create)
         self._stamp = self._stamp_now()  # None: there is no file, and the store is in memory
 
     def close(self) -> None:
+        self._close_writer()
         self.reader.close()
 
     def version(self) -> object:
@@ -51,10 +68,19 @@ class DatabaseFile:
     async def write(self, work: Work[T], synchronous: str) -> T:
         with explained(self._directory):
             if self._stamp is None:
-                return _transact(self.reader, work, synchronous)
-            async with self._writing:
-                self._follow()
-                return await self._on_thread(lambda one: _transact(one, work, synchronous))
+                result = _transact(self.reader, work, synchronous)
+                self._committed()
+                return result
+            self._queued.append(write := _Write(work, synchronous, Future()))
+            try:
+                async with self._writing:
+                    if not write.result.done():
+                        await self._commit_queued()
+            finally:
+                if write in self._queued:
+                    self._queued.remove(write)
+            answer: T = write.result.result()
+            return answer
 
     async def empty_log(self) -> None:
         """Moves the write-ahead log into the file, unless another process is using it.
@@ -66,10 +92,42 @@ class DatabaseFile:
             database.execute("PRAGMA busy_timeout = 0")
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
+        self._close_writer()
         with suppress(Unavailable), explained(self._directory):
             if (self._directory / f"{FILE_NAME}-wal").stat().st_size:
                 async with self._writing:
                     await self._on_thread(checkpoint)
+
+    async def _commit_queued(self) -> None:
+        self._follow()
+        writes, self._queued = self._queued, []
+        if self._writer and self._writer[1] != self._stamp:
+            self._close_writer()
+        kept, self._writer, stamp = self._writer, None, self._stamp
+
+        def commit() -> sqlite3.Connection | None:
+            try:
+                database = kept[0] if kept else connect(self._directory, create=False)
+                with ExitStack() as on_failure:
+                    on_failure.callback(database.close)
+                    _commit_together(database, writes)
+                    on_failure.pop_all()
+            except Exception as error:
+                for write in writes:
+                    write.result.set_exception(error)
+                return None
+            return database
+
+        try:
+            if database := await in_thread(commit):
+                self._writer = database, stamp
+        finally:
+            self._committed()
+
+    def _close_writer(self) -> None:
+        if self._writer:
+            self._writer[0].close()
+            self._writer = None
 
     async def _on_thread(self, work: Work[T]) -> T:
         def run() -> T:
@@ -84,13 +142,13 @@ class DatabaseFile:
             return
         if stamp is None:
             raise Unavailable(
-                f"{self._directory / FILE_NAME} has been removed or emptied",
+                f"{self._path} has been removed or emptied",
                 "restore it from a backup, or apply your manifests again",
             )
         if stamp.inode == self._stamp.inode:
             self.reader.execute("PRAGMA shrink_memory")  # which drops the cached pages
         else:
-            self.reader.close()
+            self.close()
             self.reader = self._open(create=False)
         self._stamp = stamp
 
@@ -101,9 +159,27 @@ class DatabaseFile:
 
     def _stamp_now(self) -> _Stamp | None:
         with suppress(FileNotFoundError):
-            if (found := (self._directory / FILE_NAME).stat()).st_size:
+            if (found := self._path.stat()).st_size:
                 return _Stamp(found.st_ino, found.st_mtime_ns)
         return None
+
+
+def _commit_together(database: sqlite3.Connection, writes: list[_Write]) -> None:
+    """One write that is refused is undone alone. None has its result until all are committed."""
+
+    def attempt(write: _Write) -> Callable[[], None]:
+        database.execute("SAVEPOINT one")
+        try:
+            return partial(write.result.set_result, write.work(database))
+        except sqlite3.Error:
+            raise
+        except Exception as refusal:
+            database.execute("ROLLBACK TO one")
+            return partial(write.result.set_exception, refusal)
+
+    level = "FULL" if any(write.synchronous == "FULL" for write in writes) else "NORMAL"
+    for answer in _transact(database, lambda _: list(map(attempt, writes)), level):
+        answer()
 
 
 def _transact(database: sqlite3.Connection, work: Work[T], synchronous: str | None) -> T:

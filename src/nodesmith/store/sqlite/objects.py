@@ -44,6 +44,11 @@ class ObjectRows:
         found = {column: (count, total) for column, count, total in self._database.execute(query)}
         return {kind: found.get(_column(kind), (0, 0)) for kind in kinds}
 
+    def tally(self, kind: Kind) -> Tally:
+        query = "SELECT count(*), sum(revision) FROM objects WHERE kind = ?"
+        count, total = self._database.execute(query, (_column(kind),)).fetchone()
+        return count, total or 0
+
     def has_any(self, kind: Kind) -> bool:
         query = "SELECT 1 FROM objects WHERE kind = ? LIMIT 1"
         return self._database.execute(query, (_column(kind),)).fetchone() is not None

@@ -10,20 +10,20 @@ from typing import Self, TypeVar
 from nodesmith.api.kinds import GROUP, Json, Key, Kind
 from nodesmith.store.applied import has_path
 from nodesmith.store.protocol import (
-    Changed,
     Event,
     Listed,
     Live,
     NotServed,
-    Removed,
     Selection,
     Unavailable,
 )
 from nodesmith.store.sqlite.file import DatabaseFile
+from nodesmith.store.sqlite.known_rows import KnownRows
 from nodesmith.store.sqlite.objects import ObjectRows, Tally
-from nodesmith.store.table import Name, name_of
 
 _POLL_SECONDS = 0.1  # for other processes' writes; our own wake watchers at once
+# A wake counts all rows, so the larger the store, the longer the pause before the next.
+_PAUSE_STEP_ROWS, _PAUSE_STEP_SECONDS = 50, 0.005
 _QUIET_POLLS = 10  # without a write, before the log is emptied
 
 T = TypeVar("T")
@@ -34,8 +34,11 @@ class SqliteStore:
 
     def __init__(self, directory: Path, *, create: bool = True) -> None:
         self.directory = directory
-        self._file = DatabaseFile(directory, create=create)
+        self._file = DatabaseFile(directory, self._wake_watchers, create=create)
         self._written = asyncio.Event()
+        self._waking: asyncio.TimerHandle | None = None
+        self._next_wake = 0.0
+        self._size = 0  # rows of the watched kinds, as last counted
         self._poller: asyncio.Task[None] | None = None
         self._watched: set[Kind] = set()
         self._tallies: dict[Kind, Tally] = {}  # as read since the last write
@@ -81,20 +84,16 @@ class SqliteStore:
             await written.wait()
 
     async def watch(self, selection: Selection) -> AsyncGenerator[Event]:
-        known: dict[Name, Json] = {}
-        held: Tally | None = None  # that of `known`, once it has been listed
+        known: KnownRows | None = None
         self._watched.add(selection.kind)
         async for _ in self.changes():
-            if held and held == await self._tally(selection.kind):
+            if known and known.tally == await self._tally(selection.kind):
                 continue
-            events = await self._catch_up(selection, known)
+            events = await self._read_patiently(known.catch_up) if known else None
             if events is None:
-                known.clear()
-                await self._catch_up(selection, known)
-            if events is None or held is None:
-                objects = [obj for obj in known.values() if selection.matches(obj)]
-                events = [Listed(objects, await self.served_version(selection.kind))]
-            held = len(known), sum(int(o["metadata"]["resourceVersion"]) for o in known.values())
+                known = KnownRows(selection)
+                await self._read_patiently(known.catch_up)
+                events = [Listed(known.selected(), await self.served_version(selection.kind))]
             for event in events:
                 yield event
 
@@ -123,11 +122,21 @@ class SqliteStore:
         """Runs one transaction. A write gives the `synchronous` level that it needs."""
         if synchronous is None:
             return await self._file.read(lambda database: work(self._rows(database)))
-        result = await self._file.write(lambda database: work(self._rows(database)), synchronous)
-        self._wake_watchers()
-        return result
+        return await self._file.write(lambda database: work(self._rows(database)), synchronous)
 
     def _wake_watchers(self) -> None:
+        """Wakes them at once, but in a burst of writes to a large store only once for many."""
+        if self._waking or not self._poller:  # without a poller, nobody watches
+            return
+        loop = asyncio.get_running_loop()
+        if loop.time() < self._next_wake:
+            self._waking = loop.call_at(self._next_wake, self._wake_now)
+        else:
+            self._wake_now()
+
+    def _wake_now(self) -> None:
+        pause = min(self._size // _PAUSE_STEP_ROWS * _PAUSE_STEP_SECONDS, _POLL_SECONDS / 2)
+        self._waking, self._next_wake = None, asyncio.get_running_loop().time() + pause
         self._written.set()
         self._written = asyncio.Event()
         self._tallies = {}
@@ -138,6 +147,7 @@ class SqliteStore:
         if kind not in tallies:
             with suppress(Unavailable):
                 tallies |= await self._run(lambda rows: rows.tallies(tuple(self._watched)))
+                self._size = sum(count for count, _ in tallies.values())
         return tallies.get(kind)
 
     async def _poll(self) -> None:
@@ -152,32 +162,8 @@ class SqliteStore:
                 await self._file.empty_log()
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _catch_up(
-        self, selection: Selection, known: dict[Name, Json]
-    ) -> builtins.list[Event] | None:
-        """Brings `known`, all objects of the kind, up to date, and returns what that changed.
-
-        It returns None if the database has gone back to an older copy.
-        """
-        seen = {name: int(obj["metadata"]["resourceVersion"]) for name, obj in known.items()}
-        newest = max(seen.values(), default=0)
-        kind = selection.kind
+    async def _read_patiently(self, work: Callable[[ObjectRows], T]) -> T:
         while True:
-            try:
-                changed, present = await self._run(
-                    lambda rows: (rows.since(kind, newest), rows.revisions(kind))
-                )
-                break
-            except Unavailable:
-                await asyncio.sleep(1)
-        if any(at <= newest and seen.get(name) != at for name, at in present.items()):
-            return None
-        gone = [known.pop(name) for name in known.keys() - present]
-        events: builtins.list[Event] = [Removed(obj) for obj in gone if selection.matches(obj)]
-        for obj in changed:
-            old, known[name_of(obj)] = known.get(name_of(obj)), obj
-            if selection.matches(obj):
-                events.append(Changed(obj))
-            elif old and selection.matches(old):
-                events.append(Removed(old))
-        return events
+            with suppress(Unavailable):
+                return await self._run(work)
+            await asyncio.sleep(1)
