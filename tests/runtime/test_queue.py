@@ -55,3 +55,16 @@ async def test_a_timer_is_not_pending_work_until_it_fires():
     queue.add_later(A, 0.01)
     assert len(queue) == 0
     assert await queue.take() == A
+
+
+async def test_a_routine_check_is_no_news_until_something_else_wakes_its_name():
+    queue = WorkQueue()
+    queue.add_later(A, 0, routine=True)
+    assert await queue.take() == A
+    assert len(queue) == 1 and not queue.has_news
+    queue.add(A, Lane.OBSERVATION)
+    queue.done(A)
+    assert queue.has_news
+    queue.done(await queue.take())
+    queue.add_later(A, 0)
+    assert await queue.take() == A and queue.has_news

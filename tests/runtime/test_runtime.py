@@ -112,6 +112,26 @@ async def test_an_inputs_content_wakes_and_is_recorded_but_its_status_is_not(loc
     assert first != second
 
 
+async def test_an_annotation_that_no_pass_reads_brings_none(local_store):
+    async def read_all_hosts(host, run):
+        await run.list(Host, spec_only=True)
+        return FINE
+
+    controller = Scripted(read_all_hosts)
+    controller.unread_annotations = frozenset({"unread"})
+    await local_store.apply(HOST_A, manager="user")
+    async with running(local_store, [controller]) as world:
+        await world.ready(HOST_A)
+        for patch, passes in [
+            ({"metadata": {"annotations": {"unread": "1"}}}, 1),
+            ({"metadata": {"annotations": {"unread": "2", "other": "1"}}}, 2),
+            ({"metadata": {"annotations": {"unread": None}}, "spec": {"root": "/b"}}, 3),
+        ]:
+            await local_store.patch(Key.of(HOST_A), patch, manager="user")
+            await world.idle()
+            assert len(controller.passes) == passes
+
+
 async def test_edits_in_quick_succession_arrive_as_one(local_store):
     controller = Scripted(copy_secret)
     controller.settle = 1.0

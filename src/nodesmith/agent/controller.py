@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,13 @@ from nodesmith.api.host import Host, HostStatus, HostTrust
 from nodesmith.api.kinds import NODE_POOL, RENDERED_CONFIG, SECRET, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig
-from nodesmith.api.rollout import AWAITED_POOL, DRAINED_FOR
+from nodesmith.api.rollout import (
+    AWAITED_POOL,
+    CHANGING_SINCE,
+    DRAINED_FOR,
+    EARLIER_REVISIONS,
+    NEXT_REVISION,
+)
 from nodesmith.config.revision import load_revision
 from nodesmith.formats.terminal import some
 from nodesmith.runtime.controller import Controller, Pass
@@ -37,6 +44,7 @@ _LEVELS = (Reason.VERIFIED, Reason.LOADED, Reason.DELIVERED)
 
 class HostController(Controller[Host]):
     subject = Host
+    unread_annotations = frozenset({NEXT_REVISION, CHANGING_SINCE, EARLIER_REVISIONS})
 
     def __init__(
         self,
@@ -56,6 +64,8 @@ class HostController(Controller[Host]):
         self._drain = drain
         self._tried: tuple[object, dict[str, object]] = None, {}
         self._handshakes = Handshakes()
+        # Each remembers what it last read, which makes a check of an unchanged root cheap.
+        self._appliers: dict[Key, Applier] = {}
         self._inventories: dict[Key, Inventory] = {}
 
     async def reconcile(self, subject: Host, run: Pass) -> Outcome | None:
@@ -114,13 +124,14 @@ class HostController(Controller[Host]):
             fix = f"reboot the host, or run kured, which does so when it sees {REBOOT_SENTINEL}"
             fault = Fault(Reason.REBOOT_PENDING, f"{revision} needs a reboot", fix, waiting=True)
             return Outcome.of(fault, HostStatus(revision=subject.status.revision, trusted=trusted))
-        findings = await run.job(
-            "evidence", change, lambda: gather(applier, config, applied, self._handshakes)
-        )
+        evidence = partial(gather, applier, config, applied, self._handshakes)
+        # A directory has no programs to ask.
+        findings = await run.job("evidence", change, evidence) if applier.machine else evidence()
         findings.judge_distrust(config.trust.distrust, trusted)
         return await self._report(on, applied, findings, trusted)
 
     async def forget(self, key: Key, run: Pass) -> None:
+        self._appliers.pop(key, None)
         self._inventories.pop(key, None)
 
     async def _trusted(
@@ -176,7 +187,10 @@ class HostController(Controller[Host]):
                 Path(directory).mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise file_fault(error) from None
-        return Applier(Root(Path(directory)))
+        applier = self._appliers.get(host.key)
+        if applier is None or applier.root.directory != Path(directory):
+            applier = self._appliers[host.key] = Applier(Root(Path(directory)))
+        return applier
 
 
 async def own_directory(reader: Reader, host: Host) -> str:

@@ -31,6 +31,7 @@ class Subscriber:
     """One controller's interest, for one subject, in whatever its last pass read."""
 
     wake: Callable[[Lane, bool], None]  # the flag: a declared input was edited
+    unread_annotations: frozenset[str] = frozenset()
     topics: dict[Topic, bool] = field(default_factory=dict)  # the flag: only edits matter
     # For each topic followed with `Pass.changes`, the objects that changed since it last asked.
     changed: dict[Topic, set[Key]] = field(default_factory=dict)
@@ -91,7 +92,7 @@ class Cache:
                 edits_only = subscriber.topics[topic]
                 if topic in subscriber.changed:
                     subscriber.changed[topic].add(change.key)
-                if change.edited or not edits_only:
+                if not edits_only or change.is_edit_beyond(subscriber.unread_annotations):
                     # Its own write is no edit to wait out, but it must see the result.
                     edit = edits_only and subscriber is not change.cause
                     woken[subscriber] = woken.get(subscriber, False) or edit

@@ -51,6 +51,8 @@ class Controller(ABC, Generic[R]):
     settle = 0.0
     # For a pass that reads a whole fleet: rest afterwards, for a multiple of the time it took.
     rest_factor = 0.0
+    # Annotations that no pass reads, so that an edit to these alone brings none.
+    unread_annotations: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:
@@ -106,6 +108,7 @@ class Pass(Reader):
         self.input_hashes: dict[str, str] = {}
         self.topics: dict[Topic, bool] = {}
         self.delays: list[float] = []
+        self.rest = 0.0  # seconds without another pass, so that one takes in many changes
         self._cache = cache
         self._subscriber = subscriber
         self._readable = readable

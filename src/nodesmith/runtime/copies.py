@@ -15,6 +15,10 @@ class Change:
     buckets: set[Bucket]
     edited: bool  # more than its status changed
     cause: object = None  # the pass that wrote it, if one of ours did
+    annotations: frozenset[str] = frozenset()  # those that changed, if the edit was no more
+
+    def is_edit_beyond(self, annotations: frozenset[str]) -> bool:
+        return self.edited and not (self.annotations and self.annotations <= annotations)
 
 
 class Copies:
@@ -53,7 +57,9 @@ class Copies:
         buckets = self.table.put(name, new)
         if old is None or _unversioned(old) != _unversioned(new):
             edited = old is None or _declared(old) != _declared(new)
-            self._changed(Change(Key(self._kind, *name), buckets, edited, cause))
+            annotations = _changed_annotations(old, new) if old and not edited else frozenset()
+            key = Key(self._kind, *name)
+            self._changed(Change(key, buckets, edited or bool(annotations), cause, annotations))
 
     def drop(self, name: Name, cause: object = None) -> None:
         self._changed(Change(Key(self._kind, *name), self.forget(name), True, cause))
@@ -95,8 +101,13 @@ def _uid(obj: Json) -> str:
 def _declared(obj: Json) -> tuple[object, ...]:
     metadata = obj["metadata"]
     # An edit and its revert, seen as one, leave only the generation, which status must follow.
-    fields = ("uid", "generation", "labels", "annotations", "deletionTimestamp")
+    fields = ("uid", "generation", "labels", "deletionTimestamp")
     return (content(obj), *(metadata.get(name) for name in fields))
+
+
+def _changed_annotations(old: Json, new: Json) -> frozenset[str]:
+    before, after = (obj["metadata"].get("annotations") or {} for obj in (old, new))
+    return frozenset(name for name in before | after if before.get(name) != after.get(name))
 
 
 def _unversioned(obj: Json) -> Json:

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 STALLED_RETRY = 60.0
 _FIRST_BACKOFF = 0.05
+_ROUTINE_FROM = 5.0  # seconds; a Ready object that asks for a pass any sooner has more to do
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Loop:
 
     @property
     def idle(self) -> bool:
-        if self.queue or self.controller.is_busy:
+        if self.queue.has_news or self.controller.is_busy:
             return False
         return not any(subscriber.awaits_job for subscriber in self._subscribers.values())
 
@@ -90,7 +91,8 @@ class Loop:
             await self.controller.close()
 
     def _on_change(self, change: Change) -> None:
-        if change.key.kind == self._mirror.kind and change.edited:
+        unread = self.controller.unread_annotations
+        if change.key.kind == self._mirror.kind and change.is_edit_beyond(unread):
             own = change.cause is not None and change.cause is self._subscribers.get(change.key)
             self._wake(change.key, Lane.EDIT, edited=not own)
 
@@ -110,7 +112,9 @@ class Loop:
 
     async def _run_pass(self, key: Key) -> None:
         if key not in self._subscribers:
-            self._subscribers[key] = Subscriber(partial(self._wake, key))
+            self._subscribers[key] = Subscriber(
+                partial(self._wake, key), self.controller.unread_annotations
+            )
         subscriber = self._subscribers[key]
         try:
             await self._cache.catch_up(subscriber)
@@ -145,13 +149,15 @@ class Loop:
         else:
             self._failures.pop(key, None)
         if run.delays:
-            self.queue.add_later(key, min(run.delays))
+            is_ready = outcome is not None and outcome.state is State.READY and not error
+            routine = is_ready and min(run.delays) >= _ROUTINE_FROM
+            self.queue.add_later(key, min(run.delays), routine=routine)
         if entry is None and error is None:
             self._cache.keep_only(self._subscribers.pop(key), ())
         elif error is None:
             self._cache.keep_only(subscriber, run.topics)
-        if self.controller.rest_factor:
-            self.queue.hold(key, seconds * self.controller.rest_factor)
+        if rest := max(run.rest, seconds * self.controller.rest_factor):
+            self.queue.hold(key, rest)
         for observer in self._observers:
             observer(Report(self.controller.name, key, before, after, seconds, error))
 

@@ -22,6 +22,7 @@ class WorkQueue:
         self._wanted: dict[Key, Lane] = {}
         self._lanes: tuple[dict[Key, None], ...] = tuple({} for _ in Lane)
         self._active: set[Key] = set()
+        self._routine: set[Key] = set()  # waiting or active, for a routine check and nothing else
         self._holds: dict[Key, tuple[float, asyncio.TimerHandle]] = {}
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._available = asyncio.Event()
@@ -31,16 +32,22 @@ class WorkQueue:
         """Names that are waiting or being worked on. Timers do not count."""
         return len(self._wanted) + len(self._active)
 
+    @property
+    def has_news(self) -> bool:
+        """Whether more than routine checks are left. In a large fleet one is always under way."""
+        return len(self) > len(self._routine)
+
     def add(self, key: Key, lane: Lane) -> None:
+        self._routine.discard(key)
         if lane < self._wanted.get(key, len(Lane)):
             self._withdraw(key)
             self._wanted[key] = lane
             self._offer(key)
 
-    def add_later(self, key: Key, seconds: float) -> None:
+    def add_later(self, key: Key, seconds: float, *, routine: bool = False) -> None:
         """Sets the name's one timer, which the next pass clears."""
         self._clear_timer(key)
-        self._timers[key] = self._loop.call_later(seconds, self.add, key, Lane.BULK)
+        self._timers[key] = self._loop.call_later(seconds, self._add_due, key, routine)
 
     def hold(self, key: Key, seconds: float) -> None:
         """Keeps the name from running for that long, however it is woken."""
@@ -68,11 +75,18 @@ class WorkQueue:
 
     def done(self, key: Key) -> None:
         self._active.discard(key)
+        self._routine.discard(key)
         self._offer(key)
 
     def close(self) -> None:
         for timer in (*self._timers.values(), *(timer for _, timer in self._holds.values())):
             timer.cancel()
+
+    def _add_due(self, key: Key, routine: bool) -> None:
+        alone = key not in self._wanted and key not in self._active
+        self.add(key, Lane.BULK)
+        if routine and alone:
+            self._routine.add(key)
 
     def _offer(self, key: Key) -> None:
         if key in self._wanted and key not in self._active and key not in self._holds:

@@ -36,7 +36,7 @@ class Runtime:
 
     @property
     def idle(self) -> bool:
-        """Every object has had a pass, and none is due or waits in `Pass.job`."""
+        """Every object has had a pass, and none but a routine check is due or waits for a job."""
         return self.started and all(loop.idle for loop in self.loops)
 
     async def run(self) -> None:

@@ -6,10 +6,10 @@ from nodesmith.api.rollout import AWAITED_POOL
 from nodesmith.pools.inplace.member import (
     HostHead,
     awaiting,
+    course_of,
     delivery,
     has_arrived,
     in_rollout,
-    member_of,
     release,
     withdrawal,
 )
@@ -28,16 +28,14 @@ class AssignmentController(Controller[HostHead]):
         host = await run.get_raw(subject.key)
         if host is None:
             return
-        member = member_of(host)
-        pools = (
-            [] if member.desired else pools_of(host, await pool_selectors(run, subject.namespace))
-        )
+        desired, target = course_of(host)
+        pools = [] if desired else pools_of(host, await pool_selectors(run, subject.namespace))
         if pools or AWAITED_POOL in subject.metadata.annotations:
             host = await run.patch(subject.key, awaiting(host, min(pools, default=None)))
-        if member.target == member.desired:
+        if target == desired:
             if await self._finish(host, run) and in_rollout(host):
                 await run.patch(subject.key, release(host))
-        elif not await _still_wanted(host, member.target, run):
+        elif not await _still_wanted(host, target, run):
             await run.patch(subject.key, withdrawal(host))
         elif await self._prepare(host, run):
             await run.patch(subject.key, delivery(host))

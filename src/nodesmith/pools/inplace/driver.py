@@ -64,6 +64,8 @@ _WRITES_A_PASS = 100
 # Seconds after a start by which a host that is no longer healthy has been found out.
 _SILENCE_SHOWS_WITHIN = HEARTBEAT_SECONDS * (MISSED_HEARTBEATS + 1)
 _HOSTS_REPORT_WITHIN = 2.0
+# The more hosts are changing, the more of their reports one pass takes in.
+_REST_FOR_A_HOST, _LONGEST_REST = 0.002, 0.25
 
 
 class InPlaceDriver(Driver[HostRevisions]):
@@ -105,6 +107,7 @@ class InPlaceDriver(Driver[HostRevisions]):
         progress = members.progress(revision, hosts.size)
         summary = f"{progress.ready} of {hosts.size} hosts are Ready on {revision}"
         unavailable = len(members) - members.count(MemberState.AVAILABLE)
+        run.rest = min(_REST_FOR_A_HOST * members.count(MemberState.CHANGING), _LONGEST_REST)
         self._started = self._started or run.now
         recheck = _SILENCE_SHOWS_WITHIN if self.cluster else _HOSTS_REPORT_WITHIN
         if not pool.status.stage:  # a stage has a soak of its own

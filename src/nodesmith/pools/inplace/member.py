@@ -40,6 +40,12 @@ def in_rollout(host: Json) -> bool:
     return NEXT_REVISION in _annotations(host)
 
 
+def course_of(host: Json) -> tuple[str, str]:
+    """A member's `desired` and `target`, which are far cheaper to read than its state."""
+    desired = _desired(host)
+    return desired, _annotations(host).get(NEXT_REVISION, desired)
+
+
 def member_of(host: Json, *, node_ready: bool = True) -> Member:
     member = _at_rest(host, node_ready)
     if not in_rollout(host):
@@ -74,7 +80,7 @@ def member_of(host: Json, *, node_ready: bool = True) -> Member:
 
 def has_arrived(host: Json, *, node_ready: bool) -> bool:
     """Whether it is healthy on the revision that it was given."""
-    return _at_rest(host, node_ready).state is MemberState.AVAILABLE
+    return _state_at_rest(host, node_ready)[0] is MemberState.AVAILABLE
 
 
 def admission(revision: str, now: float) -> Json:
@@ -106,11 +112,12 @@ def drained(host: Json) -> Json:
 
 
 def delivery(host: Json) -> Json:
-    member = member_of(host)
-    unreported = {member.desired} - {member.reported, ""}
-    earlier = " ".join(sorted(unreported.union(member.earlier))) or None
+    desired, target = course_of(host)
+    unreported = {desired} - {_reported(host), ""}
+    given = _annotations(host).get(EARLIER_REVISIONS, "").split()
+    earlier = " ".join(sorted(unreported.union(given))) or None
     marking = _marking(host, {**_UNBLOCKED, EARLIER_REVISIONS: earlier, AWAITED_POOL: None})
-    return marking | {"spec": {"desiredRevision": member.target}}
+    return marking | {"spec": {"desiredRevision": target}}
 
 
 def withdrawal(host: Json) -> Json:
@@ -127,7 +134,18 @@ def release(host: Json) -> Json:
 
 def _at_rest(host: Json, node_ready: bool) -> Member:
     """Reads a host as if it were in no rollout."""
-    reported, desired = (host.get("status") or {}).get("revision", ""), _desired(host)
+    (state, fault), desired = _state_at_rest(host, node_ready), _desired(host)
+    if fault:
+        key = Key.of(host)
+        # An agent of release 0.1.0 reports no parts, and may open its message with the host's name.
+        seen = fault.but(fix="").message.removeprefix(f"{key}: ")
+        fault = fault.but(seen=seen, subject=key)
+    name = host["metadata"]["name"]
+    since = _time(condition(host, "Ready").get("lastTransitionTime"))
+    return Member(name, state, _reported(host), desired, desired, fault=fault, healthy_since=since)
+
+
+def _state_at_rest(host: Json, node_ready: bool) -> tuple[MemberState, Fault | None]:
     state, fault = MemberState.UNREADY, cause_of(host)
     if fault and _is_silent(host):
         # That is true of a newer spec as well.
@@ -138,7 +156,7 @@ def _at_rest(host: Json, node_ready: bool) -> Member:
         state, fault = MemberState.SILENT, _under_way("it has not reported yet")
     elif fault and fault.reason is not Reason.UNASSIGNED:
         state = MemberState.UNREADY if fault.waiting else MemberState.FAILED
-    elif desired not in ("", reported):
+    elif _desired(host) not in ("", _reported(host)):
         fault = _under_way("it has another revision")
     elif not node_ready:
         node = f"node/{host['metadata']['name']}"
@@ -146,16 +164,7 @@ def _at_rest(host: Json, node_ready: bool) -> Member:
         fault = Fault(Reason.NODE_NOT_READY, "its Node is not Ready", fix, waiting=True)
     else:
         state, fault = MemberState.AVAILABLE, None  # one that only lacks a revision is healthy
-    if fault:
-        key = Key.of(host)
-        # An agent of release 0.1.0 reports no parts, and may open its message with the host's name.
-        seen = fault.but(fix="").message.removeprefix(f"{key}: ")
-        fault = fault.but(seen=seen, subject=key)
-    name, since = (
-        host["metadata"]["name"],
-        _time(condition(host, "Ready").get("lastTransitionTime")),
-    )
-    return Member(name, state, reported, desired, desired, fault=fault, healthy_since=since)
+    return state, fault
 
 
 def _is_silent(host: Json) -> bool:
@@ -184,6 +193,11 @@ def _annotations(host: Json) -> dict[str, str]:
 
 def _desired(host: Json) -> str:
     return (host.get("spec") or {}).get("desiredRevision") or ""
+
+
+def _reported(host: Json) -> str:
+    revision: str = (host.get("status") or {}).get("revision", "")
+    return revision
 
 
 def _time(text: str | None) -> float:

@@ -123,7 +123,9 @@ class Members:
         del group[bisect_left(group, _order(member), key=_order)]
         if not group:
             del self._groups[_Group.of(member)]
-        self._reached -= Counter([member.reached])
+        self._reached[member.reached] -= 1
+        if not self._reached[member.reached]:
+            del self._reached[member.reached]
         self._undelivered.discard(name)
 
     def count(self, *states: MemberState, **only: Unpack[_Filter]) -> int:
