@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from nodesmith.agent.ledger import Ledger, ManagedFile, ManagedSetting, Snapshot
 from nodesmith.agent.machine import LiveHost
 from nodesmith.agent.root import Root, as_read, parents
+from nodesmith.agent.root_snapshot import RootSnapshot
 from nodesmith.agent.sysctls import expanded, has_sysctl
 from nodesmith.agent.system_store import trusted
 from nodesmith.agent.trees import RootTree
@@ -73,6 +74,7 @@ class Changes:
 
 def compare(plan: HostPlan, ledger: Ledger, root: Root, machine: LiveHost | None) -> Changes:
     """Lists what differs, and writes nothing. Without `machine`, no action will be run."""
+    root = RootSnapshot(root.directory)
     changes, tree = Changes(), RootTree(root, ledger)
     changes.corrections = sorted(set(Correction) - plan.uncorrected.keys())
     wanted_files = _by_canonical_path(plan, root)

@@ -117,8 +117,8 @@ class Records:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        contents = self._root.resolve(_CONTENTS)
-        for path in reversed([contents, *parents(contents)]):
+        contents, exists = self._root.locate(_CONTENTS)
+        for path in () if exists else reversed([contents, *parents(contents)]):
             # Originals and rolled-back files may hold secrets.
             self._root.make_directory(path, 0o700 if "/nodesmith" in path else 0o755)
         with self._root.locked(_LOCK):

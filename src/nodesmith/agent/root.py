@@ -10,9 +10,11 @@ import hashlib
 import os
 import posixpath
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from nodesmith.config.linux.plan import OWN_ID, Entry, PlannedFile, PlannedLink
 
@@ -23,6 +25,13 @@ _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _PLAIN_FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 _LABEL = "security.selinux"
+
+
+class Place(NamedTuple):
+    """Where a path leads."""
+
+    path: str
+    is_directory: bool
 
 
 class Root:
@@ -70,19 +79,23 @@ class Root:
 
     def resolve(self, path: str) -> str:
         """Follow links to the end, which need not exist."""
+        return self.locate(path).path
+
+    def locate(self, path: str) -> Place:
         with self._walk(path) as (_, reached, missing):
-            return "/" + "/".join([*reached, *missing])
+            return Place("/" + "/".join([*reached, *missing]), not missing)
 
     def outside(self, path: str) -> Path:
         """A file as this process must spell it, for code that opens files itself."""
         return self.directory / self.resolve(path).lstrip("/")
 
-    def make_directory(self, path: str, mode: int = 0o755) -> None:
+    def make_directory(self, path: str, mode: int = 0o755, *, sync: bool = True) -> None:
         with suppress(FileExistsError), self._parent(path) as (parent, name):
             os.mkdir(name, mode, dir_fd=parent)
             with _closing(os.open(name, _DIRECTORY, dir_fd=parent)) as made:
                 os.fchmod(made, mode)  # whatever the umask
-            os.fsync(parent)
+            if sync:
+                os.fsync(parent)
 
     def remove_directory(self, path: str) -> None:
         """Remove it if it is empty."""
@@ -92,8 +105,9 @@ class Root:
 
     def stage(self, path: str, entry: Entry) -> None:
         """Write `entry` durably beside `path`, under a name that no consumer reads."""
-        self.unstage(path)
         with self._parent(path) as (parent, name):
+            with suppress(FileNotFoundError):
+                os.unlink(_staged(name), dir_fd=parent)
             if isinstance(entry, PlannedLink):
                 os.symlink(entry.target, _staged(name), dir_fd=parent)
                 return
@@ -107,10 +121,17 @@ class Root:
                 _copy_label(parent, name, file.fileno())
                 os.fsync(file.fileno())
 
-    def publish(self, path: str) -> None:
+    def publish(self, path: str, *, sync: bool = True) -> None:
         with self._parent(path) as (parent, name):
             os.rename(_staged(name), name, src_dir_fd=parent, dst_dir_fd=parent)
-            os.fsync(parent)
+            if sync:
+                os.fsync(parent)
+
+    def sync_entries(self, paths: Iterable[str]) -> None:
+        """Make durable what was made or published without `sync`, once for each directory."""
+        for path in {posixpath.dirname(path): path for path in paths}.values():
+            with self._parent(path) as (parent, _):
+                os.fsync(parent)
 
     def unstage(self, path: str) -> None:
         directory, name = posixpath.split(path)
@@ -199,16 +220,19 @@ class Root:
                 os.close(descriptor)
 
 
-def parents(path: str) -> list[str]:
+@lru_cache(maxsize=1024)
+def parents(path: str) -> tuple[str, ...]:
     """The directories above `path`, nearest first, without the root."""
-    return [str(directory) for directory in PurePosixPath(path).parents[:-1]]
+    return tuple(map(str, PurePosixPath(path).parents[:-1]))
 
 
 def _step(parent: int, name: str, path: str) -> int | PlannedLink | None:
     try:
         return os.open(name, _DIRECTORY, dir_fd=parent)
+    except FileNotFoundError:
+        return None
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+        if error.errno not in (errno.ENOTDIR, errno.ELOOP):
             raise OSError(error.errno, error.strerror, path) from None
     try:
         return PlannedLink(os.readlink(name, dir_fd=parent))

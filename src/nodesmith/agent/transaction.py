@@ -14,6 +14,7 @@ from nodesmith.agent.endpoints import HandshakeGuard
 from nodesmith.agent.ledger import Journal, Ledger, Records
 from nodesmith.agent.machine import LiveHost
 from nodesmith.agent.root import Root, parents
+from nodesmith.agent.root_snapshot import RootSnapshot
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.linux.plan import ON_UNITS, Action, Entry, Verb, least
 from nodesmith.config.linux.system_trust import is_rebuilt
@@ -137,7 +138,8 @@ class Transaction:
         return journal
 
     def _missing_directories(self, files: Mapping[str, Entry | None]) -> list[str]:
-        return sorted(path for path in _directories(files) if self._root.names(path) is None)
+        root = RootSnapshot(self._root.directory)
+        return sorted(path for path in _directories(files) if not root.locate(path).is_directory)
 
     def _put(self, files: Mapping[str, Entry | None], prune: list[str], make: list[str]) -> None:
         """Writes and removes files. It creates `make`, and removes those of `prune` left empty."""
@@ -148,13 +150,14 @@ class Transaction:
         for directory in sorted(set(prune) - _directories(files), reverse=True):
             self._root.remove_directory(directory)
         for directory in make:
-            self._root.make_directory(directory)
+            self._root.make_directory(directory, sync=False)
         # Whatever can run out of space happens before any file is replaced.
         for path, entry in writes.items():
             self._root.stage(path, entry)
         # hosts.toml comes after the CA file that it names, since a pull may read it at once.
         for path in sorted(writes, key=lambda path: path.endswith(".toml")):
-            self._root.publish(path)
+            self._root.publish(path, sync=False)
+        self._root.sync_entries([*make, *writes])
 
     def _read_back(self, files: Mapping[str, Entry | None]) -> None:
         for path, entry in files.items():
@@ -182,7 +185,7 @@ class Transaction:
             "serial": ledger.serial + 1,
             "revision": revision,
             "files": changes.managed_files,
-            "directories": sorted(path for path in made if self._root.names(path) is not None),
+            "directories": sorted(path for path in made if self._root.locate(path).is_directory),
             "failure": None,
             "corrections": changes.corrections,
         }

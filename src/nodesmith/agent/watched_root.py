@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from nodesmith.agent.root import Root
-from nodesmith.config.linux.plan import Entry
+from nodesmith.agent.root import Place, Root
+from nodesmith.agent.root_snapshot import RootSnapshot
 
 T = TypeVar("T")
 
@@ -16,34 +16,14 @@ _CLOCK_TICK_NS = 50_000_000
 _Stamp = tuple[int, int, int] | None
 
 
-class WatchedRoot(Root):
+class WatchedRoot(RootSnapshot):
     """Notes where each path led, and the state of each file and directory before it was read."""
 
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
         self._began = time.time_ns()
-        self._resolved: dict[str, str | None] = {}  # None where that failed
+        self._followed: dict[str, Place | None] = {}  # None where that failed
         self._stamps: dict[str, _Stamp] = {}
-
-    def resolve(self, path: str) -> str:
-        resolved = None
-        try:
-            resolved = super().resolve(path)
-        finally:
-            self._resolved.setdefault(path, resolved)
-        return resolved
-
-    def read(self, path: str) -> Entry | None:
-        self._note(self.canonical(path))
-        return super().read(path)
-
-    def stat(self, path: str) -> os.stat_result | None:
-        self._note(self.resolve(path))
-        return super().stat(path)
-
-    def names(self, path: str) -> list[str] | None:
-        self._note(self.resolve(path))
-        return super().names(path)
 
     def has_changed(self) -> bool:
         # A file that was written just before it was read may change again and keep its times.
@@ -51,11 +31,21 @@ class WatchedRoot(Root):
         return any(
             self._stamp(path) != stamp or (stamp and stamp[0] > recent)
             for path, stamp in self._stamps.items()
-        ) or any(self._leads_to(path) != resolved for path, resolved in self._resolved.items())
+        ) or any(self._leads_to(path) != place for path, place in self._followed.items())
 
-    def _note(self, path: str) -> None:
-        if path not in self._stamps:
-            self._stamps[path] = self._stamp(path)
+    def _follow(self, path: str) -> Place:
+        place = None
+        try:
+            place = super()._follow(path)
+        finally:
+            self._followed.setdefault(path, place)
+        return place
+
+    def _ask(self, question: Callable[[Root, str], T], path: str) -> T:
+        entry = self.canonical(path) if question is Root.read else self.resolve(path)
+        if entry not in self._stamps:
+            self._stamps[entry] = self._stamp(entry)
+        return question(self, path)
 
     def _stamp(self, path: str) -> _Stamp:
         try:
@@ -64,9 +54,9 @@ class WatchedRoot(Root):
             return None
         return found.st_ctime_ns, found.st_ino, found.st_size
 
-    def _leads_to(self, path: str) -> str | None:
+    def _leads_to(self, path: str) -> Place | None:
         try:
-            return super().resolve(path)
+            return super()._follow(path)
         except OSError:
             return None
 
@@ -83,4 +73,5 @@ class LastResult(Generic[T]):
         if self._last is None or self._last[0] != inputs or self._last[1].has_changed():
             root = WatchedRoot(self._directory)
             self._last = inputs, root, work_out(root)
+            root.forget()  # whatever in the result still reads through it sees the disk afresh
         return self._last[2]

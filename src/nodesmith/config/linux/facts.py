@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import Protocol
 
@@ -62,8 +63,12 @@ class MemoryTree:
     def exists(self, path: str) -> bool:
         if path in self.files:
             return self.files[path] is not None
-        held = MemoryTree(self.files).names(path) is not None
-        return held or bool(self.below and self.below.exists(path))
+        return path.rstrip("/") in self._directories or bool(self.below and self.below.exists(path))
+
+    @cached_property
+    def _directories(self) -> set[str]:
+        held = (path for path, content in self.files.items() if content is not None)
+        return {path[:end] for path in held for end, sign in enumerate(path) if sign == "/"}
 
     def is_private(self, path: str) -> bool:
         if path in self.files:
@@ -83,6 +88,7 @@ class HostFacts:
     containerd_version: tuple[int, ...] | None = None
     heeds_k3s: bool = True  # False while a host keeps the rendering of release 0.1.0
     _installed: dict[str, bool] = field(default_factory=dict, init=False, compare=False)
+    _units: dict[str, bool] = field(default_factory=dict, init=False, compare=False)
 
     def has_program(self, name: str) -> bool:
         if name not in self._installed:
@@ -91,7 +97,10 @@ class HostFacts:
         return self._installed[name]
 
     def has_unit(self, name: str) -> bool:
-        return any(self.tree.exists(f"{directory}/{name}") for directory in UNIT_DIRECTORIES)
+        if name not in self._units:
+            paths = (f"{directory}/{name}" for directory in UNIT_DIRECTORIES)
+            self._units[name] = any(map(self.tree.exists, paths))
+        return self._units[name]
 
     def mode_for_copy(self, *sources: str) -> int:
         """The mode of a file that repeats parts of these, so that it is no more open than they."""
