@@ -1,6 +1,7 @@
 """Runs blocking calls beside the event loop, each on a thread of its own."""
 
 import asyncio
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -41,3 +42,10 @@ async def in_thread(
 def in_threads(work: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
     """Calls `work` for all items at once, and blocks until each has its result."""
     return list(_THREADS.map(work, items))
+
+
+def usable_processors() -> int:
+    """At most eight, since a container's CPU quota does not show in this number."""
+    if hasattr(os, "sched_getaffinity"):
+        return min(len(os.sched_getaffinity(0)), 8)
+    return min(os.cpu_count() or 1, 8)

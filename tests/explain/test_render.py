@@ -2,12 +2,14 @@
 
 import base64
 import re
+import subprocess
+import sys
 
 import pytest
 import yaml
 
 from tests.explain.commands import data, run, write
-from tests.harness import resource
+from tests.harness import DEADLINE, resource
 from tests.images.manifests import catalog, image, secret
 from tests.pools.clusterapi import samples
 
@@ -104,3 +106,27 @@ def test_one_hosts_config_has_its_own_layers_and_no_others(tmp_path):
     assert "leaves out" not in user_data.err and "without --host" in run(*command).err
     assert "use one of a, b" in run(*command, "--host", "c", expect=2).err
     run(*command[:3], "--host", "a", expect=2)
+
+
+@pytest.mark.parametrize("flags", [[], ["-o", "json"], ["--show-secrets"]])
+def test_a_fleet_renders_the_same_on_several_cores_as_on_one(tmp_path, flags):
+    write(tmp_path, samples.join_secret(), *(samples.pool(f"md{n}") for n in range(7)))
+    alone, forked = (render_on(cores, tmp_path, *flags) for cores in (1, 3))
+    assert forked.returncode == 0 and forked.stdout.count("TalosConfigTemplate") >= 7
+    assert (forked.stdout, forked.stderr) == (alone.stdout, alone.stderr)
+
+
+def test_a_refusal_on_another_core_is_told_and_nothing_is_printed(tmp_path):
+    write(tmp_path, samples.join_secret(), *(samples.pool(name) for name in ("a", "b", "c.d")))
+    done = render_on(3, tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "nodepool/c.d" in done.stderr and "without dots" in done.stderr
+
+
+def render_on(cores, directory, *flags):
+    program = f"""if True:
+        from nodesmith.cli import forking, main, rendered
+        forking.usable_processors, rendered._WORTH_A_PROCESS = lambda: {cores}, 1
+        main.main()"""
+    command = [sys.executable, "-c", program, "render", "-f", directory, *flags]
+    return subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE)

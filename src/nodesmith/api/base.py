@@ -43,9 +43,9 @@ class OneOf(Model):
         return self.require_one(optional=self.MAY_SET_NONE)
 
     def require_one(self, *, optional: bool) -> Self:
-        given = [to_camel(name) for name in self.ONE_OF if getattr(self, name) is not None]
+        given = [name for name in self.ONE_OF if getattr(self, name) is not None]
         if len(given) > 1:
-            raise ValueError(f"{' and '.join(given)} exclude each other; keep one")
+            raise ValueError(f"{' and '.join(map(to_camel, given))} exclude each other; keep one")
         if not given and not optional:
             raise ValueError(f"set one of {', '.join(map(to_camel, self.ONE_OF))}")
         return self

@@ -51,10 +51,12 @@ class ExtraVolume(Model):
 class Component(Model):
     image: _Image | None = Field(default=None, description="Replaces the whole image name.")
     extra_args: dict[_Flag, _Argument | list[_Argument]] = Field(
-        default={}, description="Flags to add or replace. A list repeats one; [] removes it."
+        default_factory=dict,
+        description="Flags to add or replace. A list repeats one; [] removes it.",
     )
     extra_volumes: list[ExtraVolume] = Field(
-        default=[], description="The host's files and directories that extraArgs refers to."
+        default_factory=list,
+        description="The host's files and directories that extraArgs refers to.",
     )
 
     @model_validator(mode="after")
@@ -67,7 +69,7 @@ class Component(Model):
 
 class Etcd(Component):
     endpoints: list[Annotated[Url, AfterValidator(_https)]] = Field(
-        default=[],
+        default_factory=list,
         description="The endpoints of an external etcd. If set, no etcd is run on the hosts.",
     )
     version: Annotated[str, matching(r"\w[-\w.]*", "an image tag, such as 3.6.5-0")] = Field(
@@ -75,7 +77,7 @@ class Etcd(Component):
     )
     data_directory: _Path = Field(default="/var/lib/etcd", description="Where its data is kept.")
     members: dict[Name, IpAddress] = Field(
-        default={}, description="For several hosts: each one's node name and address."
+        default_factory=dict, description="For several hosts: each one's node name and address."
     )
 
     @model_validator(mode="after")

@@ -54,6 +54,8 @@ def matching(pattern: str, wanted: str, longest: int = 253, *, secret: bool = Fa
 
 def any_match(name: str, patterns: list[str]) -> bool:
     """Whether one of some `Glob` values matches the name."""
+    if name in patterns or "*" in patterns:
+        return True
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
@@ -101,6 +103,7 @@ def registry_host(text: str) -> str:
     return f"{host}:{match[2]}" if match[2] else host
 
 
+@lru_cache(maxsize=256)
 def _url(text: str) -> str:
     try:
         parts = urlsplit(text)

@@ -20,7 +20,7 @@ class TalosTemplates(Observed):
         description="The value of each Node's nodesmith.dev/revision annotation."
     )
     annotations: dict[str, str] = Field(
-        default={}, description="The annotations of the MachineDeployment."
+        default_factory=dict, description="The annotations of the MachineDeployment."
     )
 
 
@@ -76,7 +76,9 @@ class RolloutStatus(Observed):
         description="The last revision that was Ready on every machine, after "
         "spec.rollout.soak had passed.",
     )
-    history: list[KeptRevision] = Field(default=[], description="Kept revisions, newest first.")
+    history: list[KeptRevision] = Field(
+        default_factory=list, description="Kept revisions, newest first."
+    )
     soak: Soak | None = Field(default=None, description="How far the canaries have got.")
     rolled_back: FailedRevision | None = Field(
         default=None,
@@ -85,7 +87,7 @@ class RolloutStatus(Observed):
     waiting_until: str | None = Field(default=None, description="When the present wait ends.")
 
     unmatched_layers: list[str] = Field(
-        default=[],
+        default_factory=list,
         description="Host pools: layers whose hosts or hostSelector matches none of the "
         "pool's Hosts.",
     )

@@ -71,17 +71,31 @@ class RunningTrust(Observed):
 class HostTrust(Observed):
     """All that a host trusts, in about 2 KiB. `trace --certificate` reads it."""
 
-    files: list[TrustedFile] = Field(default=[], description="The files that hold trusted CAs.")
-    running: list[RunningTrust] = Field(default=[], description="What runtimes may still hold.")
-    unread: list[str] = Field(default=[], description="What could not be searched, and why.")
+    files: list[TrustedFile] = Field(
+        default_factory=list, description="The files that hold trusted CAs."
+    )
+    running: list[RunningTrust] = Field(
+        default_factory=list, description="What runtimes may still hold."
+    )
+    unread: list[str] = Field(
+        default_factory=list, description="What could not be searched, and why."
+    )
 
 
 class HostStatus(Status):
     revision: str | None = Field(default=None, description="What the host has, by evidence.")
-    evidence: list[PartEvidence] = Field(default=[], description="What was seen, part by part.")
-    drifted: list[str] = Field(default=[], description="What differs from the revision now.")
-    repaired: list[str] = Field(default=[], description="What the last repair of drift put back.")
-    warnings: list[str] = Field(default=[], description="Corrections that wait for a change.")
+    evidence: list[PartEvidence] = Field(
+        default_factory=list, description="What was seen, part by part."
+    )
+    drifted: list[str] = Field(
+        default_factory=list, description="What differs from the revision now."
+    )
+    repaired: list[str] = Field(
+        default_factory=list, description="What the last repair of drift put back."
+    )
+    warnings: list[str] = Field(
+        default_factory=list, description="Corrections that wait for a change."
+    )
     trusted: HostTrust | None = Field(default=None, description="The CAs that the host trusts.")
     config_path_by: Literal["Host", "Agent", "Nobody"] | None = Field(
         default=None,
@@ -89,12 +103,12 @@ class HostStatus(Status):
         "does, the agent must set config_path, or that config rules it out. `plan` reads it.",
     )
     side_effects: dict[str, list[str]] = Field(
-        default={},
+        default_factory=dict,
         description="What a change to each of these fields, or a repair of `drifted`, would run "
         "on this host. `plan` reads it.",
     )
     static_pods: list[StaticPodReport] = Field(
-        default=[], description="What the kubelet says of the host's static pods."
+        default_factory=list, description="What the kubelet says of the host's static pods."
     )
     talos: TalosHostStatus | None = Field(default=None, description="What a Talos machine runs.")
 

@@ -190,7 +190,9 @@ class ImageSummary(Observed):
 
 
 class ImageCatalogStatus(Status):
-    images: list[ImageSummary] = Field(default=[], description="Each listed image's health.")
+    images: list[ImageSummary] = Field(
+        default_factory=list, description="Each listed image's health."
+    )
     ready_images: str | None = Field(default=None, description="How many are Ready, of all.")
 
 
@@ -244,7 +246,7 @@ class GoldenImageSpec(Model):
         default="Refuse", description="What happens when the image is edited after its import."
     )
     shared_with: list[Glob] = Field(
-        default=[], description="Other namespaces that may clone the image."
+        default_factory=list, description="Other namespaces that may clone the image."
     )
     deletion_policy: DeletionPolicy = Field(
         default="Orphan", description="Whether deleting this deletes its volumes."
@@ -347,7 +349,7 @@ class VolumeStatus(Status):
     progress: int | None = Field(default=None, description="How far the transfer is, in percent.")
     transfer: TransferStatus | None = Field(default=None, description="The unfinished transfer.")
     warnings: list[str] = Field(
-        default=[],
+        default_factory=list,
         description="Reasons to doubt that the volume holds the intended image. Only a local "
         "store checks.",
     )

@@ -1,6 +1,7 @@
 """Kinds and object identities. Free of pydantic, so that reading commands start fast."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 Json = dict[str, Any]
@@ -34,11 +35,25 @@ class Kind:
     def api_version(self, version: str | None = None) -> str:
         return f"{self.group}/{version or self.versions[0]}".removeprefix("/")
 
-    @classmethod
-    def of(cls, obj: Json) -> Self:
+    def __hash__(self) -> int:
+        return hash(self.name)  # every Key hashes its kind, so this must be quick
+
+    @staticmethod
+    def of(obj: Json) -> "Kind":
         """Enough of an object's kind to compare it; discovery knows the rest."""
-        group, _, version = obj["apiVersion"].rpartition("/")
-        return cls(group, obj["kind"], versions=(version,))
+        return _as_written(obj["apiVersion"], obj["kind"])
+
+
+@lru_cache(maxsize=1024)
+def _as_written(api_version: str, name: str) -> Kind:
+    group, _, version = api_version.rpartition("/")
+    return Kind(group, name, versions=(version,))
+
+
+@lru_cache(maxsize=1024)
+def _best_known(api_version: str, name: str) -> Kind:
+    kind = _as_written(api_version, name)
+    return _KNOWN.get(kind, kind)
 
 
 class Key(NamedTuple):
@@ -48,9 +63,8 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, obj: Json) -> Self:
-        metadata = obj["metadata"]
-        kind = Kind.of(obj)
-        return cls(_KNOWN.get(kind, kind), metadata.get("namespace", ""), metadata["name"])
+        metadata, kind = obj["metadata"], _best_known(obj["apiVersion"], obj["kind"])
+        return cls(kind, metadata.get("namespace", ""), metadata["name"])
 
     def __str__(self) -> str:
         return f"{self.kind.name.lower()}/{self.name}"

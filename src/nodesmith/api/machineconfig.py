@@ -188,7 +188,7 @@ class MachineConfigSpec(Settings, HostReach, Reach, OneOf):
 class MachineConfigStatus(Status):
     pools: int | None = Field(default=None, description="How many pools the layer reaches.")
     ready: int | None = Field(default=None, description="How many of them are Ready with it.")
-    warnings: list[str] = Field(default=[], description="Why it may have no effect.")
+    warnings: list[str] = Field(default_factory=list, description="Why it may have no effect.")
 
 
 class MachineConfig(Resource):

@@ -59,7 +59,7 @@ class NodePoolStatus(Status, RolloutStatus, HostPoolStatus, TalosPoolStatus):
     ready: int | None = Field(default=None, description="How many have it and are healthy.")
     stage: PoolStage | None = Field(default=None, description="Its place in a RolloutPolicy.")
     warnings: list[str] = Field(
-        default=[],
+        default_factory=list,
         description="Settings that may not work as intended, and fixes from a newer "
         "nodesmith that wait for the pool's next change.",
     )

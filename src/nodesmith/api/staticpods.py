@@ -34,7 +34,7 @@ class StaticPodSettings(Model):
     """Fields of a layer and of a revision alike. Pods merge by namespace and name."""
 
     static_pods: list[PodManifest] = Field(
-        default=[], description="Pods that the kubelet runs itself."
+        default_factory=list, description="Pods that the kubelet runs itself."
     )
     static_pod_delivery: Delivery | None = Field(
         default=None,

@@ -128,9 +128,9 @@ class VirtualMachineOptions(Model):
     storage_class: Name | None = Field(
         default=None, description="The system disk's StorageClass. Default: the GoldenImage's."
     )
-    gpus: list[Gpu] = Field(default=[], description="GPUs to pass through.")
+    gpus: list[Gpu] = Field(default_factory=list, description="GPUs to pass through.")
     roles: list[ShortName] = Field(
-        default=[],
+        default_factory=list,
         description="Each role gives the Node and the VM's pod the label "
         "node-role.kubernetes.io/ROLE.",
     )
@@ -139,7 +139,9 @@ class VirtualMachineOptions(Model):
         description="The CPU and memory that the kubelet keeps from pods. `{}` works them "
         "out from the VM's size.",
     )
-    patch: FreeForm = Field(default={}, description="A JSON merge patch of the VirtualMachine.")
+    patch: FreeForm = Field(
+        default_factory=dict, description="A JSON merge patch of the VirtualMachine."
+    )
 
     @model_validator(mode="after")
     def _sized_once(self) -> Self:

@@ -46,14 +46,16 @@ class BundleUser(Observed):
 
 
 class TrustBundleStatus(Status):
-    certificates: list[CertificateStatus] = Field(default=[], description="What the bundle holds.")
-    warnings: list[str] = Field(default=[], description="Certificates that may not work.")
+    certificates: list[CertificateStatus] = Field(
+        default_factory=list, description="What the bundle holds."
+    )
+    warnings: list[str] = Field(default_factory=list, description="Certificates that may not work.")
     users: int | None = Field(default=None, description="How many pools and golden images use it.")
     current: int | None = Field(
         default=None, description="How many of them are Ready with its present content."
     )
     used_by: list[BundleUser] = Field(
-        default=[],
+        default_factory=list,
         description="Up to 20 of the objects that use it, with those that lag behind first.",
     )
 

@@ -1,22 +1,24 @@
 """Prints what `render` was asked for."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
 
 import click
 
-from nodesmith.api.kinds import HOST, NODE_POOL, Json, Key
+from nodesmith.api.kinds import HOST, NODE_POOL, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault
 from nodesmith.cli.applying import for_looking, load_manifests
+from nodesmith.cli.forking import in_parts
 from nodesmith.cli.main import BAD_INPUT
 from nodesmith.cli.output import complain, show_data, show_document, warn
 from nodesmith.cli.target import Target
-from nodesmith.explain.rendering import render_objects
+from nodesmith.explain.rendering import RENDERED_KINDS, render_objects
 from nodesmith.formats.terminal import some
-from nodesmith.formats.yaml import dump_all
+from nodesmith.formats.yaml import dump
 from nodesmith.manifests.selection import FileSelection
 from nodesmith.pools.driver import Drivers, NoCloudInit
 from nodesmith.store.protocol import Forbidden
@@ -24,6 +26,7 @@ from nodesmith.store.reader import LiveReader, Overlay, Reader
 
 _CLOUD_CONFIG = "#cloud-config\n"  # it must stay the first line
 _MASKED = "Secrets are masked, so this must not be applied; add --show-secrets for that"
+_WORTH_A_PROCESS = 100  # manifests
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,11 @@ async def files_over_cluster(
 async def print_rendered(request: Request, target: Target) -> int:
     async with files_over_cluster(request.selection, target) as (reader, keys):
         if not request.pool:
-            return await _print_objects(reader, keys, request)
+            work = partial(_render_part, reader, request)
+            keys = [key for key in keys if key.kind in RENDERED_KINDS]
+            if target.is_cluster:  # a fork could not share the connection
+                return _print_parts([await work(keys)], request)
+            return _print_parts(await in_parts(work, keys, _WORTH_A_PROCESS), request)
         if target.is_cluster:  # the files may hold only a layer for it
             named = request.pool.rpartition("/")[0]
             for scope in (
@@ -68,27 +75,42 @@ async def print_rendered(request: Request, target: Target) -> int:
         return await _print_pool(reader, key, request)
 
 
-async def _print_objects(reader: Reader, keys: list[Key], request: Request) -> int:
-    whole: list[Json] = []
-    shown: list[Json] = []
-    refused = False
+@dataclass
+class _Part:
+    """What some of the manifests come to."""
+
+    shown: list[Any] = field(default_factory=list)  # objects for JSON, or else their YAML
+    is_masked: bool = False
+    refusals: list[str] = field(default_factory=list)
+
+
+async def _render_part(reader: Reader, request: Request, keys: Sequence[Key]) -> _Part:
+    part = _Part()
     for key in keys:
         try:
             real, masked = await render_objects(reader, key, request.cluster_api)
         except Fault as fault:
-            _complain_about(key, fault)
-            refused = True
+            part.refusals.append(_refusal(key, fault))
         else:
-            whole += real
-            shown += real if request.show_secrets else masked
-    if refused:
+            shown = real if request.show_secrets else list(masked)
+            part.is_masked |= shown != real
+            part.shown += shown if request.output == "json" else map(dump, shown)
+    return part
+
+
+def _print_parts(parts: list[_Part], request: Request) -> int:
+    if refusals := [refusal for part in parts for refusal in part.refusals]:
+        for refusal in refusals:
+            complain(refusal)
         return BAD_INPUT
+    shown = [each for part in parts for each in part.shown]
+    is_masked = any(part.is_masked for part in parts)
     if not shown:
         warn("the files hold no catalog, Disk or pool; to see what a layer does, use --pool")
     if request.output == "json":
-        _print_json({"apiVersion": "v1", "kind": "List", "items": shown}, shown != whole)
+        _print_json({"apiVersion": "v1", "kind": "List", "items": shown}, is_masked)
     else:
-        _print_yaml(dump_all(shown), shown != whole)
+        _print_yaml("---\n".join(shown), is_masked)
     return 0
 
 
@@ -126,7 +148,7 @@ async def _print_pool(reader: Reader, key: Key, request: Request) -> int:
     except NoCloudInit as refusal:
         raise click.UsageError(f"{refusal}; leave out --format.") from None
     except Fault as fault:
-        _complain_about(key, fault)
+        complain(_refusal(key, fault))
         return BAD_INPUT
     if config.warning:
         warn(config.warning)
@@ -137,8 +159,8 @@ async def _print_pool(reader: Reader, key: Key, request: Request) -> int:
     return 0
 
 
-def _complain_about(key: Key, fault: Fault) -> None:
-    complain(fault.message if fault.subject == key else f"{key}: {fault.message}")
+def _refusal(key: Key, fault: Fault) -> str:
+    return fault.message if fault.subject == key else f"{key}: {fault.message}"
 
 
 def _print_json(data: dict[str, object], is_masked: bool) -> None:

@@ -10,6 +10,8 @@ from nodesmith.images.cdi.rendering import render_catalog, render_disk
 from nodesmith.pools.driver import Drivers
 from nodesmith.store.reader import Reader
 
+RENDERED_KINDS = (IMAGE_CATALOG, DISK, NODE_POOL)
+
 
 async def render_objects(
     reader: Reader, key: Key, api_version: str | None

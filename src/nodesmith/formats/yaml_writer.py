@@ -14,15 +14,16 @@ _UNPRINTABLE = (
 )
 _TO_ESCAPE = re.compile(f"[{_UNPRINTABLE}]")
 _PLAIN = re.compile(r"(?!\.\.\.|---|- |-$)[-/.$(+\w][ -~]*(?<![ :])", re.ASCII)
-# Trailing blanks would not survive an editor, and leading ones need an indentation indicator.
-_UNFIT_FOR_BLOCK = re.compile(rf"[{_UNPRINTABLE}]|\A[ \t\n]|[ \t]$|\n\n\Z", re.MULTILINE)
 _MAX_SHORT_KEY = 1000
+_LISTS = (list, tuple)
+_CONTAINERS = (dict, *_LISTS, Mapping)
+_AS_JSON = json.JSONEncoder(allow_nan=False).encode
 
 
 def dump(value: Any) -> str:
     """Block-style YAML in the value's own key order, with no anchors and no folded lines."""
     lines: list[str] = []
-    _write(value, "", "", lines)
+    _write_items([value], "", "", lines, marker="")
     return "".join(lines)
 
 
@@ -30,44 +31,55 @@ def dump_all(values: Iterable[Any]) -> str:
     return "---\n".join(map(dump, values))
 
 
-def _write(value: Any, lead: str, indent: str, lines: list[str]) -> None:
-    """`lead` starts the value's first line, and `indent` each later one."""
-    if not _is_block(value):
-        lines.append(f"{lead}{_scalar(value, indent or '  ')}\n")
-    elif isinstance(value, list | tuple):
-        for item in value:
-            _write(item, lead + "- ", indent + "  ", lines)
-            lead = indent
-    else:
-        deeper = indent + "  "
-        for key, item in value.items():
-            name = _inline(key) if isinstance(key, str) else _scalar(key, "")
-            if len(name) > _MAX_SHORT_KEY:
-                name = f"? {name}\n{indent}"
-            if _is_block(item):
-                lines.append(f"{lead}{name}:\n")
-                inner = indent if isinstance(item, list | tuple) else deeper
-                _write(item, inner, inner, lines)
+def _write_items(
+    items: Iterable[Any], lead: str, indent: str, lines: list[str], marker: str = "- "
+) -> None:
+    """`lead` starts the first line, and `indent` each later one."""
+    deeper = indent + " " * len(marker)
+    for item in items:
+        if type(item) is str or not (item and isinstance(item, _CONTAINERS)):
+            lines.append(f"{lead}{marker}{_scalar(item, deeper or '  ')}\n")
+        elif isinstance(item, _LISTS):
+            _write_items(item, lead + marker, deeper, lines)
+        else:
+            _write_mapping(item, lead + marker, deeper, lines)
+        lead = indent
+
+
+def _write_mapping(mapping: Mapping[Any, Any], lead: str, indent: str, lines: list[str]) -> None:
+    deeper = indent + "  "
+    for key, item in mapping.items():
+        name = _inline(key) if isinstance(key, str) else _scalar(key, "")
+        if len(name) > _MAX_SHORT_KEY:
+            name = f"? {name}\n{indent}"
+        if type(item) is str or not (item and isinstance(item, _CONTAINERS)):
+            lines.append(f"{lead}{name}: {_scalar(item, deeper)}\n")
+        else:
+            lines.append(f"{lead}{name}:\n")
+            if isinstance(item, _LISTS):
+                _write_items(item, indent, indent, lines)
             else:
-                lines.append(f"{lead}{name}: {_scalar(item, deeper)}\n")
-            lead = indent
-
-
-def _is_block(value: Any) -> bool:
-    return (
-        type(value) is not str and isinstance(value, dict | list | tuple | Mapping) and bool(value)
-    )
+                _write_mapping(item, deeper, deeper, lines)
+        lead = indent
 
 
 def _scalar(value: Any, indent: str) -> str:
     if isinstance(value, str):
-        if "\n" not in value or _UNFIT_FOR_BLOCK.search(value):
+        if "\n" not in value or not _fits_a_block(value):
             return _inline(value)
-        body = (indent + line if line else "" for line in value.removesuffix("\n").split("\n"))
-        return "\n".join(["|" if value.endswith("\n") else "|-", *body])
-    text = json.dumps({} if isinstance(value, Mapping) else value, allow_nan=False)
+        body = [indent + line if line else "" for line in value.removesuffix("\n").split("\n")]
+        return ("|\n" if value.endswith("\n") else "|-\n") + "\n".join(body)
+    if type(value) is int:
+        return str(value)
+    text = "{}" if isinstance(value, Mapping) else _AS_JSON(value)
     # YAML 1.1 wants a point in every float.
     return text.replace("e", ".0e") if isinstance(value, float) and "." not in text else text
+
+
+def _fits_a_block(text: str) -> bool:
+    """Trailing blanks would not survive an editor, and leading ones need an indicator."""
+    at_the_ends = text.startswith((" ", "\t", "\n")) or text.endswith((" ", "\t", "\n\n"))
+    return not (at_the_ends or " \n" in text or "\t\n" in text or _TO_ESCAPE.search(text))
 
 
 @lru_cache(maxsize=4096)

@@ -31,7 +31,9 @@ def is_foreign(obj: Json) -> bool:
     name, version = obj.get("kind"), obj.get("apiVersion")
     if not (isinstance(name, str) and isinstance(version, str)):
         return False
-    return is_foreign_group(version) or (version == "v1" and not closest(name, KIND_NAMED))
+    if version == "v1":
+        return name not in KIND_NAMED and not closest(name, KIND_NAMED)
+    return is_foreign_group(version)
 
 
 def is_foreign_group(version: Any) -> bool:

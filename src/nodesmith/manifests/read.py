@@ -61,7 +61,7 @@ _SERVER_METADATA = (
     "selfLink",
 )
 _KINDS_THAT_INLINE = (kinds.TRUST_BUNDLE, kinds.MACHINE_CONFIG)
-_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -195,7 +195,7 @@ class _Reading:
             _strip_what_a_server_added(kind, obj)
             if metadata.get("namespace") in (None, ""):
                 metadata["namespace"] = self._namespace
-        if not self._fits(obj, origin):
+        if not self._fits(obj, _size(obj), origin):
             return None
         unfilled = variables.unfilled(obj, file)
         obj = self._validated(model, obj, origin)
@@ -258,8 +258,7 @@ class _Reading:
             return user_model(name)
         return None
 
-    def _fits(self, obj: Json, origin: ObjectLocation) -> bool:
-        size = _size(obj)
+    def _fits(self, obj: Json, size: int, origin: ObjectLocation) -> bool:
         if size > MAX_OBJECT_SIZE or (size > MAX_OBJECT_VALUES and _count(obj) > MAX_OBJECT_VALUES):
             limits = f"{format_size(MAX_OBJECT_SIZE)} or {MAX_OBJECT_VALUES:,} values"
             self.problems.append(origin.problem((), f"is past the limit of {limits}; split it"))
@@ -267,8 +266,8 @@ class _Reading:
         return True
 
     def _check_totals(self, key: Key, obj: Json, origin: ObjectLocation) -> None:
-        if key.kind in _KINDS_THAT_INLINE and self._fits(obj, origin):
-            self._inlined += _size(obj)
+        if key.kind in _KINDS_THAT_INLINE and self._fits(obj, size := _size(obj), origin):
+            self._inlined += size
         if self._inlined > MAX_INLINED_SIZE or len(self._places) >= MAX_OBJECTS:
             limits = f"{MAX_OBJECTS:,} objects or {format_size(MAX_INLINED_SIZE)}"
             problem = origin.problem((), f"is past the limit of {limits}; apply the files in parts")

@@ -32,7 +32,7 @@ class Certificate:
     names: tuple[str, ...]
     go_objection: str | None
 
-    @property
+    @cached_property
     def pem(self) -> str:
         return ssl.DER_cert_to_PEM_cert(self.der)
 

@@ -25,7 +25,7 @@ def as_released():
 
     async def released(*arguments, **options):
         rendered = await render_pool(*arguments, **options)
-        return type(rendered)(**vars(rendered.uncorrected) | {"pending": ()})
+        return type(rendered)(**vars(rendered.uncorrected()) | {"pending": ()})
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(driver, "render_pool", released)

@@ -81,7 +81,7 @@ async def test_template_names_are_pinned_because_a_new_one_replaces_every_machin
         settings,
         *samples.cozystack_inputs(),
     )
-    released = (rendered.uncorrected or rendered).blueprint
+    released = (rendered.uncorrected() if rendered.uncorrected else rendered).blueprint
     assert rendered.blueprint.config_template == released.config_template == config_template
     assert released.machine_template == "demo-md0-06c59b2181"
     if "cozystack" in join:

@@ -230,10 +230,16 @@ def problems_in_place(config: Config, *, whole: bool) -> Iterator[ConfigError]:
 
 def _value_problems(config: Config) -> Iterator[ConfigError]:
     for identity in config:
-        for path, test, wanted in _VALUES.get(identity.kind, ()):
-            for at, value in select(config, Place(identity, tuple(path.split(".")))):
-                if isinstance(value, dict | list) or not test(str(value)):
+        for place, test, wanted in _value_rules(identity):
+            for at, value in select(config, place):
+                if isinstance(value, (dict, list)) or not test(str(value)):
                     yield ConfigError(f"{at} is not valid", f"it must be {wanted}")
+
+
+@lru_cache(maxsize=256)
+def _value_rules(identity: Identity) -> list[tuple[Place, Test, str]]:
+    rules = _VALUES.get(identity.kind, ())
+    return [(Place(identity, legacy(path).path), test, wanted) for path, test, wanted in rules]
 
 
 def _other_problems(config: Config, *, conflicts: bool) -> Iterator[ConfigError]:
@@ -326,16 +332,21 @@ def _conflicts(config: Config) -> Iterator[ConfigError]:
                     f"{place} conflicts with {moved.document}", "set it in that document instead"
                 )
     for identity in config:
-        old = {
-            "RegistryMirrorConfig": spelling.MIRRORS / identity.name,
-            "RegistryTLSConfig": spelling.REGISTRIES / identity.name / "tls",
-        }.get(identity.kind)
+        old = _old_place(identity)
         if old and old.read(config):
             yield ConfigError(
                 f"Talos would ignore {old} beside {identity}", "set it in that document instead"
             )
         if not identity.name and (old or identity.kind == "TrustedRootsConfig"):
             yield ConfigError(f"{identity} needs a name", "add one")
+
+
+def _old_place(identity: Identity) -> Place | None:
+    if identity.kind == "RegistryMirrorConfig":
+        return spelling.MIRRORS / identity.name
+    if identity.kind == "RegistryTLSConfig":
+        return spelling.REGISTRIES / identity.name / "tls"
+    return None
 
 
 def _file_problems(config: Config) -> Iterator[ConfigError]:

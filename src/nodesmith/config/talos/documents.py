@@ -73,35 +73,35 @@ class Place(NamedTuple):
         return value
 
 
+@lru_cache(maxsize=256)
 def legacy(path: str) -> Place:
     return Place(LEGACY, tuple(path.split(".")))
 
 
-def select(config: Config, place: Place) -> Iterator[tuple[Place, Any]]:
+def select(config: Config, place: Place) -> list[tuple[Place, Any]]:
     """Each value at a place, where `*` is every value of a map and `[]` every item of a list.
 
     Where the config has another shape than the path expects, the value is an empty list.
     """
-    for at, value in _select(config.get(place.document), place.path, ()):
-        yield Place(place.document, at), value
+    found: list[tuple[Place, Any]] = []
+    _select(config.get(place.document), place, (), found)
+    return found
 
 
-def _select(
-    value: Any, steps: tuple[str, ...], at: tuple[str, ...]
-) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if value is None:
-        return
-    if not steps:
-        if value != "" or at[-1].isdigit():
-            yield at, value
-    elif steps[0] == "[]" and isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _select(item, steps[1:], (*at, str(index)))
-    elif steps[0] != "[]" and isinstance(value, dict):
-        for key in value if steps[0] == "*" else value.keys() & steps[:1]:
-            yield from _select(value[key], steps[1:], (*at, key))
-    else:
-        yield at, []
+def _select(value: Any, place: Place, at: tuple[str, ...], found: list[tuple[Place, Any]]) -> None:
+    for step in place.path[len(at) :]:
+        if value is None:
+            return
+        if not isinstance(value, list if step == "[]" else dict):
+            found.append((Place(place.document, at), []))
+            return
+        if step in ("[]", "*"):
+            for key, item in enumerate(value) if step == "[]" else value.items():
+                _select(item, place, (*at, str(key)), found)
+            return
+        value, at = value.get(step), (*at, step)
+    if value is not None and (value != "" or at[-1].isdigit()):
+        found.append((Place(place.document, at), value))
 
 
 def is_on(value: Any) -> bool:

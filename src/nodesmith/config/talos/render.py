@@ -50,8 +50,10 @@ class TalosRendering:
     public_files: frozenset[str] = field(default=frozenset(), repr=False)
     sensitive: frozenset[str] = field(default=frozenset(), repr=False)  # of patches in Secrets
     merged: Config = field(default_factory=dict, repr=False)  # with all patches applied
-    # What release 0.1.0 rendered, where that differs, and what is wrong with it.
-    uncorrected: "TalosRendering | None" = field(default=None, repr=False)
+    # Makes what release 0.1.0 rendered, where that differs. `corrections` is what it lacks.
+    uncorrected: "Callable[[], TalosRendering] | None" = field(
+        default=None, repr=False, compare=False
+    )
     corrections: tuple[str, ...] = ()
 
     @property
@@ -106,15 +108,16 @@ def render_config(
         public = public_contents(settings)
         return TalosRendering(tuple(parts), whole, minor, digest, public, sensitive, config)
 
-    rendering = packed(config, patches)
     taints = target.new_nodes and minor_of(target.talos_version) < 14
     if found := find_corrections(config, settings, minor, taints=taints):
         mending = [correction.patch for correction in found]
         rendering = replace(
             packed(apply_patches(config, mending, minor), patches + mending),
-            uncorrected=rendering,
+            uncorrected=partial(packed, config, patches),
             corrections=tuple(correction.what for correction in found),
         )
+    else:
+        rendering = packed(config, patches)
     require_small(*rendering.texts)
     return rendering
 

@@ -9,7 +9,6 @@ share. Any other is decoded as it streams past, so no import ever waits for anot
 """
 
 import lzma
-import os
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -20,12 +19,12 @@ from nodesmith.images.importer.output import Output
 from nodesmith.images.importer.sparse import is_zero
 from nodesmith.images.importer.stream import Damaged, Stream
 from nodesmith.images.importer.xzframing import Block, read_blocks
+from nodesmith.threads import usable_processors
 
 MAX_DICTIONARY = 1 << 30
 
 _OUTPUT_STEP = 32 << 10  # Python's lzma returns up to this much without a copy
 _DECODER_OVERHEAD = 512 << 10
-_MAX_WORKERS = 8
 _MAX_ZERO_BLOCK = 64 << 10  # compressed; 192 MiB of zeros, the block of `xz -9`, take 28 KiB
 _MAX_ZERO_BLOCKS = 16
 
@@ -51,7 +50,7 @@ _MEMORY = _MemoryBudget(40 << 20)
 
 
 def decode_xz(stream: Stream, output: Output) -> None:
-    workers = min(_usable_processors(), _MAX_WORKERS)
+    workers = usable_processors()
     with ThreadPoolExecutor(workers, thread_name_prefix="xz") as pool:
         blocks = _Blocks(stream, output, pool, backlog=4 * workers)
         try:
@@ -149,9 +148,3 @@ def _decompress(block: Block, body: Iterable[bytes]) -> Iterator[bytes]:
         raise Damaged("a block does not decode, or fails its check") from error
     if not decoder.eof or decoder.unused_data:
         raise Damaged("a block has another size than its header says")
-
-
-def _usable_processors() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -16,7 +16,7 @@ async def without_needless_roll(reader: Reader, pool: NodePool, new: RenderedPoo
     Nothing records the choice: the names of the templates in use tell it, even to a pool that was
     deleted and applied again.
     """
-    if (old := new.uncorrected) is None:
+    if new.uncorrected is None:
         return new
     status, live = pool.status, None
     with suppress(Forbidden):
@@ -25,7 +25,10 @@ async def without_needless_roll(reader: Reader, pool: NodePool, new: RenderedPoo
     current = (
         Blueprint.of(live.template) if live else Blueprint(*names, new.pool.spec.kubernetes_version)
     )
+    if current == new.blueprint or not (live or any(names) or status.history):
+        return new
     # Undoing an edit in mid-rollout keeps the old machines, and a failed one is not tried again.
     revisions = status.last_good_revision, status.rolled_back and status.rolled_back.revision
     kept = [Blueprint.kept(e.talos) for e in status.history if e.talos and e.revision in revisions]
-    return old if current != new.blueprint and old.blueprint in (current, *kept) else new
+    old = new.uncorrected()
+    return old if old.blueprint in (current, *kept) else new

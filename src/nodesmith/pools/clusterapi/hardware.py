@@ -24,6 +24,8 @@ def corrected_machine(content: Json, pool: ClusterApiPool, disk: OsDisk) -> tupl
 
     Whatever `machine.patch` has set stays as it is.
     """
+    if not any(_needs(content["virtualMachineTemplate"]["spec"], pool, disk)):
+        return content, []
     corrected, wrong = deepcopy(content), []
     for what, holder, path, value in _needs(
         corrected["virtualMachineTemplate"]["spec"], pool, disk

@@ -4,7 +4,6 @@ from typing import Self
 
 from nodesmith.api.base import Model
 from nodesmith.api.factory import TalosImage
-from nodesmith.api.schematic import Customization
 
 _MI = 2**20
 # The partitions of Talos 1.11 to 1.14, in MiB.
@@ -20,7 +19,8 @@ class DiskLayout(Model):
 
     @classmethod
     def of(cls, image: TalosImage) -> Self:
-        custom = (image.schematic and image.schematic.customization) or Customization()
+        if not (custom := image.schematic and image.schematic.customization):
+            return cls()
         sectors = custom.disk_image.sector_size if custom.disk_image else 0
         return cls(bootloader=custom.bootloader, sector_size=sectors if sectors > 512 else None)
 

@@ -1,6 +1,7 @@
 """Renders one Talos pool. The controller, `render` and `plan` all come through here."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from nodesmith.api.clusterapi import TALOS_CONFIG_TEMPLATE
@@ -39,7 +40,8 @@ class RenderedPool:
     blueprint: Blueprint
     machine_template: Json
     deployment: Json
-    uncorrected: "RenderedPool | None" = None  # what release 0.1.0 rendered, where that differs
+    # Makes what release 0.1.0 rendered, where that differs. Few pools still run that.
+    uncorrected: "Callable[[], RenderedPool] | None" = field(default=None, compare=False)
     pending: tuple[str, ...] = ()  # if this is that rendering, what is wrong with it
 
     @cached_property
@@ -117,10 +119,13 @@ async def render_pool(
 
     old_vm = templates.machine_content(pool, disk)
     vm, wrong = corrected_machine(old_vm, pool, disk)
-    if not (pending := (*config.corrections, *wrong)):
-        return built(config, vm)
-    old = replace(built(config.uncorrected or config, old_vm), pending=pending)
-    return replace(built(config, vm), uncorrected=old)
+    pending = (*config.corrections, *wrong)
+
+    def uncorrected() -> RenderedPool:
+        old = built(config.uncorrected() if config.uncorrected else config, old_vm)
+        return replace(old, pending=pending)
+
+    return replace(built(config, vm), uncorrected=uncorrected) if pending else built(config, vm)
 
 
 def require_room(disk: OsDisk, config: TalosRendering, size: str, seen: str, fix: str) -> None:

@@ -1,7 +1,7 @@
 """Tells from an object's managedFields what applying it again would do."""
 
-import json
 from collections.abc import Sequence
+from typing import Any
 
 from nodesmith.api.kinds import Json
 from nodesmith.store.applied import has_path
@@ -72,9 +72,13 @@ def _holds(wanted: object, live: object, owned: Json) -> bool:
         return False
     if live is None:
         return wanted in (None, {}, [])  # Built-in kinds drop what is empty.
-    # To Python, 1 equals True.
-    return wanted == live and (isinstance(wanted, str) or _as_json(wanted) == _as_json(live))
+    return wanted == live and _same_types(wanted, live)
 
 
-def _as_json(value: object) -> str:
-    return json.dumps(value, sort_keys=True)
+def _same_types(wanted: Any, live: Any) -> bool:
+    """Compares two equal values further, since to Python 1 equals True."""
+    if type(wanted) is dict:
+        return all(_same_types(value, live[name]) for name, value in wanted.items())
+    if type(wanted) is list:
+        return all(map(_same_types, wanted, live))
+    return isinstance(wanted, str) or type(wanted) is type(live)
