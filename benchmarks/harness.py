@@ -53,8 +53,14 @@ class Bench:
         times_faster: float = 1.0,
         allowance: float = 0.0,
     ) -> tuple[Timing, Timing]:
-        """The target: `ours`, less `allowance` seconds, is `times_faster` than `peer` or more."""
         mine, theirs = self.measure(title, ours, peer)
+        self.judge(mine, theirs, times_faster=times_faster, allowance=allowance)
+        return mine, theirs
+
+    def judge(
+        self, mine: Timing, theirs: Timing, *, times_faster: float = 1.0, allowance: float = 0.0
+    ) -> None:
+        """The target: `mine`, less `allowance` seconds, is `times_faster` than `theirs` or more."""
         if allowance:
             seen = f"{mine.wall - theirs.wall:+.2f} s"
             wanted = f"within {allowance:.2f} s"
@@ -66,7 +72,6 @@ class Bench:
         self.check(
             f"{seen}; target {wanted}", (mine.wall - allowance) * times_faster <= theirs.wall
         )
-        return mine, theirs
 
     def measure(self, title: str, *contenders: Contender) -> list[Timing]:
         """Median times and highest memory, over interleaved rounds after one to warm up."""

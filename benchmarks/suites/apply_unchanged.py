@@ -42,6 +42,8 @@ def run(bench: Bench) -> None:
         for each in (ours, peer):
             bench.run(each)
         stored, earlier = len(cluster.list("MachineConfig", "ours")), len(cluster.writes("ours"))
-        bench.compare(f"apply {stored:,} unchanged objects", ours, peer, times_faster=4)
+        bench.compare(f"apply {stored:,} unchanged objects", ours, peer, times_faster=10)
         writes = len(cluster.writes("ours")) - earlier
         bench.check(f"{writes} write requests; target none", writes == 0)
+        (bench.work / "layers.yaml").write_text(dump_all([_layer(0)]))
+        bench.measure("of which to start, connect and apply one", ours)

@@ -123,5 +123,7 @@ def run(bench: Bench) -> None:
             ["bash", "-e", "patch-each.sh", program("talosctl")],
             output=lambda stdout: _configs(stdout.decode().split("#next\n")[:-1]),
         ),
-        times_faster=15,
+        times_faster=50,
     )
+    one = Contender("nodesmith render --pool", [*command, "--pool", "tenant-000/md0"])
+    bench.measure("of which to start, read the files and render one pool", one)

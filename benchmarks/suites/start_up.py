@@ -9,6 +9,14 @@ from benchmarks.talosdisk import importer
 from tests.lab import disks
 from tests.lab.imageserver import ImageServer
 
+# What any `apply` of a bundle and a catalog must load, whatever nodesmith's own code does.
+_LIBRARIES = """
+import asyncio, click, cryptography.x509, hashlib, json, os, sqlite3, yaml
+from pydantic import BaseModel, Field
+class Empty(BaseModel): pass
+os._exit(0)
+"""
+
 
 def run(bench: Bench) -> None:
     shutil.copytree(REPOSITORY / "examples" / "quickstart", bench.work / "quickstart")
@@ -38,3 +46,6 @@ def _apply_nothing(bench: Bench) -> None:
             ]
         ]
         bench.compare("apply with nothing to do", *contenders, times_faster=2)
+    bench.measure(
+        "of which to load libraries", Contender("python", [sys.executable, "-c", _LIBRARIES])
+    )

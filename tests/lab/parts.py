@@ -30,6 +30,7 @@ _CONDA = {
     "age=1.3.1": ["age-keygen"],
     "go-sops=3.13.1": ["sops"],
     "kustomize=5.8.1": ["kustomize"],
+    "liblzma=5.8.3": ["liblzma.so.5"],
     "oras=1.2.3": ["oras"],
     "skopeo=1.22.0": ["skopeo"],
     "talosctl=1.12.6": ["talosctl"],
@@ -89,7 +90,7 @@ def program(name: str, suite: str = "") -> Path:
     prefix = cache_directory() / package.replace("=", "-").replace("/", "-")
     if failure := _ensure_fetched(package, prefix, fetch):
         missing(f"{name} could not be fetched (package {package}): {failure}")
-    for directory in ("bin", "usr/bin", "usr/sbin", "usr/lib/*", "usr/lib/*/pkcs11"):
+    for directory in ("bin", "lib", "usr/bin", "usr/sbin", "usr/lib/*", "usr/lib/*/pkcs11"):
         if path := next(prefix.glob(f"{directory}/{name}"), None):
             return path
     missing(f"the package {package} has no {name}")
