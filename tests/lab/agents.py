@@ -1,5 +1,6 @@
 """Real nodes with real agents and the real operator, each under the RBAC that we ship."""
 
+import os
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,12 +20,12 @@ from tests.lab.nodes.joined import SandboxCluster
 from tests.lab.nodes.node import Node
 from tests.lab.nodes.registry import Registry
 from tests.lab.nodes.sandbox import Sandbox
-from tests.lab.operator import Operator
+from tests.lab.operator import SOURCE, Operator
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 UNIT = "nodesmith-agent.service"
 POOL = "workers"
-_IMAGE = "lab.test/nodesmith:1"
+SETTINGS = InstallSettings(image="lab.test/nodesmith:1", image_pull_policy="Never")
 _PROGRAM = str(Path(sys.executable).with_name("nodesmith"))
 
 
@@ -58,36 +59,48 @@ def daemon_pod(cluster: Cluster, node: str) -> dict:
     }
 
 
-def install_unit(node: Node, options: str = "") -> None:
+def install_unit(node: Node, options: str = "", source: Path = SOURCE) -> None:
     """The shipped unit, with the lab's own path to the program."""
     unit = (REPOSITORY / "deploy/systemd" / UNIT).read_text()
     node.write(
         f"/etc/systemd/system/{UNIT}", unit.replace("/opt/nodesmith/bin/nodesmith", _PROGRAM)
     )
     environment = f'NODESMITH_AGENT_OPTIONS="{options}"\nTMPDIR={node.temporary_directory}\n'
-    node.write("/etc/default/nodesmith-agent", environment)
+    node.write("/etc/default/nodesmith-agent", f"{environment}PYTHONPATH={source}\n")
     node.run("systemctl", "enable", "--now", UNIT)
 
 
 class AgentLab:
-    """The last node's agent is the DaemonSet's pod; the others run from the systemd unit."""
+    """The last node's agent is the DaemonSet's pod; the others run from the systemd unit.
+
+    Commands, and agents as they start, run the same source as the operator.
+    """
 
     def __init__(self, sandbox: Sandbox, cluster: SandboxCluster, operator: Operator, names):
         self.sandbox, self.cluster, self.operator = sandbox, cluster, operator
         self.registry = Registry(sandbox)
         self.nodes = [Node(sandbox, name) for name in names]
         cluster.join(*self.nodes)
-        for node in self.nodes[:-1]:
-            login = cluster.kubeconfig_inside(AGENT_USER_PREFIX + node.name, AGENT_GROUP)
-            install_unit(node, f"--kubeconfig {login}")
-        self._start_daemon_pod(self.nodes[-1])
+        if not cluster.get("DaemonSet", AGENT_SERVICE_ACCOUNT, INSTALL_NAMESPACE):
+            cluster.apply(*agent_objects(SETTINGS))
+        self._start_agents()
         for name in names:
             cluster.wait_for(lambda name=name: self.health("Host", name).state == "Ready", name)
         self.apply(EVERY_NODE)
 
     def nodesmith(self, *arguments, **options):
         target = ["--kubeconfig", self.cluster.kubeconfig]
-        return nodesmith(*arguments, *target, "-n", INSTALL_NAMESPACE, **options)
+        env = os.environ | {"PYTHONPATH": str(self.operator.source)}
+        return nodesmith(*arguments, *target, "-n", INSTALL_NAMESPACE, env=env, **options)
+
+    def replace_agents(self):
+        """Stops each agent as systemd or the kubelet would, and starts a new one."""
+        for node in self.nodes[:-1]:
+            node.run("systemctl", "stop", UNIT)
+        pod = "Pod", f"agent-{self.nodes[-1].name}", INSTALL_NAMESPACE
+        self.cluster.delete(*pod)
+        self.cluster.wait_for(lambda: not self.cluster.get(*pod), "the agent's pod to go")
+        self._start_agents()
 
     def apply(self, *objects, flags=(), expect=0):
         manifests = yaml.safe_dump_all(objects)
@@ -104,17 +117,22 @@ class AgentLab:
     def health(self, kind="NodePool", name=POOL):
         return health(self.get(kind, name) or {})
 
+    def _start_agents(self) -> None:
+        for node in self.nodes[:-1]:
+            login = self.cluster.kubeconfig_inside(AGENT_USER_PREFIX + node.name, AGENT_GROUP)
+            install_unit(node, f"--kubeconfig {login}", self.operator.source)
+        self._start_daemon_pod(self.nodes[-1])
+
     def _start_daemon_pod(self, node: Node) -> None:
         """Its image holds only links to the node's Python, so that none has to be built."""
-        node.import_image(_IMAGE, images.build({}, [], _links_to_host()))
-        settings = InstallSettings(image=_IMAGE, image_pull_policy="Never")
-        self.cluster.apply(*agent_objects(settings))
+        node.import_image(SETTINGS.image, images.build({}, [], _links_to_host()))
         pod = daemon_pod(self.cluster, node.name)
         container = pod["spec"]["containers"][0]
         container["command"] = [_PROGRAM]
         environment = {
             "PATH": "/usr/local/bin:/usr/local/sbin:/usr/bin",
             "TMPDIR": node.temporary_directory,
+            "PYTHONPATH": f"{HOST_MOUNT}{self.operator.source}",
             # No kube-proxy leads the usual address to the API server.
             "KUBERNETES_SERVICE_HOST": self.sandbox.address,
             "KUBERNETES_SERVICE_PORT": str(self.cluster.port),
@@ -125,7 +143,6 @@ class AgentLab:
 
 def _links_to_host() -> dict[str, str]:
     needed = {Path(path) for path in ("/usr", "/lib", "/lib64", sys.prefix, sys.base_prefix)}
-    needed.add(REPOSITORY)
     outermost = [path for path in needed if needed.isdisjoint(path.parents)]
     return {str(path).lstrip("/"): f"{HOST_MOUNT}{path}" for path in outermost}
 

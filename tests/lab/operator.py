@@ -5,6 +5,7 @@ import json
 import os
 import signal
 from datetime import UTC, datetime
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -16,6 +17,8 @@ from nodesmith.processes.operator import declared_controllers
 from tests.harness import NODESMITH, resource
 from tests.lab.children import Child
 from tests.lab.cluster import Cluster, free_port
+
+SOURCE = Path(__file__).resolve().parents[2] / "src"
 
 
 def install(cluster: Cluster, namespace=INSTALL_NAMESPACE, *, agent=False):
@@ -41,6 +44,7 @@ class Operator:
         self.cluster, self.namespace, self._agent, self._flags = cluster, namespace, agent, flags
         self.user = f"system:serviceaccount:{namespace}:{OPERATOR}"
         self.port = free_port()
+        self.source = SOURCE  # of the program that the next start runs
         self.child = None
         self._earlier = 0
 
@@ -71,7 +75,7 @@ class Operator:
     def _spawn(self, command, log) -> Child:
         # A pool that loses a CA dials its registries, whose names must not leave this machine.
         nowhere = {"HTTPS_PROXY": f"http://127.0.0.1:{free_port()}"}
-        return Child(command, log, os.environ | nowhere)
+        return Child(command, log, os.environ | nowhere | {"PYTHONPATH": str(self.source)})
 
     def start(self, *, leading=True):
         """Launches it, and waits until it is ready."""
@@ -114,6 +118,15 @@ class Operator:
         """The sum over the samples that have those labels."""
         named = (sample for sample in self.metrics() if sample.name == metric)
         return sum(sample.value for sample in named if labels.items() <= sample.labels.items())
+
+    def wait_for_renewals(self, times):
+        """Lets time pass, measured in the operator's own work."""
+
+        def renewals():
+            return sum(write[1] == "leases" for write in self.cluster.writes(self.user))
+
+        enough = renewals() + times
+        self.cluster.wait_for(lambda: renewals() >= enough, "the Lease to be renewed", pause=0.2)
 
     def log(self) -> list[dict]:
         return [json.loads(line) for line in self.child.output().split("\n")[:-1]]

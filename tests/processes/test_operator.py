@@ -30,16 +30,6 @@ def wait_until(cluster, obj, state):
     cluster.wait_for(lambda: health(cluster.get(*place)).state == state, f"{place} {state}", 60)
 
 
-def wait_for_renewals(operator, times):
-    """Lets time pass, measured in the operator's own work."""
-
-    def renewals():
-        return len(operator.cluster.writes(operator.user)) - len(operator.writes())
-
-    enough = renewals() + times
-    operator.cluster.wait_for(lambda: renewals() >= enough, "the Lease to be renewed")
-
-
 def said(operator, *words):
     def found():
         return any(all(word in entry["message"] for word in words) for entry in operator.log())
@@ -106,12 +96,14 @@ def test_neither_idling_nor_a_restart_writes_anything_but_the_lease(cluster):
         for obj in objects:
             wait_until(cluster, obj, "Ready")
         said(operator, "no agent has reported yet")
-        wait_for_renewals(operator, 2)
+        # A bundle counts its users only after a rest, which is longer on a busy machine.
+        cluster.wait_for(lambda: cluster.get("TrustBundle", "corp", **home)["status"]["current"])
+        operator.wait_for_renewals(2)
         settled = operator.writes()
-        wait_for_renewals(operator, 2)
+        operator.wait_for_renewals(2)
         operator.kill()
         operator.start()
-        wait_for_renewals(operator, 3)
+        operator.wait_for_renewals(3)
         assert operator.metric("nodesmith_reconcile_duration_seconds_count") >= len(objects)
         assert operator.writes() == settled
 

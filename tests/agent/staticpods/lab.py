@@ -4,17 +4,18 @@ import json
 
 from tests.harness import resource
 from tests.lab.nodes.processes import wait_until
+from tests.lab.operator import SOURCE
 
 STATE = "/var/lib/nodesmith"
 
 
 class Agent:
-    def __init__(self, node):
-        self.node = node
+    def __init__(self, node, source=SOURCE):
+        self.node, self.source = node, source
         self.start()
 
     def start(self):
-        self.daemon = self.node.start("nodesmith", "agent", name="agent")
+        self.daemon = self.node.start("nodesmith", "agent", name="agent", env=self._env())
         # Until then, `apply` would run the controllers itself.
         wait_until(lambda: not self.daemon.running or "is starting" in self.log(), "the agent")
         assert self.daemon.running, self.log()
@@ -28,7 +29,14 @@ class Agent:
 
     def cli(self, *words, expect=0, **options):
         done = self.node.run(
-            "nodesmith", *words, "--state", STATE, check=False, timeout=400, **options
+            "nodesmith",
+            *words,
+            "--state",
+            STATE,
+            check=False,
+            timeout=400,
+            env=self._env(),
+            **options,
         )
         said = done.stdout + done.stderr
         assert done.returncode == expect, f"{said}\n{self.log()}"
@@ -48,6 +56,9 @@ class Agent:
     def get(self, kind):
         items = json.loads(self.cli("get", kind, "-A", "-o", "json").stdout)["items"]
         return {item["metadata"]["name"]: item for item in items}
+
+    def _env(self):
+        return {"PYTHONPATH": str(self.source)}
 
 
 def containers(node):

@@ -1,7 +1,9 @@
 """One isolated node, with a real containerd and a real kubelet."""
 
+import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import urllib.request
@@ -120,6 +122,17 @@ class Node(Namespaces):
     def main_pid(self, unit: str) -> int:
         """Changes exactly when the service was restarted; 0 while it is not running."""
         return int(self.run("systemctl", "show", "-p", "MainPID", "--value", unit).stdout)
+
+    def main_process(self, unit: str) -> int:
+        """The service's process id as the test sees it, for a signal that must be quick."""
+        inside, namespace = self.main_pid(unit), Path(f"/proc/{self.init_pid}/ns/pid").readlink()
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if (process / "ns/pid").readlink() == namespace and re.search(
+                    rf"^NSpid:.*\t{inside}$", (process / "status").read_text(), re.M
+                ):
+                    return int(process.name)
+        raise LookupError(f"{unit} is not running on {self.name}")
 
     def pods(self) -> dict[str, dict]:
         """The kubelet's pods by name; none while it does not answer."""
