@@ -1,14 +1,21 @@
 """Rollouts to three real nodes, as a user makes them. The last two tests each use a node up."""
 
+import itertools
 import json
+import os
+import random
 import re
+import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 
+from nodesmith.agent.ledger import JOURNAL
 from nodesmith.api.kinds import INSTALL_NAMESPACE
 from nodesmith.store.sqlite.runner import has_runner
+from tests.agent.hosts import lay_out
 from tests.lab.agents import (
     EVERY_NODE,
     POOL,
@@ -25,6 +32,7 @@ from tests.lab.nodes.node import pod
 from tests.lab.nodes.processes import wait_until
 from tests.lab.nodes.runtimes import add_docker
 from tests.lab.pki import make_ca
+from tests.pools.inplace.editions import KILLS, THEIRS, files, on_disk, promised
 
 UNTRUSTED = "x509: certificate signed by unknown authority"
 
@@ -201,6 +209,60 @@ def test_the_manuals_canary_fails_alone_and_is_rolled_back_and_its_correction_so
 
     lab.remove(typo["metadata"]["name"])
     lab.apply(EVERY_NODE)
+
+
+def is_rolled_out(lab, edition):
+    """Also checks each Host that says that it is Ready against its node."""
+    pool, found = lab.get("NodePool", POOL), []
+    for node in lab.nodes:
+        host, revisions = lab.get("Host", node.name), lab.cluster.list("RenderedConfig")
+        found.append(on_disk(node.path("/")))
+        if lab.get("Host", node.name) == host:  # or it was given more work meanwhile
+            assert promised(host, revisions) in (None, found[-1]), node.name
+    done = promised(pool, revisions) == {str(edition)}
+    assert not done or found == [{str(edition)}] * len(found)
+    return done
+
+
+def kill_an_agent(lab, edition, dice):
+    node = dice.choice(lab.nodes[:-1])
+    agent, journal = node.main_process(UNIT), node.path(JOURNAL)
+    lab.cluster.apply(layer("killed", files=files(edition)))
+    wait_until(lambda: str(edition) in on_disk(node.path("/")), "the change", interval=0.002)
+    time.sleep(0.03 * dice.random() ** 2)
+    os.kill(agent, signal.SIGKILL)
+    wait_until(lambda: not node.main_pid(UNIT), "the agent to die")
+    in_progress = journal.exists()
+    is_rolled_out(lab, edition)
+    node.run("systemctl", "start", UNIT)
+    return in_progress
+
+
+def kill_the_operator(lab, edition, dice):
+    node = dice.choice(lab.nodes[:-1])
+    lab.cluster.apply(layer("killed", files=files(edition)))
+    wait_until(lambda: str(edition) in on_disk(node.path("/")), "the change", interval=0.01)
+    time.sleep(0.3 * dice.random())
+    lab.operator.kill()
+    in_progress = not is_rolled_out(lab, edition)
+    lab.operator.start()
+    return in_progress
+
+
+@pytest.mark.timeout(300 + 60 * KILLS)
+@pytest.mark.parametrize("kill", [kill_an_agent, kill_the_operator])
+def test_kill_9_in_a_rollout_loses_nothing_and_leaves_no_false_ready(lab, kill):
+    for node in lab.nodes:
+        lay_out(node.path("/"), THEIRS)
+    lab.apply(layer("killed", files=files(0)), EVERY_NODE)
+    dice, editions, kills, before = random.Random(0), itertools.count(1), 0, runtimes(lab)
+    while kills < KILLS:
+        edition = next(editions)
+        kills += kill(lab, edition, dice)  # one that came too late is checked, but not counted
+        wait_until(lambda edition=edition: is_rolled_out(lab, edition), "the rollout", interval=0.2)
+    lab.remove("killed")
+    assert [on_disk(node.path("/")) for node in lab.nodes] == [{"theirs"}] * 3
+    assert runtimes(lab) == before
 
 
 def test_a_node_boots_and_repairs_itself_with_the_api_server_down_and_can_be_restored(lab):
