@@ -2,6 +2,6 @@
 apiVersion: v2
 name: nodesmith
 description: Make disk images, machine config and CA trust really reach nodes.
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.30.0-0"

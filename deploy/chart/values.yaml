@@ -1,5 +1,5 @@
 # The image that you built with scripts/build.
-image: nodesmith:0.1.0
+image: nodesmith:0.2.0
 
 # When nodes pull it.
 imagePullPolicy: IfNotPresent

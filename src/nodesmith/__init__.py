@@ -1,3 +1,3 @@
 """Make disk images, machine config and CA trust really reach Kubernetes nodes."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

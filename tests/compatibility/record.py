@@ -13,6 +13,8 @@ several objects Stalled.
 - `rollout/node-a/`, `rollout/node-b/`: each joined agent's database (its copy of the Host and
   revisions, the Nodename and a static pod), and its host's files and ledger. The ledger of `node-a`
   holds a failed attempt. systemd and the kubelet are stand-ins.
+- `examples/`: every other field, from `examples.yaml`, and the record of a Talos machine. No
+  controller runs over these. They must be read whole, and their specs must keep their hashes.
 
 The tests run today's controllers over every recording. Each object must keep its state and reason,
 and only messages, `status.cause` and a Host's `status.trusted`, `sideEffects` and `configPathBy`
@@ -24,12 +26,13 @@ Stored data carries a format number: the database in `PRAGMA user_version`, a go
 record, and a host in its ledger. A release that finds a higher number leaves the data as it is.
 
 For a new release, set its version, then record it and commit the directory. The tests fail until
-the current version has one. The recorder makes only the sets that a version lacks. When a release
-adds a field or a stored format, first add an example of it here.
+the current version has one, and until each stored field is in some recording. The recorder makes
+only the sets that a version lacks.
 """
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import random
@@ -37,15 +40,19 @@ import sys
 import tempfile
 from pathlib import Path
 
+import yaml
+
 from nodesmith import __version__
 from nodesmith.agent import controllers as agent
 from nodesmith.agent.link.link import ClusterLink
 from nodesmith.agent.link.replica import Replica
-from nodesmith.api.kinds import HOST, READY_KINDS, Key
+from nodesmith.api.kinds import API_VERSION, HOST, READY_KINDS, Key
+from nodesmith.pools.taloshosts.record import MachineProgress, MachineRecord, record_key
 from nodesmith.processes.controllers import local_controllers
 from nodesmith.runtime.runtime import in_background
 from nodesmith.store.sqlite.store import SqliteStore
 from tests.agent.hosts import file, lay_out
+from tests.compatibility.fields import spec_hashes
 from tests.compatibility.joined import KUBELET_CONFIG, NODES, joined, simulated_host
 from tests.compatibility.stored import HERE, RELEASES, STATE, Operator, dump_database, dump_files
 from tests.harness import resource, running
@@ -53,6 +60,7 @@ from tests.lab.cdi import Cdi
 from tests.lab.clusterapi import ClusterApi
 from tests.lab.pki import make_ca
 from tests.pools.clusterapi import samples
+from tests.pools.taloshosts.test_stored import CONFIG, PROGRESS
 from tests.simulation.clock import virtual_time
 from tests.simulation.server import LabApi, Server
 from tests.simulation.world import NAMESPACE
@@ -63,7 +71,13 @@ _JUNK = {"secret": {"name": "junk", "key": "ca.crt"}}
 _TALOS = {"version": "v1.12.6"}
 
 
-def _declared(namespace, authority):
+@functools.cache
+def _lasting_ca(name):
+    """The tests read a recording by the real clock, for years."""
+    return make_ca(name, days=(-1, 36500)).pem
+
+
+def _declared(namespace, authority, **soak):
     """Much of what a layer can hold, for a host pool and for Talos pools of both sorts."""
     shared = {
         "trust": {"system": ["corp"], "registries": {_REGISTRY: "corp"}},
@@ -90,7 +104,7 @@ def _declared(namespace, authority):
             {"name": "snapd", "mask": True},
         ],
     }
-    retired = {"sources": [{"inline": samples.ca_pem("Retired")}], "sharedWith": ["tenant-*"]}
+    retired = {"sources": [{"inline": _lasting_ca("Retired")}], "sharedWith": ["tenant-*"]}
     factory = {"imageFactoryURL": samples.FACTORY, "trustBundle": "corp", **_TALOS}
     windows = [{"days": ["Sun"], "start": "02:00", "duration": "4h", "timeZone": "Europe/Berlin"}]
     hosts = {"hosts": {"selector": {"matchLabels": _WORKER}, "joinTaint": True}}
@@ -98,7 +112,7 @@ def _declared(namespace, authority):
     for_one = {"pools": ["workers"], "hosts": ["node"], "sysctls": {"vm.swappiness": "1"}}
     patches = ["machine: {env: {A: b}}", {"secret": {"name": "patch", "key": "env.yaml"}}]
     stages = [
-        {"name": "hosts", "pools": ["workers"], "soak": "1h", "windows": windows},
+        {"name": "hosts", "pools": ["workers"], "windows": windows, **soak},
         {"name": "rest", "poolSelector": {}, "maxConcurrent": 1},
     ]
     return [
@@ -123,11 +137,11 @@ async def _fill_state(authority):
     Path("os.raw").write_bytes(b"\1a disk".ljust(4096, b"\0"))
     Path("node/etc").mkdir(parents=True)
     Path("node/etc/motd").write_text("the original\n")
-    retired = samples.ca_pem("Retired")
+    retired = _lasting_ca("Retired")
     installed = {  # the ledger keeps each of these in a different way
         "/etc/ca-certificates.conf": "retired.crt\n",
         "/usr/share/ca-certificates/retired.crt": retired,
-        "/usr/local/share/ca-certificates/two.crt": retired + samples.ca_pem("Kept"),
+        "/usr/local/share/ca-certificates/two.crt": retired + _lasting_ca("Kept"),
         "/etc/docker/certs.d/old.corp.example/ca.crt": retired,
     }
     lay_out(Path("node"), installed)
@@ -172,7 +186,7 @@ async def _fill_cluster(authority, directory):
     }
     capi.create_cluster("demo")
     world.apply(
-        *_declared(NAMESPACE, authority),
+        *_declared(NAMESPACE, authority, soak="1h"),  # only here does the clock stand still
         resource("ImageCatalog", "base", catalog, namespace=NAMESPACE),
         samples.pool("md1", NAMESPACE, replicas=1, osImage={"builtin": {"image": "base.os"}}),
     )
@@ -237,6 +251,10 @@ def _save_directory(directory, destination):
 def _save_cluster(fill, authority, directory, destination):
     with virtual_time(random.Random(0)) as loop:
         objects = loop.run_until_complete(fill(authority, directory))
+    _save_objects(objects, destination)
+
+
+def _save_objects(objects, destination):
     destination.mkdir(parents=True, exist_ok=True)
     (destination / "cluster.jsonl").write_text("".join(json.dumps(obj) + "\n" for obj in objects))
 
@@ -253,11 +271,28 @@ def record_rollout(authority, directory, destination):
         _save_directory(directory / node, destination / node)
 
 
+def record_examples(_authority, _directory, destination):
+    examples = yaml.safe_load(Path(__file__).with_name("examples.yaml").read_text())
+    objects = [{"apiVersion": API_VERSION, **obj} for obj in examples["objects"]]
+    machine = MachineRecord(CONFIG, CONFIG, MachineProgress.model_validate(PROGRESS))
+    owner = {"apiVersion": API_VERSION, "kind": "Host", "name": "metal-1", "uid": "1"}
+    objects.append(machine.secret(record_key("default", "metal-1"), owner))
+    files = {name: {"text": json.dumps(fields)} for name, fields in examples["files"].items()}
+    for name, content in (("files", files), ("hashes", spec_hashes(objects))):
+        destination.mkdir(parents=True, exist_ok=True)
+        (destination / f"{name}.json").write_text(json.dumps(content, indent=1) + "\n")
+    _save_objects(objects, destination)
+
+
 def record(release):
     """Makes each recording that the release lacks. Returns whether there was one."""
     os.environ["PATH"] = ""  # status says whether talosctl was there
-    authority = make_ca("Corp Root", days=(-1, 36500)).pem
-    recorders = {release: record_ready, release / "rollout": record_rollout}
+    authority = _lasting_ca("Corp Root")
+    recorders = {
+        release: record_ready,
+        release / "rollout": record_rollout,
+        release / "examples": record_examples,
+    }
     missing = [path for path in recorders if not (path / "cluster.jsonl").exists()]
     for destination in missing:
         with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):

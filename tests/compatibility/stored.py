@@ -55,15 +55,21 @@ def stored_objects(directory):
 def dump_files(directory):
     """Git keeps neither modes nor holes, so files go in one JSON document."""
     return {
-        str(path.relative_to(directory)): {
-            "mode": f"{path.stat().st_mode & 0o777:04o}",
-            "size": path.stat().st_size,
-            "text": path.read_text().rstrip("\0"),
-        }
+        str(path.relative_to(directory)): _describe(path)
         for path in sorted(directory.rglob("*"))
-        if path.is_file()
+        if (path.is_symlink() or path.is_file())
         and not path.name.startswith(_NOT_STATE)
         and directory / "host/proc" not in path.parents
+    }
+
+
+def _describe(path):
+    if path.is_symlink():
+        return {"target": str(path.readlink())}
+    return {
+        "mode": f"{path.stat().st_mode & 0o777:04o}",
+        "size": path.stat().st_size,
+        "text": path.read_text().rstrip("\0"),
     }
 
 
@@ -72,6 +78,9 @@ def restore(release, directory):
     for name, file in json.loads((release / "files.json").read_text()).items():
         path = directory / name
         path.parent.mkdir(parents=True, exist_ok=True)
+        if "target" in file:
+            path.symlink_to(file["target"])
+            continue
         path.write_text(file["text"])
         os.truncate(path, file["size"])
         path.chmod(int(file["mode"], 8))
@@ -92,3 +101,15 @@ def without_wording(objects):
             condition.pop("message", None)
             obj["metadata"].pop("resourceVersion", None)
     return {Key.of(obj): obj for obj in objects}
+
+
+def recorded_objects(release):
+    """Every object in any of a release's recordings."""
+    for path in sorted(release.rglob("*.jsonl")):
+        yield from map(json.loads, path.read_text().splitlines())
+    for path in sorted(release.rglob("state.sql")):
+        with contextlib.closing(sqlite3.connect(":memory:")) as database:
+            database.executescript(path.read_text())
+            yield from (
+                json.loads(body) for (body,) in database.execute("SELECT body FROM objects")
+            )

@@ -80,7 +80,7 @@ def assert_all_ready(objects):
 
 
 def stamps(restored):
-    return {name: (restored / name).stat().st_ctime_ns for name in dump_files(restored)}
+    return {name: (restored / name).lstat().st_ctime_ns for name in dump_files(restored)}
 
 
 def test_this_version_has_a_recording():

@@ -77,7 +77,9 @@ def test_each_object_that_is_not_ready_gains_a_cause(upgrade):
 def test_the_cause_of_a_failed_host_names_the_clusters_host_and_keeps_its_message(upgrade):
     before, after = ({Key.of(obj): obj for obj in side} for side in (upgrade.before, upgrade.after))
     assert after[FAILED]["status"]["cause"]["subject"] == full_name(FAILED)
-    assert cause_of(after[FAILED]).seen == health(before[FAILED]).message
+    # Release 0.1.0 stored only the message.
+    seen = before[FAILED]["status"].get("cause", {}).get("seen", health(before[FAILED]).message)
+    assert cause_of(after[FAILED]).seen == seen
 
 
 def test_an_agents_store_and_ledger_open_unchanged_and_a_failed_change_is_not_retried(upgrade):
