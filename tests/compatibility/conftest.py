@@ -1,0 +1,3 @@
+from tests.compatibility.previous import previous
+
+__all__ = ["previous"]
