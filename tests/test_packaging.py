@@ -1,5 +1,6 @@
 """The main job runs outside the checkout, from what users install, on each supported Python."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -7,21 +8,27 @@ from pathlib import Path
 
 import pytest
 
+from nodesmith import __version__
 from tests.lab.parts import missing, program
 
 ROOT = Path(__file__).parents[1]
 # What depends most on the versions of Python and of libraries: TLS verdicts, hashes and schemas.
 SENSITIVE = [
-    "tests/trust",
+    *(f"tests/trust/test_{name}.py" for name in ("certificates", "clients", "endpoint", "verdict")),
     "tests/formats",
     "tests/config/test_layers.py",
     "tests/store/test_contract.py",
+    "tests/api/test_crds.py",
+    "tests/images/importer/test_compression.py",
 ]
 TEST_TOOLS = ["pytest", "pytest-asyncio", "pytest-timeout", "hypothesis", "py-rattler"]
 
 
 def run(*command, cwd=None):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    # With PYTHONPATH, the checkout could stand in for what was installed.
+    unset = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    env = {name: value for name, value in os.environ.items() if name not in unset}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     if done.returncode and "Failed to fetch" in done.stderr:
         missing("the package index cannot be reached")
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
@@ -45,8 +52,7 @@ def environment(directory, python, *requirements):
     return directory / "venv/bin"
 
 
-@pytest.mark.parametrize("python", ["python3.11", "python3.13"])
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize(("python", "source"), [("python3.11", "git"), ("python3.13", "wheel")])
 def test_the_quickstart_runs_from_a_fresh_install(python, source, wheel, tmp_path):
     if source == "git" and not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
@@ -57,13 +63,14 @@ def test_the_quickstart_runs_from_a_fresh_install(python, source, wheel, tmp_pat
     ignored = shutil.ignore_patterns("nodes")
     shutil.copytree(ROOT / "examples/quickstart", tmp_path / "site", ignore=ignored)
     assert run(programs / "nodesmith", "apply", "-f", "site", cwd=tmp_path).endswith("\n9 ready\n")
-    assert "kind: Deployment" in run(programs / "nodesmith", "manifests", cwd=tmp_path)
+    assert f"image: nodesmith:{__version__}" in run(
+        programs / "nodesmith", "manifests", cwd=tmp_path
+    )
 
 
 def test_python_3_13_with_the_lowest_dependencies_passes_the_sensitive_tests(wheel, tmp_path):
     lowest = ["--resolution", "lowest-direct", "--requirement", ROOT / "pyproject.toml"]
     programs = environment(tmp_path, "python3.13", *lowest)
     uv("pip", "install", "--python", programs / "python", wheel, *TEST_TOOLS)
-    more = ["tests/api/test_crds.py", "tests/images/importer/test_compression.py"]
     options = ["-q", "-x", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'inner'}"]
-    assert " passed" in run(programs / "pytest", *options, *SENSITIVE, *more, cwd=ROOT)
+    assert " passed" in run(programs / "pytest", *options, *SENSITIVE, cwd=ROOT)

@@ -256,6 +256,8 @@ BUGS = {
 def test_a_planted_bug_makes_a_plan_differ_and_the_seed_is_told(bug, monkeypatch):
     scene, *planted = BUGS[bug]
     monkeypatch.setattr(*planted, raising=planted[1] != "min")
+    if "paused" in bug:  # or it takes dozens of seeds to meet one
+        monkeypatch.setitem(scene.choices, "paused", (False, True, True, True))
     with pytest.raises(plans.PlanDiffers) as caught:
         for seed in range(50):
             plans.play(scene, seed)
