@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import yaml
 from grpclib import GRPCError, Status
+from grpclib.protocol import Buffer
 
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.talosapi import channel, methods
@@ -163,10 +164,13 @@ async def test_a_lost_connection_is_not_made_again(talos):
             assert (await fault_of(machine.services())).reason is Reason.CONNECTION_FAILED
 
 
-async def test_a_reply_past_the_limit_is_refused(talos, monkeypatch):
+async def test_a_reply_past_the_limit_is_refused_before_it_is_read(talos, monkeypatch):
     async with to(talos.add("worker-1")) as machine:
         monkeypatch.setattr(channel, "MAX_REPLY_SIZE", 10)
+        sizes, read = [], Buffer.read
+        monkeypatch.setattr(Buffer, "read", lambda self, n: sizes.append(n) or read(self, n))
         assert "past the limit" in (await fault_of(machine.read("/etc/os-release"))).seen
+        assert sizes[-1] == 5  # the header of a message
 
 
 async def test_an_unknown_type_is_no_weak_role(talos):

@@ -53,6 +53,19 @@ class _TalosProtocol(H2Protocol):
         self.connection.flush()
 
 
+def _limit(stream: Any) -> None:
+    """Counts bytes before they are read. grpclib would first hold a message of any length."""
+    receive, left = stream.recv_data, MAX_REPLY_SIZE
+
+    async def within_limit(size: int) -> Any:
+        nonlocal left
+        if (left := left - size) < 0:
+            raise ReplyTooLarge
+        return await receive(size)
+
+    stream.recv_data = within_limit
+
+
 class TalosChannel(Channel):
     """Never connects again, so that all answers come from one boot of one machine."""
 
@@ -84,7 +97,6 @@ class TalosChannel(Channel):
 
     async def call(self, method: TalosMethod, node: str | None, **fields: Any) -> list[Any]:
         """Gives every reply. On the wire, a unary call is a stream with one."""
-        replies, size = [], 0
         metadata = {"node": node} if node else None
         request = self.request(
             method.path, Cardinality.UNARY_STREAM, method.request, method.reply, metadata=metadata
@@ -93,10 +105,8 @@ class TalosChannel(Channel):
             await stream.send_message(method.request(**fields), end=True)
             async with asyncio.timeout(method.silent_seconds):
                 await stream.recv_initial_metadata()
-            async for reply in stream:
-                replies.append(reply)
-                if (size := size + reply.ByteSize()) > MAX_REPLY_SIZE:
-                    raise ReplyTooLarge
+            _limit(stream._stream)
+            replies = [reply async for reply in stream]
             # Left to itself, grpclib skips the status if the connection is closing.
             await stream.recv_trailing_metadata()
         return replies

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from nodesmith.agent.staticpods.podlist import static_pods, version_of
 
 
@@ -54,3 +56,11 @@ def test_a_container_that_is_being_created_is_not_failing():
     container = {"name": "main", "state": {"waiting": {"reason": "ContainerCreating"}}}
     (report,) = parse(listed("a", "http", {"phase": "Pending", "containerStatuses": [container]}))
     assert not report.failing
+
+
+@pytest.mark.parametrize(
+    "state", [{"waiting": "a"}, {"waiting": {"message": 1}}, {"terminated": {"message": []}}]
+)
+def test_a_reply_of_another_shape_is_a_value_error(state):
+    with pytest.raises(ValueError):
+        parse(listed("a", "file", {"containerStatuses": [{"state": state}]}))

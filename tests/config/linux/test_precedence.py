@@ -147,3 +147,21 @@ def test_one_eviction_threshold_turns_no_other_off(theirs, signals):
         signals,
         "1Gi",
     )
+
+
+def test_chrony_files_that_include_each_other_are_read_once():
+    files = {f"/etc/chrony/{n}.conf": "include /etc/chrony/*.conf\n" for n in range(20)}
+    plan = planned(files | {CHRONY: "include /etc/chrony/0.conf\n"}, **TIME)
+    assert "server ntp.test iburst" in text(plan, CHRONY)
+
+
+def test_the_zero_bytes_that_a_crash_left_in_resolv_conf_are_dropped():
+    plan = planned({"/etc/resolv.conf": "\0" * 64}, nameservers=["192.0.2.53"])
+    assert text(plan, "/etc/resolv.conf") == "nameserver 192.0.2.53\n"
+
+
+@pytest.mark.parametrize("endpoint", ["https://a.test", "1", "[{a: b}]"])
+def test_a_k3s_endpoint_that_is_no_list_of_urls_is_named(endpoint):
+    files = {"/etc/rancher/k3s/registries.yaml": f"mirrors:\n  quay.io:\n    endpoint: {endpoint}"}
+    with pytest.raises(Fault, match="not a list of URLs"):
+        planned(files, **QUAY)

@@ -73,7 +73,7 @@ def drop_in(name: str, tree: Tree) -> str:
     """Repeats the kubelet's command with the name's flag, as a variable could be overridden."""
     paths = _unit_files(tree)
     text = "\n".join((tree.content(path) or b"").decode(errors="replace") for path in paths)
-    text = re.sub(r"\\\n", " ", re.sub(r"(?m)^\s*[#;].*\n", "", text))
+    text = re.sub(r"\\\n", " ", re.sub(r"(?m)^[^\S\n]*[#;].*\n", "", text))
     commands = re.findall(r"(?m)^[ \t]*ExecStart[ \t]*=(.*)$", text)
     if not commands or not commands[-1].strip():
         raise Fault(

@@ -1,7 +1,7 @@
 """Reads the static pods out of the kubelet's `/pods` reply."""
 
 from functools import cache
-from typing import Annotated, Any, cast
+from typing import Annotated, Required, cast
 
 from pydantic import AliasPath, Field, TypeAdapter
 from typing_extensions import TypedDict
@@ -25,8 +25,8 @@ _Annotations = TypedDict(
 
 
 class _ListedMetadata(TypedDict, total=False):
-    name: str
-    namespace: str
+    name: Required[str]
+    namespace: Required[str]
     annotations: _Annotations
 
 
@@ -41,12 +41,18 @@ class _Condition(TypedDict, total=False):
     status: str
 
 
+class _StateDetail(TypedDict, total=False):
+    reason: str
+    message: str
+    exitCode: int
+
+
 class _ContainerStatus(TypedDict, total=False):
     name: str
     ready: bool
     restartCount: int
-    state: dict[str, Any]
-    lastState: dict[str, Any]
+    state: dict[str, _StateDetail | None]
+    lastState: dict[str, _StateDetail | None]
 
 
 class _Status(TypedDict, total=False):

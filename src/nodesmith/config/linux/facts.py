@@ -51,8 +51,7 @@ class MemoryTree:
 
     def names(self, path: str) -> list[str] | None:
         prefix = path.rstrip("/") + "/"
-        held = (p for p, content in self.files.items() if content is not None)
-        ours = {p.removeprefix(prefix).split("/")[0] for p in held if p.startswith(prefix)}
+        ours = self._directories.get(path.rstrip("/"), set())
         theirs = self.below.names(path) if self.below else None
         theirs = theirs and [name for name in theirs if prefix + name not in self.files]
         return sorted(ours.union(theirs or ())) if ours else theirs
@@ -66,9 +65,14 @@ class MemoryTree:
         return path.rstrip("/") in self._directories or bool(self.below and self.below.exists(path))
 
     @cached_property
-    def _directories(self) -> set[str]:
-        held = (path for path, content in self.files.items() if content is not None)
-        return {path[:end] for path in held for end, sign in enumerate(path) if sign == "/"}
+    def _directories(self) -> dict[str, set[str]]:
+        """The names in each directory that `files` implies."""
+        found: dict[str, set[str]] = {}
+        for path in (path for path, content in self.files.items() if content is not None):
+            while "/" in path:
+                path, _, name = path.rpartition("/")
+                found.setdefault(path, set()).add(name)
+        return found
 
     def is_private(self, path: str) -> bool:
         if path in self.files:

@@ -4,6 +4,7 @@ from urllib.parse import urlsplit
 
 from nodesmith.api.revision import NodeConfig
 from nodesmith.api.settings import ANY_REGISTRY
+from nodesmith.config.errors import ConfigError
 from nodesmith.config.linux.containerd_hosts import endpoint_host, origin
 from nodesmith.config.linux.facts import HostFacts, table
 from nodesmith.config.linux.k3s import K3s
@@ -27,7 +28,11 @@ def render_k3s_registries(plan: HostPlan, config: NodeConfig, k3s: K3s) -> None:
             line = line_with(plan.facts.tree, k3s.registries, "rewrite")
             plan.unread[k3s.name] = overridden(f"mirrors[{registry}]", line)
         elif urls:
-            endpoints = [*map(_endpoint, urls), *(entry.get("endpoint") or ())]
+            listed = entry.get("endpoint") or []
+            if not isinstance(listed, list) or not all(isinstance(url, str) for url in listed):
+                seen = f"{k3s.registries} on the host has an endpoint that is not a list of URLs"
+                raise ConfigError(f"{seen}, so it was left alone", "correct it")
+            endpoints = [*map(_endpoint, urls), *listed]
             entries[registry] = {"endpoint": list(dict.fromkeys(endpoints))}
     change = {key: part for key, part in (("mirrors", entries), ("configs", configs)) if part}
     restart = Action(Verb.TRY_RESTART, k3s.unit)

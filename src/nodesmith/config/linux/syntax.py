@@ -170,14 +170,17 @@ def _edit_table(table: MutableMapping[str, Any], present: Document, wanted: Docu
 
 def _edit_lines(text: str, present: Document, wanted: Document) -> str:
     changed = [key for key in {**wanted, **present} if present.get(key) != wanted.get(key)]
-    kept = [line for line in text.splitlines() if _keyword(line) not in changed]
+    # A crash can leave a file full of zero bytes, after which no resolver would read our lines.
+    kept = [
+        line for line in text.splitlines() if _keyword(line) not in changed and "\0" not in line
+    ]
     added = [f"{key} {value}".strip() for key in changed for value in wanted.get(key, ())]
     return "".join(f"{line}\n" for line in kept + added)
 
 
 def _edit_blocks(text: str, present: Document, wanted: Document) -> str:
-    for block in present.keys() - wanted.keys():
-        text = re.sub(rf"{re.escape(block)}(\r?\n)?", "", text)
+    line = rf"({_PEM_BLOCK.pattern})(\r?\n)?"
+    text = re.sub(line, lambda found: found[0] if found[1] in wanted else "", text)
     return _appended(text, [block for block in wanted if block not in present])
 
 
@@ -195,4 +198,4 @@ def _appended(text: str, lines: list[str]) -> str:
 
 def _keyword(line: str) -> str:
     words = line.split()
-    return words[0] if words and words[0][0] not in "#;!%" else ""
+    return words[0] if words and words[0][0] not in "#;!%" and "\0" not in line else ""

@@ -1,6 +1,6 @@
 """Kernel settings, in a file that systemd-sysctl lets win at the next boot."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from nodesmith.api.kernel import is_pattern
@@ -17,8 +17,11 @@ def render_sysctls(plan: HostPlan, sysctls: dict[str, str]) -> None:
     if not sysctls:
         return
     written, rivals = dict(sysctls), {}
+    names = {proc_name(name): name for name in sysctls}
+    patterns = sorted(filter(is_pattern, sysctls), reverse=True)
     for line, key, value in _assignments(plan.facts.tree):
-        name = _contested(key, sysctls)
+        covering = (name for name in patterns if covers(name, key) or covers(key, name))
+        name = names.get(proc_name(key)) or next(covering, None)
         if name is None or value.split() == sysctls[name].split():
             continue
         rivals[line] = f"sysctls[{name}] at boot"
@@ -42,13 +45,6 @@ def swap_separators(name: str) -> str:
 def covers(pattern: str, name: str) -> bool:
     patterns, parts = proc_name(pattern).split("/"), proc_name(name).split("/")
     return len(patterns) == len(parts) and all(map(fnmatchcase, parts, patterns))
-
-
-def _contested(key: str, sysctls: Mapping[str, str]) -> str | None:
-    """Finds which of our names decides a key that a file of the host's has."""
-    same = [name for name in sysctls if proc_name(name) == proc_name(key)]
-    patterns = [n for n in sorted(sysctls) if is_pattern(n) and (covers(n, key) or covers(key, n))]
-    return next(reversed(same or patterns), None)
 
 
 def _assignments(tree: Tree) -> Iterator[tuple[Line, str, str]]:

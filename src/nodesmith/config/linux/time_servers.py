@@ -53,13 +53,15 @@ def _render_chrony(plan: HostPlan, servers: list[str], path: str, unit: str) -> 
             document |= dict.fromkeys(others)
     wanted = {key: values for key, values in document.items() if values}
     plan.edit(path, Syntax.LINES, wanted, Action(Verb.RESTART, unit))
-    for line in _included_lines(plan.facts.tree, path, _MAX_DEPTH):
+    for line in _included_lines(plan.facts.tree, path, _MAX_DEPTH, set()):
         keyword, source, *_ = [*line.text.split(), ""]
         if line.path != path and keyword.lower() in _SOURCES and source not in servers:
             plan.unread.setdefault("chrony", overridden("timeServers", line))
 
 
-def _included_lines(tree: Tree, path: str, depth: int) -> Iterator[Line]:
+def _included_lines(tree: Tree, path: str, depth: int, seen: set[str]) -> Iterator[Line]:
+    """Reads each file once, since files may include each other."""
+    seen.add(path)
     for line in lines(tree, path, "#;!%") if depth else ():
         yield line
         keyword, *arguments = line.text.split()
@@ -69,4 +71,5 @@ def _included_lines(tree: Tree, path: str, depth: int) -> Iterator[Line]:
             names = (name for name in tree.names(directory) or () if fnmatchcase(name, pattern))
             paths = [f"{directory}/{name}" for name in names]
         for included in paths:
-            yield from _included_lines(tree, included, 0 if included == path else depth - 1)
+            if included not in seen:
+                yield from _included_lines(tree, included, depth - 1, seen)

@@ -59,7 +59,7 @@ def render_unit(plan: HostPlan, unit: Unit) -> None:
         fix = "unmask it on the host, or give the unit content"
         raise overridden(f"units[{unit.name}]", f"the mask {unit_path(unit.name)}", fix)
     if unit.runs and not plan.facts.live:  # no systemctl will run, so make its links
-        wanted_by = re.findall(r"^\s*WantedBy\s*=(.*)", unit.content or "", re.M)
+        wanted_by = re.findall(r"^[^\S\n]*WantedBy\s*=(.*)", unit.content or "", re.M)
         for target in sorted(set(re.findall(UNIT_NAME, " ".join(wanted_by)))):
             plan.add(f"{UNITS}/{target}.wants/{unit.name}", PlannedLink(f"../{unit.name}"))
     _judge_drop_ins(plan, unit)
