@@ -1,11 +1,14 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodesmith.formats.duration import to_seconds
+from nodesmith.formats.duration import GO_PATTERN, to_seconds
+from nodesmith.formats.oci import ImageAddress
 from nodesmith.formats.quantity import format_quantity, parse_quantity, to_bytes
 from nodesmith.formats.redact import redact
-from nodesmith.formats.terminal import printable
+from nodesmith.formats.terminal import printable, some
 
 
 @pytest.mark.parametrize(
@@ -56,3 +59,18 @@ def test_redaction_keeps_all_but_the_secret(text, redacted):
 @given(st.text())
 def test_printable_text_has_no_escape_or_return(text):
     assert not set(printable(text + "\x1b[2J\r\x9b")) & set("\x1b\r\x9b\x07\x08")
+
+
+def test_long_digits_are_found_to_be_no_duration_without_trying_every_split():
+    assert re.fullmatch(GO_PATTERN, "1.h.5m0.25s")
+    assert not re.fullmatch(GO_PATTERN, ("1" * 1000 + "s") * 8 + "!")
+
+
+def test_a_registry_that_only_capitals_mark_is_not_taken_for_docker_hub():
+    with pytest.raises(ValueError, match="HOST:443/NAME"):
+        ImageAddress.parse("Harbor/disk")
+    assert str(ImageAddress.parse("Harbor:443/disk")) == "harbor:443/disk:latest"
+
+
+def test_a_servers_endless_name_is_cut_short():
+    assert some(["a" * 10**6, "b"]) == "a" * 600 + "..., b"

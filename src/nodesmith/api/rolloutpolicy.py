@@ -1,6 +1,7 @@
 """RolloutPolicy: the order in which a change goes through the pools that it reaches."""
 
 from collections import Counter
+from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -42,7 +43,13 @@ class Stage(OneOf):
             return False
         if self.pool_selector is not None:
             return self.pool_selector.matches(labels)
-        return any_match(name, self.pools or [])
+        names, patterns = self._names_and_patterns
+        return name in names or any_match(name, patterns)
+
+    @cached_property
+    def _names_and_patterns(self) -> tuple[set[str], list[str]]:
+        """A stage may list thousands of pools by name, and is asked about each pool."""
+        return set(self.pools or ()), [p for p in self.pools or () if "*" in p or "?" in p]
 
     @property
     def selects_all(self) -> bool:

@@ -37,6 +37,12 @@ class ImageAddress:
         host, slash, path = name.partition("/")
         if not slash or not (host == "localhost" or re.search(r"[.:A-Z]", host)):
             host, path = DOCKER_HUB, name
+        elif not re.search(r"[.:]", host) and host.lower() != "localhost":
+            # Once in lower case it would be a user on Docker Hub, which would get the login.
+            raise ValueError(
+                "starts with capitals; give the registry's port, as in HOST:443/NAME, or write a "
+                "name on Docker Hub in lower case"
+            )
         host = hub_as_one(host.lower())
         repository, colon, tag = path.partition(":")
         if not (found := _HOST.fullmatch(host)) or int(found["port"] or 1) > 65535:

@@ -4,6 +4,7 @@ import re
 
 # C0 and C1 controls except tab and newline, line separators, bidirectional overrides, surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_LONGEST_NAME = 600  # more than any valid name, but a server's reply may hold any text
 
 
 def printable(text: str) -> str:
@@ -21,5 +22,8 @@ def count(number: int, noun: str) -> str:
 
 def some(names: list[str], most: int = 3) -> str:
     """The first few names, so that a message does not grow with the fleet."""
-    shown = ", ".join(names[:most])
+    shown = ", ".join(
+        name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..."
+        for name in names[:most]
+    )
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

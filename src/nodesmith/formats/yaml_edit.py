@@ -23,8 +23,11 @@ def edited(data: bytes, source: str, edits: Sequence[Edit]) -> bytes:
     text = decode_text(data)
     documents = list(read_documents(text, source))
     splices = {_splice(text, documents[edit.document], edit) for edit in edits}
-    for start, end, replacement in sorted(splices, reverse=True):
-        text = text[:start] + replacement + text[end:]
+    pieces, position = [], 0
+    for start, end, replacement in sorted(splices):
+        pieces += [text[position:start], replacement]
+        position = end
+    text = "".join(pieces) + text[position:]
     for edit in edits:
         _at(documents[edit.document].value, edit.mapping)[edit.field] = edit.value
     try:
@@ -64,7 +67,7 @@ def _splice(text: str, document: Document, edit: Edit) -> tuple[int, int, str]:
     margin = text[text.rfind("\n", 0, span.key_start) + 1 : span.key_start]
     if flow:
         return end, end, f",\n{margin}{entry}" if margin.isspace() else f", {entry}"
-    line_end = text.index("\n", end) if "\n" in text[end:] else len(text)
+    line_end = found if (found := text.find("\n", end)) >= 0 else len(text)
     return line_end, line_end, f"\n{' ' * len(margin)}{entry}"
 
 

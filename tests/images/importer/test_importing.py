@@ -55,6 +55,12 @@ def test_a_wrong_checksum_is_refused_with_both_values(packed, refusal, sha256):
     assert sha256(packed["zstd"]) in fault.message and "0" * 64 in fault.message
 
 
+def test_a_sum_from_b2sum_is_named_as_a_cause(packed, refusal):
+    fault = refusal(packed["zstd"], checksum="sha512:" + "0" * 128)
+
+    assert "b2sum" in fault.fix
+
+
 def test_a_failed_import_leaves_the_golden_that_was_there(disk, packed, serve, golden):
     ImageFetch(packed["zstd"]).import_to(golden)
 

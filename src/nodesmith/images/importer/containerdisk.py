@@ -12,6 +12,7 @@ from nodesmith.images.importer.content import NotADisk
 from nodesmith.images.importer.stream import Damaged, Stream
 
 MAX_OTHER_FILES = 16 << 30
+MAX_MEMBERS = 200_000
 
 _STEP = 256 << 10
 _MAX_HEADER = 1 << 20  # tarfile holds a whole one in memory
@@ -55,9 +56,10 @@ def disk_in(layer: Stream) -> Iterator[bytes]:
             else:
                 name = file
                 yield from _uncompressed(content)
-    except tarfile.TarError as error:
-        raise Damaged(f"its layer is no whole tar archive: {error}") from error
-    tar.skip_rest()
+    # tarfile lets these out for a broken sparse map, and for a long chain of extended headers.
+    except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
+        said = error if isinstance(error, tarfile.TarError) else "a header is damaged"
+        raise Damaged(f"its layer is no whole tar archive: {said}") from error
     if name == "":  # the layers below still have the file, and must not be taken for the image
         raise NotADisk("a containerDisk whose disk is deleted by a later layer", _REPACK)
     if name is None:
@@ -65,17 +67,26 @@ def disk_in(layer: Stream) -> Iterator[bytes]:
 
 
 def _members(tar: Stream) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
-    file, skipped = _LayerFile(tar), 0
+    file, skipped, members = _LayerFile(tar), 0, 0
+
+    def skip(pieces: Iterator[bytes]) -> None:
+        nonlocal skipped
+        for piece in pieces:
+            if (skipped := skipped + len(piece)) > MAX_OTHER_FILES:
+                raise Damaged(f"its layer has over {MAX_OTHER_FILES >> 30} GiB of other files")
+
     with tarfile.open(fileobj=cast(IO[bytes], file), mode="r|", bufsize=_STEP) as archive:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # or it would keep them all
+            archive.pax_headers = {}  # global ones would pile up, and runtimes ignore them
+            if (members := members + 1) > MAX_MEMBERS:
+                raise Damaged(f"its layer has over {MAX_MEMBERS:,} files")
             file.allowance = member.size + _MAX_HEADER
             content = _content(archive, member)
             yield member, content
-            for piece in content:
-                if (skipped := skipped + len(piece)) > MAX_OTHER_FILES:
-                    raise Damaged(f"its layer has over {MAX_OTHER_FILES >> 30} GiB of other files")
+            skip(content)
             file.allowance = _MAX_HEADER
+    skip(iter(lambda: b"" if tar.at_end() else tar.read_some(_STEP), b""))
 
 
 def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[bytes]:

@@ -41,24 +41,28 @@ class ImagePlatform(Observed):
         return _GO_ARCHITECTURES.get(self.architecture, self.architecture)
 
 
+class _Annotations(Observed):
+    title: str = Field(default="", alias="org.opencontainers.image.title")
+
+
 class Descriptor(Observed):
     digest: Annotated[str, Field(pattern=f"^({DIGEST})$")]
     media_type: str = ""
     platform: ImagePlatform = Field(default_factory=ImagePlatform)
-    annotations: dict[str, str] | None = None
+    annotations: _Annotations | None = None
 
     @property
     def file_name(self) -> str:
-        return (self.annotations or {}).get("org.opencontainers.image.title", "")
+        return self.annotations.title if self.annotations else ""
 
 
 class ImageManifest(Observed):
     """The manifest of one image, or an index of several."""
 
     schema_version: Annotated[int, Field(ge=2, le=2)]
-    manifests: list[Descriptor] | None = None
+    manifests: list[Descriptor] | None = Field(default=None, fail_fast=True)
     config: Descriptor | None = None
-    layers: list[Descriptor] = Field(default=[], max_length=MAX_LAYERS)
+    layers: list[Descriptor] = Field(default=[], max_length=MAX_LAYERS, fail_fast=True)
 
     @property
     def is_container(self) -> bool:
