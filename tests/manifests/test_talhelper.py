@@ -283,3 +283,11 @@ def test_files_saved_on_windows_give_the_same_manifests(harbour):
     after = Imported(read_talhelper(harbour, {}))
 
     assert (after.printed, after.secrets) == (before.printed, before.secrets)
+
+
+def test_an_empty_variable_leaves_its_field_without_a_value(small):
+    patch = "machine:\n  kubelet:\n    extraConfig:\n      podPidsLimit: ${PIDS}"
+    imported = small(patches=[patch], files={"talenv.yaml": "PIDS:\n"})
+
+    assert 'podPidsLimit: ""' not in imported.printed + imported.secrets
+    assert imported.printed == small(patches=[patch.replace("${PIDS}", "")]).printed

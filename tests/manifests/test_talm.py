@@ -127,6 +127,8 @@ def test_a_file_with_only_a_talm_line_gives_hosts_and_one_with_none_is_listed(qu
     ("file", "old", "new", "message"),
     [
         ("nodes/cp-1.yaml", '["192.0.2.11"], e', "[192.0.2.11], e", "cp-1.yaml:1: .* no machine"),
+        pytest.param("nodes/cp-1.yaml", "nodes=", "a=[" * 10**5, "no machine", id="brackets"),
+        pytest.param("nodes/cp-1.yaml", "nodes=[", "nodes=" + "[" * 10**5, "no machine", id="deep"),
         ("nodes/cp-2.yaml", "192.0.2.12", "192.0.2.11", "cp-2.yaml: 192.0.2.11 is also in"),
         ("nodes/cp-1.yaml", "  install:", "  instal:", "cp-1.yaml:13: .*did you mean install"),
         ("nodes/cp-1.yaml", "type: controlplane", "type: Control", "machine.type: must be"),

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from nodesmith.manifests.read import read_valid
+from nodesmith.manifests.selection import FileSelection
 from tests.explain.commands import data, run
 from tests.harness import resource
 from tests.pools.clusterapi import samples
@@ -200,3 +202,19 @@ def test_a_generated_secret_gets_the_plain_text_of_an_encrypted_file(repository,
     assert samples.MACHINE_TOKEN in base64.b64decode(stored).decode()
     keys.at_hand(False)
     assert "is encrypted" in run("apply", "-k", ".", expect=2).err
+
+
+@pytest.mark.parametrize(("encoding", "line_end"), [("utf-16", "\r\n"), ("utf-8-sig", "\r")])
+def test_sops_and_placeholders_are_found_however_a_file_is_saved(
+    repository, keys, encoding, line_end
+):
+    secret = resource("Secret", "token", stringData={"token": TOKEN})
+    keys.encrypt(repository.write("fleet/secret.yaml", secret))
+    repository.write("fleet/layer.yaml", layer(files=[{"path": "/etc/a", "content": "${SITE}"}]))
+    selection = FileSelection(("fleet",), variables={"SITE": "north"})
+    clean = read_valid(selection, None).objects
+    for path in Path("fleet").iterdir():
+        path.write_text(path.read_text(), encoding, newline=line_end)
+
+    assert read_valid(selection, None).objects == clean
+    assert clean[-1]["spec"]["files"][0]["content"] == "north"

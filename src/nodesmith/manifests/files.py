@@ -37,9 +37,18 @@ class SourceFile:
         return self.path.parent.resolve() if self.path else Path.cwd()
 
     @cached_property
+    def as_utf8(self) -> bytes:
+        """Its text, for searching. What is not text is left for the YAML reader to report."""
+        try:
+            text = decode_text(self.data).encode()
+        except TextError:
+            return self.data
+        return self.data if text == self.data else text  # so that most files are held only once
+
+    @cached_property
     def has_placeholders(self) -> bool:
         """Each of its objects asks, so the file is searched only once."""
-        return b"${" in self.data
+        return b"${" in self.as_utf8
 
 
 def read_files(
@@ -85,7 +94,7 @@ def _expand(name: str, recursive: bool, problems: list[Problem]) -> list[str]:
 
 def split_documents(data: bytes) -> list[bytes]:
     """Cuts YAML before each `---`, so that the parts add up to the whole."""
-    return re.split(rb"(?m)^(?=---(?:\s|$))", data)
+    return re.split(rb"(?m)^(?=---(?:\s|$))", data, maxsplit=yaml.MAX_DOCUMENTS)
 
 
 def read_documents(file: SourceFile, problems: list[Problem]) -> Iterator[yaml.Document]:

@@ -4,8 +4,6 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from nodesmith.formats import yaml
-from nodesmith.formats.quantity import format_size
 from nodesmith.manifests.files import SourceFile, split_documents
 from nodesmith.manifests.problems import Problem
 from nodesmith.manifests.programs import ProgramFailed, output_of
@@ -40,7 +38,4 @@ def _build(directory: Path) -> tuple[Path, bytes]:
     else:
         raise ValueError("cannot be built, as the PATH has neither kustomize nor kubectl")
     # An absolute path is never taken for a flag or for a repository's address.
-    built = output_of(*command, directory.resolve())
-    if len(built) > yaml.MAX_SIZE:
-        raise ValueError(f"builds to more than the limit of {format_size(yaml.MAX_SIZE)}")
-    return path, built
+    return path, output_of(*command, directory.resolve())

@@ -29,11 +29,12 @@ def is_ciphertext(value: object) -> bool:
 
 def decrypted(file: SourceFile, revealed: set[str]) -> SourceFile:
     """Adds to `revealed` what was encrypted outside a Secret. It may raise ProgramFailed."""
-    if _CIPHERTEXT.encode() not in file.data or not _METADATA.search(file.data):
+    data = file.as_utf8
+    if _CIPHERTEXT.encode() not in data or not _METADATA.search(data):
         return file
-    form = "json" if file.data.lstrip().startswith(b"{") else "yaml"
+    form = "json" if data.lstrip().startswith(b"{") else "yaml"
     # kustomize edits an object, which spoils its checksum. Flux ignores that too.
-    plain = replace(file, data=_decrypt(file.data, form, check=not file.built))
+    plain = replace(file, data=_decrypt(data, form, check=not file.built))
     for before, after in zip(read_documents(file, []), read_documents(plain, []), strict=False):
         revealed.update(_revealed(before.value, after.value))
     return plain

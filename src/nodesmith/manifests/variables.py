@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from nodesmith.api.kinds import SECRET, Json
+from nodesmith.formats.yaml import MAX_SIZE
 from nodesmith.manifests.files import SourceFile, split_documents
 
-_NAME = rb"[_A-Za-z][_A-Za-z0-9]*"
+_NAME = rb"[_A-Za-z][_A-Za-z0-9]*+"
 # Flux also has the shell's string functions. Those stay as they are, and are reported.
 _FILLED = re.compile(rb"\$\$|\$\{(%b)(?:(?::=|:-|=)([^{}$\n]*))?\}" % _NAME)
 _ESCAPED = re.compile(rb"\$\$\{(%b)" % _NAME)
@@ -28,13 +29,17 @@ def fill_in(file: SourceFile, values: Mapping[str, str]) -> SourceFile:
             return match[0] if given is None else given.encode(errors="surrogateescape")
         return match[2]
 
-    data = b"".join(
-        text if _SWITCHED_OFF.search(text) else _FILLED.sub(value, text)
-        for text in split_documents(file.data)
-    )
-    return replace(
-        file, data=data, escaped=frozenset(map(bytes.decode, _ESCAPED.findall(file.data)))
-    )
+    data = bytearray()
+    for text in split_documents(file.as_utf8):
+        position = 0
+        for match in () if _SWITCHED_OFF.search(text) else _FILLED.finditer(text):
+            data += text[position : match.start()] + value(match)
+            position = match.end()
+            if len(data) > MAX_SIZE:  # which the YAML reader refuses
+                return replace(file, data=bytes(data))
+        data += text[position:]
+    escaped = frozenset(match[1].decode() for match in _ESCAPED.finditer(file.as_utf8))
+    return replace(file, data=bytes(data), escaped=escaped)
 
 
 def unfilled(obj: Json, file: SourceFile) -> list[str]:

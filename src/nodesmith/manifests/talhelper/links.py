@@ -41,13 +41,13 @@ def _filled(**fields: Any) -> Json:
 
 def link_documents(devices: list[Json], withheld: Withheld) -> Iterator[Json]:
     used = {device.get("interface") for device in devices}
+    numbers = {stem: count() for stem in (*_ALIAS_STEMS.values(), "ethSel")}
     for device in devices:
         name = device.get("interface", "")
         if "deviceSelector" in device:
             if not name:
                 stem = next((_ALIAS_STEMS[key] for key in _ALIAS_STEMS if key in device), "ethSel")
-                name = next(free for n in count() if (free := f"{stem}{n}") not in used)
-                used.add(name)
+                name = next(free for n in numbers[stem] if (free := f"{stem}{n}") not in used)
             yield from _alias(name, device["deviceSelector"])
         yield from _link(name, device, _addressing(device, withheld))
         yield from _services(name, device)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -20,7 +21,7 @@ from nodesmith.manifests.talhelper.encoding import as_encoded
 from nodesmith.manifests.talhelper.json_patch import apply_operations
 from nodesmith.manifests.talhelper.links import link_documents
 from nodesmith.manifests.talhelper.sources import Sources
-from nodesmith.manifests.talhelper.talconfig import Talconfig, TalconfigNode
+from nodesmith.manifests.talhelper.talconfig import NodeGroup, Talconfig, TalconfigNode
 from nodesmith.manifests.talosimport import defaults
 from nodesmith.manifests.talosimport.project import (
     STAYS,
@@ -30,6 +31,7 @@ from nodesmith.manifests.talosimport.project import (
     read_text,
     read_yaml,
     refuse,
+    size_of,
 )
 from nodesmith.manifests.validation import validate
 
@@ -72,6 +74,13 @@ class _TalconfigReader:
         project.cluster = self._shown(self._cluster.cluster_name, ("clusterName",))
         if not self._cluster.nodes:
             refuse(self._at("nodes", message="is empty; list the machines"))
+        project.check_machines(len(self._cluster.nodes))
+        # Generating takes far longer than this, so a project that cannot fit is refused first.
+        sizes = (
+            size_of(node.within(self._role_of(node)).to_json()) for node in self._cluster.nodes
+        )
+        for size in accumulate(sizes):
+            project.check_size(size)
         for index, node in enumerate(self._cluster.nodes):
             self._add(node, ("nodes", index))
         project.not_carried += (self._at(*p, message=_NOT_CONFIG) for p in leftovers(self._cluster))
@@ -101,9 +110,12 @@ class _TalconfigReader:
             refuse(self._at(*path, message=f"nodesmith manages {known}; use one of those"))
         return minor
 
+    def _role_of(self, node: TalconfigNode) -> NodeGroup:
+        return self._cluster.control_plane if node.control_plane else self._cluster.worker
+
     def _add(self, own: TalconfigNode, at: FieldPath) -> None:
         role_at = ("controlPlane" if own.control_plane else "worker",)
-        role = self._cluster.control_plane if own.control_plane else self._cluster.worker
+        role = self._role_of(own)
         node = own.within(role)
         config = self._generated(node, at, role_at if own.machine_files is None else at)
         # A node that overrides with nothing still gets its role's.
@@ -126,9 +138,7 @@ class _TalconfigReader:
             versions=dict(self._versions(node, at)),
             source=self._at(*at),
         )
-        for number, address in enumerate(map(str.strip, addresses), 1):
-            numbered = f"{name}-{number}" if len(addresses) > 1 else name
-            self._project.add(replace(machine, name=numbered, address=address))
+        self._project.add(machine, list(map(str.strip, addresses)))
 
     def _generated(self, node: TalconfigNode, at: FieldPath, files_at: FieldPath) -> Config:
         where = self._at(*at)
@@ -178,6 +188,7 @@ class _TalconfigReader:
         text, where = self._sources.patch(entry, origin)
         if not _IS_LIST.match(text):
             return self._merged(config, text, where)
+        self._project.count(len(text))
         operations = read_yaml(text, where.source)[0].value
         return apply_operations(config, operations, where, self._project, self._minor)
 

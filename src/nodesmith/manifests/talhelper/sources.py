@@ -62,6 +62,8 @@ class Sources:
             self._project.count(len(value or ""))
             if name in self._public:
                 return self._public[name]
+            if value == "":  # it is no secret, and unquoted it leaves its field unset
+                return ""
             quoted = found.string[found.start() - 1 : found.start()] in ("'", '"')
             if why := _why_unknown(value, quoted):
                 message = f"${{{name}}} {why}, {STAYS}; if it is no secret, give --var {name}=VALUE"

@@ -27,10 +27,10 @@ from nodesmith.manifests.talosimport.project import (
 )
 
 _MODELINE = re.compile(r"^[ \t]*# talm:(.*)", re.MULTILINE)
-_MODELINE_PART = re.compile(r"\s*(\w+)=(\[(?:[^\]\"]|\"[^\"]*\")*\])\s*(?:,|$)")
+_MODELINE_PART = re.compile(r"\b(\w++)=(\[(?:[^\]\"=]|\"[^\"]*+\")*+\])\s*+(?:,|$)")
 _MINOR = re.compile(r"v?1\.([0-9]{1,3})\b")
 _IMAGE = re.compile(r"([^@]+):(v1\.([0-9]{1,3})\.[0-9]+(?:-[-.a-z0-9]+)?)")
-_FACTORY_IMAGE = re.compile(r"([^/]+)/[-\w]*installer[-\w]*/([0-9a-f]{64})")
+_FACTORY_IMAGE = re.compile(r"([^/]+)/(?=[-\w]*installer)[-\w]++/([0-9a-f]{64})")
 _REDACTED = re.compile(r"""(?<= )(['"])\*\*\*\1$""", re.MULTILINE)
 _OLDEST, _NEWEST = min(KUBERNETES_MINORS), max(KUBERNETES_MINORS)
 _TYPE = legacy("machine.type")
@@ -96,6 +96,7 @@ class _ChartReader:
                 path = path.with_name(path.name.removesuffix(".encrypted.yaml") + ".yaml")
             if path.is_file():
                 found = [document.value for document in read_yaml(read_text(path), str(path))]
+                self._project.count(len(repr(found)))
                 values += found
                 if encrypted or path.name == "values-secret.yaml":
                     self._project.secrets |= secrets_in({"all": found}, Places({"all": whole}))
@@ -131,9 +132,7 @@ class _ChartReader:
         machine = ProjectMachine(
             file.stem, "", control_plane, defaults.without_defaults(config), minors, versions, where
         )
-        for number, address in enumerate(addresses := modeline["nodes"], 1):
-            name = f"{file.stem}-{number}" if len(addresses) > 1 else file.stem
-            project.add(replace(machine, name=name, address=address))
+        project.add(machine, modeline["nodes"])
 
     def _generated(self, own: Config, where: Problem) -> Config:
         """A node file holds only what differs from this."""
@@ -189,7 +188,7 @@ def _modeline(text: str, where: Problem) -> dict[str, list[str]] | None:
         return None
     try:
         parts = {found[1]: json.loads(found[2]) for found in _MODELINE_PART.finditer(line[1])}
-    except ValueError:
+    except (ValueError, RecursionError):
         parts = {}
     if not parts.get("nodes") or not all(isinstance(x, str) for xs in parts.values() for x in xs):
         message = 'its `# talm:` line names no machine; write nodes=["192.0.2.4"]'

@@ -39,13 +39,13 @@ def write_layer(name: str, parts: Parts, project: Project) -> tuple[Json, dict[s
             put(spec, key, part)
     lists = [place for place, value in (public | private).items() if is_appended(place, value)]
     # A place's own name may be a secret, as when a variable names a document.
-    unnamed = [place for place in lists if project.withheld.is_in(place)]
+    unnamed = {place: _DELETE for place in lists if project.withheld.is_in(place)}
     patches: list[str | Json] = []
     if named := {place: _DELETE for place in lists if place not in unnamed}:
         patches.append(_WHY_DELETE + yaml.dump_all(_bodies(named)))
     if public:
         patches.append(yaml.dump_all(_bodies(public)))
-    for purpose, values in (("delete-lists", dict.fromkeys(unnamed, _DELETE)), ("patch", private)):
+    for purpose, values in (("delete-lists", unnamed), ("patch", private)):
         if values:
             text = yaml.dump_all(project.withheld.revealed(_bodies(values)))
             patches.append(referred(purpose, text))

@@ -18,6 +18,8 @@ from nodesmith.manifests.talosimport.withheld import Withheld
 MAX_MACHINES = 1000
 MAX_MERGED_SIZE = 16 * 2**20  # of all patches, counted once for each machine that gets them
 
+_LEAST_SIZE = 64  # even an empty patch takes time to merge
+
 STAYS = "so the machines keep what they have"
 _ALREADY_DELETED = "needs no layer, since the machines' config already lacks it"
 
@@ -44,26 +46,38 @@ class Project:
     not_carried: list[Problem] = field(default_factory=list)
     _merged_size: int = 0
 
-    def add(self, machine: ProjectMachine) -> None:
-        self.machines.append(machine)
-        if len(self.machines) > MAX_MACHINES:
+    def add(self, machine: ProjectMachine, addresses: list[str]) -> None:
+        """Adds a machine for each address. Several that share a config are numbered."""
+        self.check_machines(len(self.machines) + len(addresses))
+        if len(addresses) > 1:
+            self.count((len(addresses) - 1) * size_of(machine.config))
+        for number, address in enumerate(addresses, 1):
+            name = f"{machine.name}-{number}" if len(addresses) > 1 else machine.name
+            self.machines.append(replace(machine, name=name, address=address))
+
+    def check_machines(self, number: int) -> None:
+        if number > MAX_MACHINES:
             limit = f"has more than the limit of {MAX_MACHINES:,} machines; import it in parts"
             refuse(Problem(self.source, None, limit))
 
     def count(self, size: int) -> None:
         """Notes that this much text is about to be merged."""
         self._merged_size += size
-        if self._merged_size > MAX_MERGED_SIZE:
+        self.check_size(self._merged_size)
+
+    def check_size(self, size: int) -> None:
+        if size > MAX_MERGED_SIZE:
             limit = f"the limit of {MAX_MERGED_SIZE >> 20} MiB; import fewer machines at once"
             refuse(Problem(self.source, None, f"its machines' configs add up to more than {limit}"))
 
     def parse(self, text: str, where: Problem) -> Patch:
         """Reads a patch. `where` names a file, or the field of one that holds the patch."""
-        self.count(len(text))
         try:
-            return parse_patch(text, "the patch" if where.field else where.source)
+            patch = parse_patch(text, "the patch" if where.field else where.source)
         except ConfigError as error:
             self._refuse(error, where)
+        self.count(max(len(text), size_of(patch.documents), _LEAST_SIZE))
+        return patch
 
     def merge(self, config: Config, patch: Patch, where: Problem, minor: int) -> Config:
         try:
@@ -84,6 +98,11 @@ class Project:
             where = replace(where, line=int(line[:-1]) if line[:-1].isdigit() else None)
             message = rest if where.line or not line else message
         refuse(replace(where, message=message))
+
+
+def size_of(value: object) -> int:
+    """At most the length of a value as YAML, were its aliases written out."""
+    return len(repr(value)) // 2
 
 
 def refuse(*problems: Problem) -> NoReturn:

@@ -77,6 +77,11 @@ def changes_nothing(setting: TypedSetting, config: Config, minors: range) -> boo
     if setting.path in (FILES, ("kernelModules",)):
         # Layers put these in order, and another order of files would need a reboot.
         value = sorted(_mappings(value), key=lambda item: str(item.get("path") or item.get("name")))
+    if setting.path[:-1] in _MAPS:
+        # The other entries play no part, and would be copied and compared once for each entry.
+        holder = Place(setting.place.document, setting.place.path[:-1])
+        (alone := Draft(config)).write(holder, {setting.path[-1]: value})
+        config = alone.finished()
     spec = put({}, setting.path, value)
     try:
         MachineConfigSpec.model_validate({"pools": ["*"], **spec}, by_name=False)
