@@ -1,21 +1,14 @@
-"""Fuzzes Talos patches: a clear refusal, or a config that reads back the same. Needs atheris.
-
-python -m tests.fuzz.fuzz_talos_patches -max_total_time=60
-"""
+"""Fuzz check of Talos patches: a clear refusal, or a config that reads back the same."""
 
 import json
-import sys
+from itertools import islice
 
-import atheris
-
-with atheris.instrument_imports(include=["nodesmith.config", "nodesmith.formats"]):
-    from nodesmith.api.reasons import Fault
-    from nodesmith.api.revision import NodeConfig
-    from nodesmith.config.errors import ConfigError
-    from nodesmith.config.talos.documents import bodies, dump_documents, parse_config
-    from nodesmith.config.talos.merge import apply_patches, parse_patch
-    from nodesmith.config.talos.render import TalosMachines, render_config
-
+from nodesmith.api.reasons import Fault
+from nodesmith.api.revision import NodeConfig
+from nodesmith.config.errors import ConfigError
+from nodesmith.config.talos.documents import bodies, dump_documents, parse_config
+from nodesmith.config.talos.merge import apply_patches, parse_patch
+from nodesmith.config.talos.render import TalosMachines, render_config
 from tests.pools.clusterapi import samples
 
 BASE = parse_config(samples.worker_config(network={"interfaces": [{"interface": "a"}]}), "base")
@@ -36,45 +29,45 @@ SCALARS = """a delete create 0 1 0644 0o644 1e3 1.10 1e400 on true null '' [] {}
     {$patch:\tdelete} !!binary\tYQ== 99999999999999999999"""
 
 
+def pick(data, choices):
+    return choices[next(data, 0) % len(choices)]
+
+
 def grown(data, depth=0):
-    form, size = data.ConsumeIntInRange(0, 2 if depth < 4 else 0), data.ConsumeIntInRange(1, 3)
+    form, size = pick(data, range(3 if depth < 4 else 1)), pick(data, range(1, 4))
     if form == 0:
-        return data.PickValueInList(SCALARS.replace("\n   ", "").split(" "))
+        return pick(data, SCALARS.replace("\n   ", "").split(" "))
     if form == 1:
         return f"[{', '.join(grown(data, depth + 1) for _ in range(size))}]"
-    entries = {data.PickValueInList(KEYS.split()): grown(data, depth + 1) for _ in range(size)}
+    entries = {pick(data, KEYS.split()): grown(data, depth + 1) for _ in range(size)}
     return f"{{{', '.join(f'{key}: {value}' for key, value in entries.items())}}}"
 
 
 def document(data):
-    form = data.ConsumeIntInRange(0, 7)
+    form = pick(data, range(8))
     if form == 0:
-        return data.ConsumeUnicode(80)
+        return bytes(islice(data, 80)).decode(errors="replace")
     if form < 3:
-        kind, key = data.PickValueInList(KINDS.split()), data.PickValueInList(KEYS.split())
+        kind, key = pick(data, KINDS.split()), pick(data, KEYS.split())
         return f"{{apiVersion: v1alpha1, kind: {kind}Config, {key}: {grown(data)}}}"
-    path = ["machine", *data.PickValueInList(SECTIONS.split()).split(".")]
+    path = ["machine", *pick(data, SECTIONS.split()).split(".")]
     return "".join(f"{{{key}: " for key in path) + grown(data) + "}" * len(path)
 
 
-def is_refused_or_stable(raw):
-    data = atheris.FuzzedDataProvider(raw)
-    minor, use = data.ConsumeIntInRange(11, 14), data.ConsumeIntInRange(0, 2)
-    patches = [document(data) for _ in range(data.ConsumeIntInRange(1, 3))]
+def patches(raw):
+    data = iter(raw)
+    minor, use = pick(data, range(11, 15)), pick(data, range(3))
+    texts = [document(data) for _ in range(pick(data, range(1, 4)))]
     try:
         # The first patch may go into the base, so that odd bases meet the layers' settings too.
-        base = apply_patches(BASE, [parse_patch(patches.pop(), "p")], minor) if use == 2 else BASE
-        settings = NodeConfig.model_validate(SETTINGS | {"talosPatches": patches})
+        base = apply_patches(BASE, [parse_patch(texts.pop(), "p")], minor) if use == 2 else BASE
+        settings = NodeConfig.model_validate(SETTINGS | {"talosPatches": texts})
         config = render_config(
             base if use else None, settings, TalosMachines(f"v1.{minor}.0", "v1.34.3")
         )
     except (ConfigError, Fault):
-        return
+        return False
     assert samples.MACHINE_TOKEN not in json.dumps(config.masked().documents)
     if config.whole:
-        assert dump_documents(bodies(parse_config(config.text, "again"))) == config.text, patches
-
-
-if __name__ == "__main__":
-    atheris.Setup([*sys.argv, "-max_len=256"], is_refused_or_stable)
-    atheris.Fuzz()
+        assert dump_documents(bodies(parse_config(config.text, "again"))) == config.text, texts
+    return True

@@ -1,0 +1,223 @@
+"""Input far past each stated limit is refused by name, in a process with little memory."""
+
+import json
+import multiprocessing
+import os
+import resource
+import tarfile
+from itertools import chain, repeat
+from pathlib import Path
+
+import pytest
+
+from nodesmith.api.reasons import Fault
+from nodesmith.formats.checksums import MAX_LIST_SIZE
+from nodesmith.formats.oci import ImageAddress
+from nodesmith.images.importer import containerdisk
+from nodesmith.images.importer.registry import look_up
+from nodesmith.images.importer.request import fetch_document
+from nodesmith.images.importer.source import RegistryImage, Remote
+from nodesmith.images.importer.stream import Damaged, Stream
+from nodesmith.manifests.git import read_at
+from nodesmith.manifests.problems import ManifestError
+from nodesmith.manifests.read import read_valid
+from nodesmith.manifests.selection import FileSelection
+from nodesmith.manifests.talhelper.read import read_talhelper
+from nodesmith.manifests.talm.read import read_talm
+from tests.harness import resource as manifest
+from tests.lab.imageserver import ImageServer
+
+MEMORY = 400 << 20
+HUGE = None  # in place of a file's text: 2 GiB of zeros
+MANY = range(2000)
+WINDOW = {"start": "02:00", "duration": "1h"}
+TALM = "# talm: nodes=%s\nmachine: {type: worker, env: {A: %s}}"
+ALIASES = f"machine: {{kubelet: {{extraConfig: {{a: &a {'a' * 50_000}, b: [{'*a,' * 100}]}}}}}}"
+
+pytestmark = pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux")
+
+
+def refusal(work):
+    """Runs `work` in a child that may take only `MEMORY` more, and gives its error's text."""
+
+    def child():
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + MEMORY, used + MEMORY))
+        with pytest.raises((ManifestError, Fault, Damaged)) as caught:
+            work()
+        Path("refusal").write_text(str(caught.value))
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+    return Path("refusal").read_text()
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(files):
+    for name, text in files.items():
+        (path := Path(name)).parent.mkdir(exist_ok=True)
+        path.write_text(text if isinstance(text, str) else json.dumps(text))
+        if text is HUGE:
+            os.truncate(path, 2 << 30)
+
+
+def pool(**rollout):
+    return manifest("NodePool", "a", {"hosts": {"selector": {}}, "rollout": rollout})
+
+
+def policy(*stages):
+    return manifest("RolloutPolicy", "a", {"stages": stages})
+
+
+def layer(**spec):
+    return manifest("MachineConfig", "a", {"pools": ["a"], **spec})
+
+
+def catalog(**image):
+    return manifest("ImageCatalog", "a", {"images": [{"name": "a", **image}]})
+
+
+def names():
+    return [f"n{number}" for number in range(50_001)]
+
+
+@pytest.mark.parametrize(
+    ("make", "limit"),
+    [
+        (lambda: policy(*({"name": f"s{n}", "pools": ["a"]} for n in MANY)), "at most 32"),
+        (lambda: policy({"name": "a", "pools": names()}), "50,000 values"),
+        (lambda: pool(windows=[WINDOW for _ in MANY]), "at most 32"),
+        (lambda: pool(historyLimit=10**9), "50"),
+        (lambda: layer(trust={"distrust": names()}), "50,000 values"),
+        (lambda: layer(sysctls={"a.b": "1" * 10**6}), "at most 1024"),
+        (lambda: layer(units=[{"name": "a", "content": "a" * 10**7}]), "1.5 MiB"),
+        (lambda: catalog(registry="a" * 10**6), "at most 512"),
+        (
+            lambda: catalog(talos={"schematic": {"customization": {"extraKernelArgs": names()}}}),
+            "50,000 values",
+        ),
+        (lambda: "${A}" * 10**6, "64 MiB"),
+        pytest.param(lambda: "---\n" * 10**7, "200,000 documents", marks=pytest.mark.long),
+    ],
+)
+def test_a_manifest_past_a_limit(make, limit):
+    write({"a.yaml": make()})
+    selection = FileSelection(("a.yaml",), variables={"A": "a" * 10**5})
+
+    assert limit in refusal(lambda: read_valid(selection, None))
+
+
+@pytest.mark.parametrize("pipe", [1, 2])
+@pytest.mark.parametrize("program", ["git", "kustomize", "sops"])
+def test_a_program_that_never_stops_printing(program, pipe, monkeypatch):
+    secret = "kind: Secret\ndata: {a: 'ENC[AES256_GCM,a]'}\nsops: {}"
+    write({program: f"#!/bin/sh\nexec yes >&{pipe}", "kustomization.yaml": "", "a.yaml": secret})
+    Path(program).chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=":")
+    work = {
+        "git": lambda: read_at("HEAD", FileSelection(("a.yaml",)), "a"),
+        "kustomize": lambda: read_valid(FileSelection(kustomizations=(".",)), None),
+        "sops": lambda: read_valid(FileSelection(("a.yaml",)), None),
+    }
+
+    assert f"{program} prints more than the limit of 64 MiB" in refusal(work[program])
+
+
+def talconfig(machines=1, worker=None, **node):
+    nodes = [{"hostname": f"n{number}", **node} for number in range(machines)]
+    cluster = {"clusterName": "a", "endpoint": "https://a", "talosVersion": "v1.11.1"}
+    return {"talconfig.yaml": cluster | {"nodes": nodes, "worker": worker}}
+
+
+@pytest.mark.parametrize(
+    ("make", "limit"),
+    [
+        (lambda: {"talconfig.yaml": HUGE}, "1 MiB"),
+        (lambda: talconfig() | {"talenv.yaml": HUGE}, "1 MiB"),
+        (lambda: talconfig(2000), "1,000 machines"),
+        (lambda: talconfig(patches=["$A" * 10**4]) | {"talenv.yaml": "A=" + "a" * 10**5}, "16 MiB"),
+        (lambda: talconfig(1000, patches=["@p"]) | {"p": ALIASES}, "16 MiB"),
+        (
+            lambda: talconfig(1000, worker={"nodeLabels": dict.fromkeys(names()[:9000], "a")}),
+            "16 MiB",
+        ),
+        (lambda: {"Chart.yaml": "a: b", "nodes/a.yaml": HUGE}, "1 MiB"),
+        (lambda: {"Chart.yaml": "a: b", **{f"nodes/{n}.yaml": "" for n in MANY[:1001]}}, "1,000"),
+        (
+            lambda: {
+                "Chart.yaml": "a: b",
+                "nodes/a.yaml": TALM % (json.dumps(names()[:1000]), "a" * 10**6),
+            },
+            "16 MiB",
+        ),
+    ],
+)
+def test_a_project_past_a_limit(make, limit):
+    write(files := make())
+    read = read_talm if "Chart.yaml" in files else lambda path: read_talhelper(path, {})
+
+    assert f"the limit of {limit}" in refusal(lambda: read(Path()))
+
+
+@pytest.mark.parametrize(
+    ("path", "reply", "limit"),
+    [
+        ("/SUMS", HUGE, "more than 4 MiB"),
+        ("/token", HUGE, "more than 64 KiB"),
+        ("/v2/a/manifests/latest", HUGE, "more than 4 MiB"),
+        ("/v2/a/manifests/latest", "layers", "at most 128 layers"),
+        ("/v2/a/manifests/latest", "manifests", "not an OCI"),
+    ],
+)
+def test_a_reply_past_a_limit(path, reply, limit):
+    write({"reply": reply and f'{{"schemaVersion": 2, "{reply}": [{"1," * 2_000_000}1]}}'})
+    with ImageServer() as server:
+        challenge = {"WWW-Authenticate": f'Bearer realm="{server.url}/token"'}
+        server.add("/v2/a/manifests/latest", status=401, headers=challenge)
+        remote = Remote(server.add(path, Path("reply")), server.ca.pem)
+        image = RegistryImage(
+            ImageAddress(f"localhost:{server.port}", "a", "latest"), None, server.ca.pem
+        )
+
+        said = refusal(
+            lambda: fetch_document(remote, MAX_LIST_SIZE) if path == "/SUMS" else look_up(image)
+        )
+
+    assert limit in said
+
+
+SPARSE = tarfile.TarInfo("a")
+SPARSE.pax_headers = {"GNU.sparse.map": "a,b"}
+
+
+def header(kind, size=0):
+    member = tarfile.TarInfo("a")
+    member.type, member.size = kind, size
+    return member.tobuf(tarfile.GNU_FORMAT)
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "limit"),
+    [
+        (b"", header(tarfile.REGTYPE), "over 2,000 files"),
+        (header(tarfile.REGTYPE, 1 << 40), bytes(1 << 20), "1 GiB of other files"),
+        (header(tarfile.REGTYPE), bytes(1 << 20), "1 GiB of other files"),
+        (header(tarfile.XHDTYPE, 1 << 40), bytes(1 << 20), "too long"),
+        (b"", header(tarfile.GNUTYPE_LONGNAME), "a header is damaged"),
+        (SPARSE.tobuf(), bytes(512), "a header is damaged"),
+    ],
+    ids=["files", "one file", "padding", "one header", "chained headers", "sparse map"],
+)
+def test_a_layer_without_end(first, again, limit, monkeypatch):
+    # The real limits would only take longer to reach.
+    monkeypatch.setattr(containerdisk, "MAX_MEMBERS", 2000)
+    monkeypatch.setattr(containerdisk, "MAX_OTHER_FILES", 1 << 30)
+    layer = Stream(chain([first], repeat(again)))
+
+    assert limit in refusal(lambda: list(containerdisk.disk_in(layer)))
