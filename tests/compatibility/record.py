@@ -25,9 +25,10 @@ released recording is never edited.
 Stored data carries a format number: the database in `PRAGMA user_version`, a golden or disk in its
 record, and a host in its ledger. A release that finds a higher number leaves the data as it is.
 
-For a new release, set its version, then record it and commit the directory. The tests fail until
-the current version has one, and until each stored field is in some recording. The recorder makes
-only the sets that a version lacks.
+For a new release, point `previous.py` at the last one and set the version. Then record it, commit
+the directory, and run `scripts/lab tests/compatibility`. The tests fail until the current version
+has a recording, and until each stored field is in one. The recorder makes only the sets that a
+version lacks.
 """
 
 import asyncio

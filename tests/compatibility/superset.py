@@ -2,12 +2,14 @@
 
 
 def lost(before, after, path=""):
-    """Yields each path at which `after` lacks a key or has another value, with both values."""
+    """Yields each path at which `after` lacks something or has another value, with both values."""
     if isinstance(before, dict) and isinstance(after, dict):
         for key, value in before.items():
             yield from lost(value, after.get(key, "nothing"), f"{path}.{key}")
-    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
-        for one, other in zip(before, after, strict=True):
-            yield from lost(one, other, f"{path}[]")
+    elif isinstance(before, list) and isinstance(after, list):
+        for place, item in enumerate(before):
+            # In a list of another length, an item is compared with the one that is most like it.
+            others = [after[place]] if len(after) == len(before) else after or ["nothing"]
+            yield from min((list(lost(item, other, f"{path}[]")) for other in others), key=len)
     elif before != after:
         yield path, before, after
