@@ -92,7 +92,8 @@ def _select(value: Any, place: Place, at: tuple[str, ...], found: list[tuple[Pla
     for step in place.path[len(at) :]:
         if value is None:
             return
-        if not isinstance(value, list if step == "[]" else dict):
+        shape: Any = list if step == "[]" else dict
+        if not isinstance(value, shape):
             found.append((Place(place.document, at), []))
             return
         if step in ("[]", "*"):
