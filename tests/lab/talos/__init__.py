@@ -12,11 +12,12 @@ thread. The real talosctl makes and validates the configs, and can talk to the m
         assert talos.steps("worker-1") == ["ApplyConfiguration TRY"]
         assert talos.undrained_reboots == []
 
-The knobs are the attributes of TalosCluster and LabMachine.
+The knobs are the attributes of LabMachines and LabMachine.
 """
 
-from tests.lab.talos.cluster import DEFAULT_SCHEMATIC, TalosCluster
+from tests.lab.talos.cluster import TalosCluster
 from tests.lab.talos.machine import LabMachine
+from tests.lab.talos.machines import DEFAULT_SCHEMATIC
 from tests.lab.talos.server import Disconnect
 
 __all__ = ["DEFAULT_SCHEMATIC", "Disconnect", "LabMachine", "TalosCluster"]

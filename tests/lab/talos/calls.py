@@ -79,6 +79,15 @@ async def _read(machine, call):
     return [{2: data[start : start + 1024]} for start in range(0, len(data), 1024)]
 
 
+@method("Logs", READER, {"namespace": (1, str), "id": (2, str), "tail": (5, int)}, streams=True)
+async def _logs(machine, call):
+    namespace, service, tail = call.request.values()
+    if (namespace, service) != ("system", "machined"):
+        raise GRPCError(Status.UNKNOWN, f'log "{service}" was not registered')
+    data = "".join(f"{line}\n" for line in machine.log[max(len(machine.log) - tail, 0) :]).encode()
+    return [{2: data[start : start + 1024]} for start in range(0, len(data), 1024)]
+
+
 @method("ServiceList", READER)
 async def _services(machine, call):
     services = [
@@ -190,7 +199,14 @@ async def _pull(machine, image, driver, namespace):
     if (driver, namespace, image) in machine.images:
         return
     # Talos retries all errors but "not found" for longer than any test waits.
-    while any(part in image for part in machine.cluster.hanging_images):
+    if any(part in image for part in machine.cluster.refused_images):
+        registry, _, path = image.partition("/")
+        machine.say(
+            f'retrying error: failed to pull image "{image}": failed to resolve reference '
+            f'"{image}": failed to do request: Head "https://{registry}/v2/{path}?sig=hunter2": '
+            "dial tcp 192.0.2.7:443: connect: connection refused"
+        )
+    while any(p in image for p in machine.cluster.hanging_images | machine.cluster.refused_images):
         await asyncio.sleep(0.05)
     if not machine.cluster.has_image(image):
         message = f'error pulling image: failed to resolve reference "{image}": not found'
@@ -234,6 +250,7 @@ async def _service_pull(machine, call):
 async def _install(machine, call):
     if not (image := config.dig(call.request, "source.image")):
         raise GRPCError(Status.INVALID_ARGUMENT, "installer image name is required")
+    machine.say(f"starting upgrade: installer_image={image}, disk=/dev/sda")
     if (*_instance(call), image) not in machine.images:
         message = f'upgrade failed: installer image "{image}" not found in containerd store'
         raise GRPCError(Status.INTERNAL, message)

@@ -1,7 +1,8 @@
 """The files that Read gives."""
 
 import base64
-from functools import cache
+import json
+from functools import cache, lru_cache
 from urllib.parse import urlsplit
 
 import yaml
@@ -16,6 +17,7 @@ SYSCTL_DEFAULTS = {
     "vm.max_map_count": "65530",
     "vm.swappiness": "60",
 }
+_CONTAINERD = 2012  # its process id
 _HOSTS = "/etc/cri/conf.d/hosts"
 
 
@@ -37,9 +39,13 @@ def files(machine) -> dict[str, str]:
         BUNDLE: bundle(live["roots"]),
         "/etc/os-release": f'NAME="Talos"\nID=talos\nVERSION_ID={machine.version}\n',
         "/etc/hosts": "".join(f"{address} {' '.join(names)}\n" for address, names in hosts),
-        "/etc/kubernetes/kubelet.yaml": yaml.safe_dump(kubelet_config(live)),
+        "/etc/kubernetes/kubelet.yaml": _as_yaml(json.dumps(kubelet_config(live))),
         "/etc/cri/conf.d/20-customization.part": "",
         "/proc/sys/kernel/random/boot_id": f"{machine.boot_id}\n",
+        "/sys/fs/cgroup/podruntime/runtime/cgroup.procs": f"{_CONTAINERD}\n",
+        f"/proc/{_CONTAINERD}/environ": "".join(
+            f"{name}={value}\0" for name, value in {"PATH": "/usr/bin", **boot["env"]}.items()
+        ),
         "/proc/modules": "".join(
             f"{m} 16384 0 - Live 0x0000000000000000\n" for m in machine.modules
         ),
@@ -55,6 +61,11 @@ def files(machine) -> dict[str, str]:
         before = found.get(file["path"], "") + "\n" if file.get("op") == "append" else ""
         found[file["path"]] = before + file.get("content", "")
     return found
+
+
+@lru_cache(maxsize=64)
+def _as_yaml(value: str) -> str:
+    return yaml.safe_dump(json.loads(value))
 
 
 def kubelet_config(effects) -> dict:

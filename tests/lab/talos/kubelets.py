@@ -42,8 +42,8 @@ class Kubelets:
     def undrained(self, machine) -> tuple[bool, list[str]]:
         """Whether its Node is cordoned, and the pods that are still on it."""
         node = self._api.get("Node", machine.name)
-        pods = self._api.request("GET", f"/api/v1/pods?fieldSelector=spec.nodeName={machine.name}")
-        left = [pod["metadata"] for pod in pods["items"] if evictable(pod)]
+        pods = [pod for pod in self._api.list("Pod") if pod["spec"].get("nodeName") == machine.name]
+        left = [pod["metadata"] for pod in pods if evictable(pod)]
         cordoned = bool(node and node["spec"].get("unschedulable"))
         return cordoned, [f"{metadata['namespace']}/{metadata['name']}" for metadata in left]
 

@@ -1,6 +1,7 @@
 """One machine: its configs, what is in effect, and its boots."""
 
 import asyncio
+import itertools
 import re
 import secrets
 import uuid
@@ -12,6 +13,7 @@ from tests.lab.talos import config, files, pods
 from tests.lab.talos.settings import settings
 
 _INSTALLER = re.compile(r"(?:.*-installer(?:-secureboot)?/([0-9a-f]{64})|.*):(v\d+\.\d+\.\d+[^@]*)")
+_LINES = itertools.count()
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -58,6 +60,7 @@ class LabMachine:
     previous: tuple | None = None
     node: dict | None = None
     member_id: int = field(default_factory=lambda: secrets.randbits(63) | 1 << 63)
+    log: list[str] = field(default_factory=list)  # machined's, since the boot
     applying: bool = False
     listener: Any = None
     _effects: dict = field(default_factory=dict)
@@ -183,6 +186,10 @@ class LabMachine:
 
     # The rest runs on the cluster's thread.
 
+    def say(self, text):
+        """Adds a line to machined's log. The number stands for its time."""
+        self.log.append(f"[talos] {next(_LINES)} {text}")
+
     def save(self, text):
         self.saved, self.saved_since_boot = text, True
 
@@ -255,6 +262,8 @@ class LabMachine:
     def boot(self):
         self.boot_id, self.boots, self.modules = str(uuid.uuid4()), self.boots + 1, {}
         self.powered, self.saved_since_boot = True, False
+        self.log = []
+        self.say("boot sequence: done")
         self.activate(self.saved)
         self.at_boot = self.effects
 

@@ -6,7 +6,7 @@ from tests.lab.talos.settings import COMPONENTS
 
 
 def static_pods(machine) -> list[dict]:
-    own = [_mirror(machine, pod) for pod in machine.effects["pods"]]
+    own = [_mirror(machine, pod, pod) for pod in machine.effects["pods"]]
     return control_plane_pods(machine) + own
 
 
@@ -17,11 +17,8 @@ def control_plane_pods(machine) -> list[dict]:
             labels = {"k8s-app": name, "component": name, "tier": "control-plane"}
             metadata = {"name": name, "namespace": "kube-system", "labels": labels}
             containers = [{"name": name, "image": component_image(machine, name)}]
-            pod = _mirror(machine, {"metadata": metadata, "spec": {"containers": containers}})
-            # A boot or a change to its settings replaces the container.
-            run = hashlib.sha256(f"{machine.boot_id}{machine.effects[name]}".encode()).hexdigest()
-            pod["status"]["containerStatuses"][0]["containerID"] = f"containerd://{run}"
-            found.append(pod)
+            pod = {"metadata": metadata, "spec": {"containers": containers}}
+            found.append(_mirror(machine, pod, machine.effects[name]))
     return found
 
 
@@ -43,7 +40,7 @@ def pod_status(containers, ready) -> dict:
     }
 
 
-def _mirror(machine, pod):
+def _mirror(machine, pod, settings):
     name = pod.get("metadata", {}).get("name", "")
     containers = [
         {"name": container.get("name", ""), "image": container.get("image", "")}
@@ -51,6 +48,10 @@ def _mirror(machine, pod):
     ]
     pulled = all(machine.cluster.has_image(container["image"]) for container in containers)
     ready = pulled and machine.up and name not in machine.failing
+    status = pod_status(containers, ready)
+    for container in status["containerStatuses"]:  # A boot or a change of settings replaces it.
+        run = hashlib.sha256(f"{machine.boot_id}{container['name']}{settings}".encode()).hexdigest()
+        container["containerID"] = f"containerd://{run}"
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -64,5 +65,5 @@ def _mirror(machine, pod):
             },
         },
         "spec": {"nodeName": machine.name, "containers": containers},
-        "status": pod_status(containers, ready),
+        "status": status,
     }

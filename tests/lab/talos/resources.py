@@ -1,7 +1,9 @@
 """The resources that a machine shows, under upstream's names and YAML keys."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import yaml
 from grpclib import GRPCError, Status
@@ -58,12 +60,18 @@ def _message(machine, kind, key, spec):
     if kind.name == _DEFINITIONS:
         return {1: metadata, 2: {1: spec}}
     if kind.name != _CONFIGS:
-        return {1: metadata, 2: {2: yaml.dump(spec, Dumper=yaml.CSafeDumper, sort_keys=False)}}
+        return {1: metadata, 2: {2: _as_yaml(json.dumps(spec))}}
     if machine.release < (1, 12):
         return {1: metadata, 2: {1: {1: spec}, 2: spec}}
     metadata[11] = {1: "talos.dev/yaml-spec", 2: "1"}
-    quoted = yaml.dump(spec, Dumper=yaml.CSafeDumper, default_style="|")
-    return {1: metadata, 2: {1: {1: spec}, 2: quoted}}
+    return {1: metadata, 2: {1: {1: spec}, 2: _as_yaml(json.dumps(spec), style="|")}}
+
+
+@lru_cache(maxsize=1024)
+def _as_yaml(spec: str, style=None):
+    return yaml.dump(
+        json.loads(spec), Dumper=yaml.CSafeDumper, sort_keys=False, default_style=style
+    )
 
 
 @_type("meta", _DEFINITIONS, "rd")
