@@ -114,6 +114,14 @@ def status_fault(
     return Fault(reason, f"{host} refused {name}: {said}", fix, waiting=not lasting)
 
 
+def pull_fault(image: str, cause: str) -> Fault:
+    """The cause comes last, after the image's name and URL, which may also be a signed one."""
+    cause = re.sub(r'failed to (pull image|resolve reference) "[^"]*": ', "", cause)
+    cause = re.sub(r'"(https?://[^/"]+)[^"]*"', r"\1", cause)
+    fix = "check that it exists, and that the machine reaches and trusts its registry"
+    return Fault(Reason.UPGRADE_FAILED, f"cannot pull {image}: {quoted(cause)}", fix)
+
+
 def needs_reboot(error: GRPCError) -> bool:
     return error.status is Status.INVALID_ARGUMENT and _NEEDS_REBOOT in (error.message or "")
 

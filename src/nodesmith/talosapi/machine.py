@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -31,7 +31,6 @@ PORT = 50000
 
 _CRI_DRIVER = 1  # the containerd that keeps its images on disk
 _SYSTEM_NAMESPACE, _CRI_NAMESPACE = 1, 2
-_CHECK_REGISTRY = "check that it exists, and that the machine reaches and trusts its registry"
 
 
 class ApplyMode(IntEnum):
@@ -74,6 +73,13 @@ async def connect(talosconfig: Talosconfig, address: str) -> AsyncIterator["Talo
         if reply.answer.features.rbac and ADMIN not in talosconfig.roles:
             raise faults.role_fault(talosconfig)
         yield replace(machine, _version=reply.answer.version.tag)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(spec: str, type: str) -> Json:
+    """An idle machine gives the same text at every check. Callers must not change the result."""
+    specs = yaml.load_all(spec, type, plain=partial(resolve, yes_no=False))
+    return dict(specs[0]) if specs else {}
 
 
 def _host_and_port(address: str) -> tuple[str, int]:
@@ -130,6 +136,11 @@ class TalosMachine:
     async def read(self, path: str) -> bytes | None:
         chunks = await self._find(methods.READ, path=path)
         return None if chunks is None else b"".join(chunk.data for chunk in chunks)
+
+    async def log(self, lines: int) -> list[str]:
+        """The end of machined's log. Quote it only through `faults`."""
+        chunks = await self._call(methods.LOGS, namespace="system", id="machined", tail_lines=lines)
+        return b"".join(chunk.data for chunk in chunks).decode(errors="replace").splitlines()
 
     async def services(self) -> dict[str, bool]:
         """Whether each service runs and is not unhealthy. Some have no health check."""
@@ -224,8 +235,8 @@ class TalosMachine:
             except GRPCError as error:
                 if error.status in (Status.PERMISSION_DENIED, Status.UNAVAILABLE):
                     raise
-                cause = faults.quoted(error.message or error.status.name)
-        raise Fault(Reason.UPGRADE_FAILED, f"cannot pull {image}: {cause}", _CHECK_REGISTRY)
+                cause = error.message or error.status.name
+        raise faults.pull_fault(image, cause)
 
     async def _send(self, method: TalosMethod, **fields: Any) -> list[Any]:
         return await self._channel.call(method, self._node, **fields)
@@ -245,8 +256,7 @@ class TalosMachine:
 
     def _spec(self, resource: Any, type: str) -> Json:
         with self._reading(type):
-            specs = yaml.load_all(resource.spec.yaml, type, plain=partial(resolve, yes_no=False))
-            return dict(specs[0]) if specs else {}
+            return _parsed(resource.spec.yaml, type)
 
     @contextmanager
     def _explained(self, method: TalosMethod, config: str = "") -> Iterator[None]:

@@ -103,6 +103,9 @@ GET_CONFIG = TalosMethod(
     GET.path, GET.sent, {"resource": (1, {"spec": (2, {"binary": (1, {"text": (1, bytes)})})})}
 )
 READ = TalosMethod(_MACHINE + "Read", {"path": (1, str)}, _CHUNK)
+LOGS = TalosMethod(
+    _MACHINE + "Logs", {"namespace": (1, str), "id": (2, str), "tail_lines": (5, int)}, _CHUNK
+)
 KUBECONFIG = TalosMethod(_MACHINE + "Kubeconfig", {}, _CHUNK)
 SERVICE_LIST = TalosMethod(
     _MACHINE + "ServiceList",

@@ -55,10 +55,13 @@ def booted_with(talos, fields, version="v1.13.6"):
     return lab
 
 
-async def evidence(lab, fields):
+async def evidence(lab, fields, base=None):
+    config = parse_config(lab.active, "config")
     talosconfig = Talosconfig.parse(lab.cluster.talosconfig(), "prod.yaml")
     async with connect(talosconfig, lab.address) as machine:
-        claims, faults = await gather(machine, NodeConfig.model_validate(fields))
+        claims, faults = await gather(
+            machine, NodeConfig.model_validate(fields), base or config, config
+        )
     assert all(fault.reason is Reason.NOT_IN_EFFECT and fault.waiting for fault in faults)
     levels = {" ".join(filter(None, (c.path, c.target))): c.level for c in claims}
     return levels, [fault.seen for fault in faults]
@@ -76,13 +79,13 @@ async def test_every_field_is_read_back_from_each_version(talos, version):
     loaded = ["system", "dns", "time", "certSANs", "sysctls", "kernelModules", "kubelet"]
     loaded += ["nodeLabels", "staticPods", "registry r.example", "registry m.example:5000"]
     loaded += ["registry m.example:5000/v2/r"]
-    levels = dict.fromkeys(loaded, "Loaded") | {"proxy": "Delivered", "files": "Delivered"}
+    levels = dict.fromkeys(loaded, "Loaded") | {"proxy": "Loaded", "files": "Delivered"}
     assert await evidence(lab, EVERYTHING) == (levels, [])
 
 
 async def test_a_machine_with_none_of_it_names_each_part_and_no_secret(talos, shows):
     shows["/proc/sys/net/ipv4/tcp_fastopen_key"] = SECRET.replace("5e", "6f")
-    levels, faults = await evidence(talos.add("m-1"), EVERYTHING)
+    levels, faults = await evidence(talos.add("m-1", "controlplane"), EVERYTHING)
     assert set(levels.values()) == {"Delivered"}
     hosts = "/etc/cri/conf.d/hosts"
     assert faults[0].startswith("trust.system: /etc/ssl/certs/ca-certificates.crt lacks 1 CA (")
@@ -95,6 +98,7 @@ async def test_a_machine_with_none_of_it_names_each_part_and_no_secret(talos, sh
         "searchDomains should have corp.example, but the machine has none",
         "timeServers should have ntp.example, but the machine has time.cloudflare.com",
         "certSANs should have nodes.example, 192.0.2.9, but the machine has 127.0.0.2, m-1",
+        "containerd runs without the wanted https_proxy",
         "sysctls[net.ipv4.tcp_rmem]: this kernel has no such setting",
         "sysctls[net.ipv4.tcp_fastopen_key] should be REDACTED, but the kernel has REDACTED",
         "the module nvme_core is not loaded",
@@ -103,6 +107,22 @@ async def test_a_machine_with_none_of_it_names_each_part_and_no_secret(talos, sh
         "the static pod default/web-m-1 is not ready: it is not known to the kubelet",
         "/var/token is missing",
     ]
+
+
+async def test_a_proxy_is_only_delivered_where_containerds_environment_cannot_be_read(talos, shows):
+    shows["/sys/fs/cgroup/podruntime/runtime/cgroup.procs"] = None
+    fields = {"proxy": EVERYTHING["proxy"]}
+    assert await evidence(talos.add("m-1"), fields) == ({"proxy": "Delivered"}, [])
+
+
+async def test_a_sysctl_from_a_patch_is_read_back_and_one_of_the_base_is_not(talos, shows):
+    fields = {"talosPatches": ["machine: {sysctls: {a.b: 1, c.d: 2}}"]}
+    lab, base = booted_with(talos, fields), parse_config("machine: {sysctls: {c.d: 2}}", "base")
+    shows["/proc/sys/c/d"] = "0"
+    assert await evidence(lab, fields, base) == ({"sysctls": "Loaded"}, [])
+    shows["/proc/sys/a/b"] = "0"
+    _, faults = await evidence(lab, fields, base)
+    assert faults == ["sysctls[a.b] should be 1, but the kernel has 0"]
 
 
 async def test_a_config_with_no_fields_reads_nothing(talos):

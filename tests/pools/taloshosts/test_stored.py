@@ -15,6 +15,7 @@ OS = {"version": "v1.13.6", "schematic": "ab" * 32, "extensions": ["iscsi-tools"
 PROGRESS = {
     "adoptedOn": 12,
     "os": OS,
+    "talosconfig": {"secret": {"name": "prod", "key": "talosconfig"}},
     "sent": {
         "digest": "ee241f43b5",
         "how": "Trial",
@@ -23,6 +24,7 @@ PROGRESS = {
         "edit": {"installer": "r.example/installer:v1.13.6", "programs": {"kubelet": "v1.34.3"}},
         "restarts": True,
         "oldContainers": {"kube-scheduler": "containerd://2"},
+        "oldPods": {"default/web-metal-1": "containerd://3"},
         "cutOff": True,
     },
     "reboot": {
@@ -30,6 +32,7 @@ PROGRESS = {
         "at": 2.0,
         "phase": "Installed",
         "unsure": True,
+        "logMark": "0123456789",
         "installer": "i",
         "into": OS,
     },
@@ -40,6 +43,7 @@ PROGRESS = {
     "turn": "0123456789",
     "restartedAt": 4.0,
     "oldContainers": {"kube-apiserver": "containerd://1"},
+    "oldPods": {"default/web-metal-1": "containerd://4"},
     "upgraded": ["kubelet"],
 }
 

@@ -10,6 +10,8 @@ from nodesmith.formats.digest import short_digest
 
 def changed_places(old: Config, new: Config) -> list[Place]:
     """Lists each value that differs. A document that comes or goes is one place."""
+    if old == new:
+        return []
     whole = [Place(name) for name in old.keys() ^ new.keys() if name.kind]
     before, after = _values(old), _values(new)
     return sorted(

@@ -12,7 +12,7 @@ from nodesmith.api.core import Secret
 from nodesmith.api.kinds import HOST, NODE, NODE_POOL, Json, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.api.taloshosts import Address, TalosHostStatus
+from nodesmith.api.taloshosts import Address, TalosconfigSource, TalosHostStatus
 from nodesmith.config.errors import ConfigError
 from nodesmith.formats.files import read_limited
 from nodesmith.formats.text import TextError, decode_text
@@ -89,14 +89,25 @@ async def address_of(reader: Reader, host: AddressedHost, *, cluster: bool) -> s
 
 
 async def talosconfig_of(reader: Reader, pool: NodePool, *, cluster: bool) -> "Talosconfig":
-    from nodesmith.talosapi.talosconfig import MAX_SIZE, Talosconfig  # it loads gRPC
-
     assert pool.spec.talos_hosts
-    source = pool.spec.talos_hosts.talosconfig
     if cluster:
         refuse_on_cluster(pool, reader.install_namespace)
+    return await talosconfig_from(reader, pool.namespace, pool.spec.talos_hosts.talosconfig)
+
+
+def repairs_drift(pool: NodePool) -> bool:
+    """The default does not count, as an edit to a machine is undone only on someone's word."""
+    hosts = pool.spec.hosts
+    return bool(hosts and "on_drift" in hosts.model_fields_set and hosts.on_drift == "Repair")
+
+
+async def talosconfig_from(
+    reader: Reader, namespace: str, source: TalosconfigSource
+) -> "Talosconfig":
+    from nodesmith.talosapi.talosconfig import MAX_SIZE, Talosconfig  # it loads gRPC
+
     if source.secret:
-        secret = await reader.required(Secret, pool.namespace, source.secret.name)
+        secret = await reader.required(Secret, namespace, source.secret.name)
         name, data = str(secret.key), secret.value(source.secret.key)
     else:
         name, data = str(source.file), _read(str(source.file), MAX_SIZE)

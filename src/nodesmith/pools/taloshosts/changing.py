@@ -18,8 +18,15 @@ from nodesmith.config.talos.effects import ON_TRIAL, PODS_OF, effects
 from nodesmith.config.talos.render import require_small
 from nodesmith.config.talos.versions import API_SERVER, KUBELET, PROGRAMS
 from nodesmith.pools.taloshosts.etcd import hand_over_leadership, require_spare
-from nodesmith.pools.taloshosts.proving import control_plane_containers
-from nodesmith.pools.taloshosts.record import BaseEdit, MachineReboot, SentConfig, TalosOs
+from nodesmith.pools.taloshosts.machine_log import log_mark, pull_or_explain
+from nodesmith.pools.taloshosts.proving import control_plane_containers, pods_to_replace
+from nodesmith.pools.taloshosts.record import (
+    BaseEdit,
+    MachineReboot,
+    SentConfig,
+    TalosOs,
+    machine_config,
+)
 from nodesmith.pools.taloshosts.upgrades import installer_image
 from nodesmith.pools.taloshosts.visit import Visit, under_way
 from nodesmith.pools.taloshosts.work import as_text, with_layers
@@ -82,6 +89,7 @@ async def _send(
         edit=edit,
         restarts=restarts,
         old_containers={name: containers[name] for name in pods & containers.keys()},
+        old_pods=await pods_to_replace(visit, machine_config(text)) if restarts else {},
     )
     # Talos has no compare-and-swap, and a pull or a drain may have come since the reading.
     now = await visit.machine.config("v1alpha1"), await visit.machine.config("persistent")
@@ -97,12 +105,12 @@ async def upgrade_talos(visit: Visit, into: TalosOs, wanted: TalosVersions) -> N
     image = installer_image(into, visit.reading.config, wanted, await _installer_flavour(visit))
     if not (was_draining := visit.progress.drained):
         visit.context.announce(f"it is pulling {image}")
-        await machine.pull(image, lifecycle=lifecycle)
+        await _pull(visit, image)
     await _make_way(visit, reboots=True)
     if was_draining:  # the drain may have begun for another version
-        await machine.pull(image, lifecycle=lifecycle)
+        await _pull(visit, image)
     await visit.require_still_wanted()
-    reboot = await _note_reboot(visit, image, into)
+    reboot = await _note_reboot(visit, image, into, await log_mark(machine) if lifecycle else None)
     visit.context.announce(f"it is installing Talos {into}")
     async with visit.attempt(reboot=None):
         await (machine.install(image) if lifecycle else machine.upgrade(image))
@@ -141,12 +149,13 @@ async def upgrade_kubernetes(
     config = with_layers(visit.record, settings, edit)
     visit.context.announce(f"it is pulling the images of Kubernetes {version}")
     for program in (PROGRAMS[name] for name in programs):
-        await visit.machine.pull(
-            program.image(config),
-            lifecycle=visit.reading.os.minor >= HAS_LIFECYCLE,
-            cri=program != KUBELET,
-        )
+        await _pull(visit, program.image(config), cri=program != KUBELET)
     await change_config(visit, config, edit)
+
+
+async def _pull(visit: Visit, image: str, *, cri: bool = False) -> None:
+    lifecycle, pause = visit.reading.os.minor >= HAS_LIFECYCLE, visit.context.waits.when_changing
+    await pull_or_explain(visit.machine, image, lifecycle=lifecycle, cri=cri, pause=pause)
 
 
 async def _make_way(visit: Visit, *, reboots: bool) -> None:
@@ -171,10 +180,12 @@ async def _make_way(visit: Visit, *, reboots: bool) -> None:
 
 
 async def _note_reboot(
-    visit: Visit, installer: str | None = None, into: TalosOs | None = None
+    visit: Visit, installer: str | None = None, into: TalosOs | None = None, mark: str | None = None
 ) -> MachineReboot:
     at = visit.context.clock()
-    reboot = MachineReboot(boot_id=visit.reading.boot_id, at=at, installer=installer, into=into)
+    reboot = MachineReboot(
+        boot_id=visit.reading.boot_id, at=at, installer=installer, into=into, log_mark=mark
+    )
     await visit.note(reboot=reboot)
     return reboot
 

@@ -11,6 +11,7 @@ from nodesmith.api.host import HostStatus
 from nodesmith.api.kinds import NODE_POOL, RENDERED_CONFIG, SECRET, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.rollout import Rollout
 from nodesmith.config.revision import load_revision
 from nodesmith.formats.duration import to_seconds
 from nodesmith.pools.inplace.membership import refuse_outside_install_namespace
@@ -19,9 +20,12 @@ from nodesmith.pools.taloshosts.access import (
     AddressedHost,
     address_of,
     refuse_linux_pool,
+    repairs_drift,
     talos_pools_of,
+    talosconfig_from,
     talosconfig_of,
 )
+from nodesmith.pools.taloshosts.record import MachineRecord, is_for, record_key
 from nodesmith.pools.taloshosts.waits import Waits
 from nodesmith.runtime.controller import Controller, Pass
 from nodesmith.runtime.jobs import JobRunning
@@ -57,15 +61,17 @@ class TalosHostController(Controller[AddressedHost]):
     async def reconcile(self, subject: AddressedHost, run: Pass) -> Outcome | None:
         self._changing.discard(subject.key)
         pools = [] if subject.spec.root else await talos_pools_of(run, subject)
-        if not (pools or subject.spec.address):
+        if not (pools or subject.spec.address or subject.status.talos):
             return None  # it is a Linux host
         if self._cluster:
             refuse_outside_install_namespace(subject, run.install_namespace)
-        if not pools:
-            await refuse_linux_pool(run, subject)
-            message = "no pool selects this machine, so it is left as it is"
-            return ready(Reason.UNASSIGNED, message, HostStatus(revision=subject.status.revision))
-        goal = await self._goal(subject, pools[0], run)
+        goal = await (
+            self._goal(subject, pools[0], run) if pools else self._last_goal(subject, run)
+        )
+        if goal is None:
+            if subject.spec.address:
+                await refuse_linux_pool(run, subject)
+            return _released(subject)
         visited, result = await self._visit(subject, goal, run)
         if visited != goal:
             self._changing.add(subject.key)
@@ -79,7 +85,7 @@ class TalosHostController(Controller[AddressedHost]):
             run.again_in(self._waits.when_changing)
         else:
             run.again_in(self._waits.when_stalled)
-        return _outcome(subject, result)
+        return _outcome(subject, result) if pools or result.fault else _released(subject)
 
     async def _goal(self, host: AddressedHost, pool: NodePool, run: Pass) -> "MachineGoal":
         from nodesmith.pools.taloshosts.visit import MachineGoal  # only Talos machines need gRPC
@@ -99,6 +105,38 @@ class TalosHostController(Controller[AddressedHost]):
             settings,
             host.spec.decision,
             to_seconds(pool.spec.rollout.progress_deadline),
+            pool.spec.talos_hosts.talosconfig if pool.spec.talos_hosts else None,
+            repairs_drift(pool),
+            host.status.talos.question if host.status.talos and repairs_drift(pool) else None,
+        )
+
+    async def _last_goal(self, host: AddressedHost, run: Pass) -> "MachineGoal | None":
+        """For a machine that left its pool in mid-change, and must not stay cordoned."""
+        from nodesmith.pools.taloshosts.visit import MachineGoal
+
+        obj = await run.get_raw(record_key(host.namespace, host.name))
+        progress = MachineRecord.of(obj).progress if obj and is_for(obj, host.as_owner()) else None
+        source = progress.talosconfig if progress and progress.is_changing else None
+        if source is None or (self._cluster and source.file):
+            return None
+        try:
+            talosconfig = await talosconfig_from(run, host.namespace, source)
+        except Fault as fault:
+            seen = f"it left its pool in mid-change, and may be cordoned: {fault.seen}"
+            fix = "restore the talosconfig, or uncordon its Node and delete the Host"
+            raise fault.but(seen=seen, fix=fix) from None
+        return MachineGoal(
+            host.key,
+            host.as_owner(),
+            None,
+            await address_of(run, host, cluster=self._cluster),
+            None if host.spec.address else host.name,
+            talosconfig,
+            host.spec.desired_revision,
+            None,
+            "",
+            to_seconds(Rollout().progress_deadline),
+            source,
         )
 
     async def _visit(
@@ -131,6 +169,11 @@ class TalosHostController(Controller[AddressedHost]):
             if doing and obj and health(obj).state is not State.STALLED:
                 await run.write_status(obj, waiting(Reason.ROLLING_OUT, doing))
             raise
+
+
+def _released(host: AddressedHost) -> Outcome:
+    message = "no pool selects this machine, so it is left as it is"
+    return ready(Reason.UNASSIGNED, message, HostStatus(revision=host.status.revision))
 
 
 def _outcome(host: AddressedHost, result: "VisitResult") -> Outcome:

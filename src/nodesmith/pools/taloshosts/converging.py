@@ -28,6 +28,7 @@ from nodesmith.pools.taloshosts.work import remaining_work, with_layers
 from nodesmith.talosapi.machine import ApplyMode, connect
 
 _OF_A_CHANGE = (Reason.ROLLING_OUT, Reason.REBOOT_PENDING, Reason.TRIAL_FAILED)
+_DECIDED = "the decision on its edit is being carried out"
 
 
 @dataclass
@@ -73,16 +74,21 @@ async def visit_machine(goal: MachineGoal, context: VisitContext) -> VisitResult
     return result
 
 
-async def _step(visit: Visit, result: VisitResult) -> None:
-    """Raises what the Host waits for or stalls on."""
+async def _follow_last_step(visit: Visit) -> None:
     if visit.progress.reboot:
         await follow_reboot(visit, visit.progress.reboot)
     if visit.reading.is_going_down:
         raise visit.reading.not_ready or under_way("it is going down")
     if visit.progress.sent:
         await follow_config(visit, visit.progress.sent)
-    await _take_in_hand_edits(visit, result)
-    await _stop_at_failure(visit, result)
+
+
+async def _step(visit: Visit, result: VisitResult) -> None:
+    """Raises what the Host waits for or stalls on."""
+    await _follow_last_step(visit)
+    if visit.goal.pool:
+        await _take_in_hand_edits(visit, result)
+        await _stop_at_failure(visit, result)
     if (settings := visit.goal.settings) is None:
         await _require_healthy(visit)
         return
@@ -104,7 +110,7 @@ async def _step(visit: Visit, result: VisitResult) -> None:
     if programs := next_programs(work.programs, wanted):
         await changing.upgrade_kubernetes(visit, settings, programs)
     result.evidence, faults = await evidence.gather(
-        visit.machine, settings, is_worker=not visit.reading.is_control_plane
+        visit.machine, settings, machine_config(visit.record.base), visit.reading.config
     )
     if faults:
         raise min(faults, key=lambda fault: fault.waiting)
@@ -130,15 +136,17 @@ async def _take_in_hand_edits(visit: Visit, result: VisitResult) -> None:
     goal, reading, record = visit.goal, visit.reading, visit.record
     if edit := find_hand_edit(record, reading, goal.settings):
         result.drifted, result.question = edit.names, edit.question
+        # An edit is shown in the status first and repaired in the next visit, so that it is seen.
+        repairs = goal.repairs and edit.is_repairable and goal.shown == edit.question
         if goal.decision == f"keep:{edit.question}":
             record = keeping(edit, record, reading, goal.settings or NodeConfig(), goal.host)
-        elif goal.decision != f"overwrite:{edit.question}":
-            raise edit.fault(goal.host)
+        elif goal.decision != f"overwrite:{edit.question}" and not repairs:
+            raise edit.fault(goal.host, repairs=goal.repairs)
         elif edit.staged:
             await visit.machine.apply(reading.running, ApplyMode.NO_REBOOT)
         result.drifted = result.question = None
         await visit.note(replace(record, applied=reading.running), os=reading.os)
-        raise under_way("the decision on its edit is being carried out")
+        raise under_way("its edit is being undone" if repairs else _DECIDED)
     if changed_places(machine_config(record.applied), reading.config):
         await visit.note(replace(record, applied=reading.running))
     if reading.stage == "running" and not (visit.progress.reboot and visit.progress.reboot.into):

@@ -4,10 +4,9 @@ Talos adds to most lists, from DHCP or its defaults, so a list is in effect if i
 A part that cannot be judged is only Delivered, and raises no fault.
 """
 
-import ipaddress
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -23,11 +22,14 @@ from nodesmith.api.settings import ANY_REGISTRY
 from nodesmith.api.talos import minor_of
 from nodesmith.config.linux.sysctls import proc_name
 from nodesmith.config.secrets import in_sysctls
+from nodesmith.config.talos.documents import Config, Identity, Place, legacy
 from nodesmith.config.talos.registries import endpoint_host
-from nodesmith.formats import duration, yaml
+from nodesmith.config.talos.versions import is_control_plane
+from nodesmith.formats import yaml
 from nodesmith.formats.redact import redact
 from nodesmith.formats.secrets import redacted
 from nodesmith.formats.terminal import count, one_line, some
+from nodesmith.pools.taloshosts.comparing import as_kernel_reads, as_number, holds, plain_host
 from nodesmith.talosapi.faults import see_log
 from nodesmith.talosapi.machine import TalosMachine
 from nodesmith.trust.keys import certificates_in
@@ -35,23 +37,29 @@ from nodesmith.trust.keys import certificates_in
 _BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 _KUBELET_CONFIG = "/etc/kubernetes/kubelet.yaml"
 _CRI_CUSTOMIZATION = "/etc/cri/conf.d/20-customization.part"  # from 1.14, merged and not written
+_CONTAINERD_PROCESSES = "/sys/fs/cgroup/podruntime/runtime/cgroup.procs"
+_ENVIRONMENT = legacy("machine.env"), Place(Identity("EnvironmentConfig"), ("variables",))
+_SYSCTLS = legacy("machine.sysctls"), Place(Identity("SysctlConfig"), ("params",))
 _DOCKER_HUB = "docker.io", "https://registry-1.docker.io"
 _RESPELLED_BY_TALOS = ("logging", "reservedMemory")  # in the kubelet's config
 _FLAGS = {"Y": 1, "y": 1, "on": 1, "N": 0, "n": 0, "off": 0}
 
 
 async def gather(
-    machine: TalosMachine, settings: NodeConfig, *, is_worker: bool = False
+    machine: TalosMachine, settings: NodeConfig, base: Config, config: Config
 ) -> tuple[list[PartEvidence], list[Fault]]:
     """The caller has checked that the machine runs this config, and has had any reboot for it."""
-    found = _TalosFindings(machine)
+    found, is_worker = _TalosFindings(machine), not is_control_plane(config)
     if settings.trust.system:
         await found.system_trust(settings.trust.system)
     await found.registries(settings.mirrors, settings.trust.registries)
     await found.lists(settings)
-    if settings.proxy:  # no resource shows the environment of a running service
-        found.claim("proxy", "Delivered")
-    for name, value in settings.sysctls.items():
+    if settings.proxy:
+        given = _joined(config, _ENVIRONMENT)  # a patch or a correction has the last word
+        await found.proxy({k: given.get(k, value) for k, value in settings.proxy.variables.items()})
+    had = _joined(base, _SYSCTLS)
+    patched = {k: value for k, value in _joined(config, _SYSCTLS).items() if had.get(k) != value}
+    for name, value in (patched | settings.sysctls).items():
         await found.sysctl(name, value)
     if settings.kernel_modules:
         await found.modules(settings.kernel_modules)
@@ -64,6 +72,10 @@ async def gather(
     for file in settings.files:
         await found.file(file)
     return found.claims, found.faults
+
+
+def _joined(config: Config, places: tuple[Place, ...]) -> dict[str, str]:
+    return {str(k): str(v) for place in places for k, v in (place.read(config) or {}).items()}
 
 
 class _TalosFindings:
@@ -132,10 +144,22 @@ class _TalosFindings:
         ):
             if wanted:
                 spec = await self._machine.resource(*resource) or {}
-                shown = [_plain_host(item) for key in keys for item in spec.get(key) or ()]
-                self._judge(part, _lacking(field, map(_plain_host, wanted), shown))
+                shown = [plain_host(item) for key in keys for item in spec.get(key) or ()]
+                self._judge(part, _lacking(field, map(plain_host, wanted), shown))
             elif wanted is not None:  # Talos falls back on its defaults
                 self.claim(part, "Delivered")
+
+    async def proxy(self, variables: dict[str, str]) -> None:
+        """Reads the environment that containerd started with. A value may hold a password."""
+        process = (await self._kernel_value(_CONTAINERD_PROCESSES) or "").split()[:1]
+        shown = await self._kernel_value(f"/proc/{process[0]}/environ") if process else None
+        if not shown:
+            self.claim("proxy", "Delivered")
+            return
+        has = dict(entry.partition("=")[::2] for entry in reversed(shown.split("\0")))
+        wrong = [name for name, value in variables.items() if has.get(name) != value]
+        fix = "check that no kernel argument sets it, and reboot the machine"
+        self._judge("proxy", wrong and f"containerd runs without the wanted {some(wrong)}", fix)
 
     async def sysctl(self, name: str, value: str) -> None:
         shown = await self._kernel_value(f"/proc/sys/{proc_name(name)}")
@@ -145,7 +169,7 @@ class _TalosFindings:
         elif not shown:
             self.claim("sysctls", "Delivered")
         else:
-            ours, theirs = _numbers(name, value), _numbers(name, shown)
+            ours, theirs = as_kernel_reads(name, value), as_kernel_reads(name, shown)
             value, shown = (in_sysctls({name: v.strip()}, redacted)[name] for v in (value, shown))
             seen = f"sysctls[{name}] should be {value}, but the kernel has {shown}"
             fix = "use a value that the kernel keeps, and check that no patch or pod changes it"
@@ -170,7 +194,7 @@ class _TalosFindings:
     async def _parameter(self, module: str, parameter: str) -> None:
         name, value = kernel_name(parameter), parameter.partition("=")[2] or "1"
         shown = (await self._kernel_value(f"/sys/module/{module}/parameters/{name}") or "").strip()
-        ours, theirs = (_FLAGS.get(text, _number(text)) for text in (value, shown))
+        ours, theirs = (_FLAGS.get(text, as_number(text)) for text in (value, shown))
         # A module may hide a parameter, or show its text in a form of its own.
         if ours != theirs and (isinstance(ours, str) or isinstance(theirs, str)):
             self.claim("kernelModules", "Delivered")
@@ -185,7 +209,7 @@ class _TalosFindings:
         with suppress(ValueError):
             (shown,) = yaml.load_all(await self._text(_KUBELET_CONFIG), _KUBELET_CONFIG)
         ours = {key: value for key, value in config.items() if key not in _RESPELLED_BY_TALOS}
-        keys = [key for key, value in ours.items() if not _holds({key: value}, shown)]
+        keys = [key for key, value in ours.items() if not holds({key: value}, shown)]
         seen = f"{_KUBELET_CONFIG} does not have the wanted {some(keys)}"  # a value may be secret
         self._judge("kubelet", keys and seen)
         if ours != config:
@@ -265,42 +289,3 @@ def _lacking(field: str, wanted: Iterable[str], shown: Iterable[str]) -> str:
     missing = [item for item in wanted if item not in present]
     has = some([redact(item) for item in present], 5) or "none"
     return f"{field} should have {some(missing)}, but the machine has {has}" if missing else ""
-
-
-def _plain_host(name: object) -> str:
-    with suppress(ValueError):
-        return str(ipaddress.ip_address(str(name)))
-    return str(name).lower().rstrip(".")
-
-
-def _number(word: str) -> int | str:
-    with suppress(ValueError):
-        return int(word, 8 if re.fullmatch(r"0\d+", word) else 0)
-    return word
-
-
-def _numbers(sysctl: str, value: str) -> list[object]:
-    """A value as the kernel reads it. It sorts a list of ports, and joins their ranges."""
-    if sysctl.endswith("reserved_ports"):
-        return [set(_ports(value))]
-    return list(map(_number, value.split()))
-
-
-def _ports(text: str) -> Iterator[int]:
-    for first, last in re.findall(r"(\d{1,5})(?:-(\d{1,5}))?", text):
-        yield from range(int(first), int(last or first) + 1)
-
-
-def _holds(ours: Any, theirs: Any) -> bool:
-    """Whether the kubelet's file has a setting. Talos fills in and respells what it writes."""
-    if isinstance(ours, dict):
-        shown = theirs if isinstance(theirs, dict) else {}
-        return all(_holds(value, shown.get(key)) for key, value in ours.items())
-    if isinstance(ours, list):
-        items = theirs if isinstance(theirs, list) else []
-        return all(any(_holds(item, other) for other in items) for item in ours)
-    if all(isinstance(t, str) and re.fullmatch(duration.GO_PATTERN, t) for t in (ours, theirs)):
-        ours, theirs = (round(duration.length_of(text), 9) for text in (ours, theirs))
-    if ours is False:
-        return not theirs
-    return not ours or bool(ours == theirs)  # nothing means the default

@@ -6,6 +6,7 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.talos.changes import config_digest
 from nodesmith.formats.duration import format_age, format_time
 from nodesmith.pools.taloshosts.changing import HAS_LIFECYCLE, reboot_after_install
+from nodesmith.pools.taloshosts.machine_log import install_never_began
 from nodesmith.pools.taloshosts.record import (
     MachineReboot,
     MachineRecord,
@@ -72,6 +73,12 @@ async def follow_reboot(visit: Visit, reboot: MachineReboot) -> None:
     if reboot.phase == "Installed":
         await reboot_after_install(visit)
     waits, installs = visit.context.waits, reboot.into and reading.os.minor >= HAS_LIFECYCLE
+    if reboot.log_mark and visit.now >= reboot.at + waits.lost_request:
+        if await install_never_began(visit.machine, reboot.log_mark):
+            await visit.note(reboot=None)
+            return
+        reboot = reboot.model_copy(update={"log_mark": None})
+        await visit.note(reboot=reboot)
     if visit.now < reboot.at + (waits.lost_install if installs else waits.lost_request):
         raise under_way("it may still be installing") if installs else _rebooting(reboot)
     if installs:  # a second install would overwrite the version that Talos can go back to
@@ -139,6 +146,7 @@ async def _accept(visit: Visit, sent: SentConfig) -> None:
         installer=None if sent.edit.installer else record.progress.installer,
         restarted_at=visit.now if sent.restarts else record.progress.restarted_at,
         old_containers=record.progress.old_containers | sent.old_containers,
+        old_pods=record.progress.old_pods | sent.old_pods,
         upgraded=sorted({*record.progress.upgraded, *sent.edit.programs}),
     )
 

@@ -14,6 +14,7 @@ from nodesmith.pools.taloshosts.access import (
     AddressedHost,
     address_of,
     refuse_linux_pool,
+    repairs_drift,
     talos_pools_of,
     talosconfig_of,
 )
@@ -58,7 +59,8 @@ async def forecast_machine(
         talosconfig = await talosconfig_of(reader, pools[0], cluster=cluster)
         try:
             if not offline:
-                return await _by_asking(host, address, talosconfig, record, config), None
+                repairs = repairs_drift(pools[0])
+                return await _by_asking(host, address, talosconfig, record, config, repairs), None
         except Fault as fault:
             # The operator may have a route to the machine that its user lacks.
             if not (cluster and fault.reason in _NETWORK):
@@ -81,6 +83,7 @@ async def _by_asking(
     talosconfig: "Talosconfig",
     record: MachineRecord | None,
     config: NodeConfig | None,
+    repairs: bool,
 ) -> Impact:
     from nodesmith.pools.taloshosts.hand_edits import find_hand_edit
     from nodesmith.pools.taloshosts.kubernetes import no_kubeconfig
@@ -90,8 +93,9 @@ async def _by_asking(
     async with connect(talosconfig, address) as machine:
         reading = await read_machine(machine)
         record = record or await adoption(machine, reading)
-        if edit := find_hand_edit(record, reading, config):
-            raise edit.fault(host.key)
+        edit = find_hand_edit(record, reading, config)
+        if edit and not (repairs and edit.is_repairable):
+            raise edit.fault(host.key, repairs=repairs)
         if config is None:
             return Impact()
         progress = record.progress.model_copy(update={"os": reading.os})

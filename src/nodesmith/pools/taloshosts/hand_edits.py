@@ -10,6 +10,7 @@ from nodesmith.api.revision import NodeConfig
 from nodesmith.api.taloshosts import TalosVersions
 from nodesmith.config.talos.changes import changed_places, config_digest, with_values_from
 from nodesmith.config.talos.documents import Place
+from nodesmith.config.talos.effects import LIVE, effects
 from nodesmith.formats.digest import short_digest
 from nodesmith.formats.terminal import some
 from nodesmith.pools.taloshosts.reading import MachineReading
@@ -24,6 +25,7 @@ class HandEdit:
     running: list[Place]
     staged: list[Place]
     os: str = ""  # how it was upgraded
+    is_repairable: bool = False  # undoing it disrupts nothing, so it needs no budget and no window
 
     @property
     def names(self) -> list[str]:
@@ -31,7 +33,7 @@ class HandEdit:
         places = dict.fromkeys(map(str, [*self.running, *self.staged]))
         return [*places, *(["Talos"] if self.os else [])]
 
-    def fault(self, host: Key) -> Fault:
+    def fault(self, host: Key, *, repairs: bool = False) -> Fault:
         overwrite = hint("to undo it, run {}", "nodesmith", "resolve", host, "--overwrite")
         if self.os:
             seen, keep = f"Talos was changed {self.os}", "set spec.hosts.talos to match"
@@ -41,7 +43,11 @@ class HandEdit:
         else:
             seen = f"{some([*map(str, self.running)])} changed"
             keep = hint("to keep that, run {}", "nodesmith", "resolve", host, "--keep")
-        return Fault(Reason.DRIFTED, f"outside nodesmith, {seen}", joined(keep, overwrite))
+        seen = f"outside nodesmith, {seen}"
+        if repairs and self.is_repairable:
+            return Fault(Reason.DRIFTED, f"{seen}, which is being undone", waiting=True)
+        seen += ", and onDrift repairs only what can be undone live" if repairs else ""
+        return Fault(Reason.DRIFTED, seen, joined(keep, overwrite))
 
 
 def find_hand_edit(
@@ -50,6 +56,8 @@ def find_hand_edit(
     """Finds an edit that the revision would undo. One that it asks for anyway is none."""
     progress, applied = record.progress, machine_config(record.applied)
     saved = reading.next_config
+    if applied is reading.config is saved and reading.os == progress.os:
+        return None
     ours = {config_digest(applied), progress.sent.digest if progress.sent else ""}
     digests = config_digest(reading.config), config_digest(saved)
     running = [] if digests[0] in ours else changed_places(applied, reading.config)
@@ -70,7 +78,9 @@ def find_hand_edit(
     if not (running or staged or upgraded):
         return None
     os = f"from {progress.os} to {reading.os}" if upgraded else ""
-    return HandEdit(short_digest([*digests, os, record.version]), running, staged, os)
+    undoing = effects(running, reading.config, applied).values()
+    is_live = not (staged or os) and all(effect.why == LIVE.why for effect in undoing)
+    return HandEdit(short_digest([*digests, os, record.version]), running, staged, os, is_live)
 
 
 def keeping(

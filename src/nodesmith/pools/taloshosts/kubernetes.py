@@ -5,7 +5,7 @@ That works the same from a local store, for the operator's cluster and for any o
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from nodesmith.api.conditions import condition
 from nodesmith.api.kinds import NODE, POD, Json, Key, Kind
@@ -16,10 +16,11 @@ from nodesmith.config.talos.schema import KUBERNETES_MINORS
 from nodesmith.config.talos.versions import API_SERVER, KUBELET, version_in
 from nodesmith.pools.inplace.drain import cordon_patch, evict_all, pods_holding_up
 from nodesmith.pools.inplace.nodes import Node, node_is_ready
+from nodesmith.pools.taloshosts.removals import REMOVED_APIS
 from nodesmith.runtime.controller import MANAGER
 from nodesmith.store.kube.connect import open_inline_client
 from nodesmith.store.kube.store import KubeStore
-from nodesmith.store.protocol import Selection, StoreError
+from nodesmith.store.protocol import NotServed, Selection, StoreError
 from nodesmith.talosapi.machine import TalosMachine, connect
 from nodesmith.talosapi.talosconfig import Talosconfig
 
@@ -68,7 +69,17 @@ class MachineCluster:
             if kubelet and minor - minor_of(kubelet) > _OLDEST_KUBELET:
                 seen = f"the kubelet of {name} is {kubelet}, too old for an API server of {version}"
                 raise Fault(Reason.VERSION_SKEW, seen, "upgrade that kubelet first")
+        for kind in REMOVED_APIS.get(minor, ()):
+            await self._require_none_left(kind, minor)
         await self.require_api_servers(minor - 1)
+
+    async def _require_none_left(self, kind: Kind, minor: int) -> None:
+        path = f"/apis/{kind.api_version()}/{kind.plural}"
+        with suppress(NotServed):  # the API was never switched on
+            if (await self._store.client.request("GET", path, params={"limit": "1"}))["items"]:
+                seen = f"Kubernetes 1.{minor} has removed {kind.api_version()}, and its cluster"
+                seen += f" still has {kind.plural} of that version"
+                raise Fault(Reason.VERSION_SKEW, seen, "delete them first")
 
     async def require_api_servers(self, minor: int) -> None:
         """Waits until every control plane has a Ready API server of at least that minor version."""

@@ -1,10 +1,16 @@
 """Waits until a machine that was changed is healthy again, and puts it back in service."""
 
 from nodesmith.api.hints import hint
+from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.config.talos.documents import Config
+from nodesmith.config.talos.spelling import PODS, pod_name
 from nodesmith.config.talos.versions import API_SERVER, KUBELET, PROGRAMS, PROXY, is_enabled
 from nodesmith.pools.taloshosts.visit import Visit, under_way
+from nodesmith.talosapi.faults import see_log
 from nodesmith.talosapi.machine import TalosMachine
+
+_POD_STATUSES = "StaticPodStatuses.kubernetes.talos.dev"
 
 
 async def return_to_service(visit: Visit) -> None:
@@ -14,6 +20,8 @@ async def return_to_service(visit: Visit) -> None:
         raise under_way("its services are restarting")
     if progress.turn or progress.old_containers:
         await _require_new_containers(visit)
+    if progress.old_pods:
+        await _require_new_pods(visit)
     if reading.node_name and progress.upgraded:
         await _require_upgraded(visit, reading.node_name)
     if progress.drained:
@@ -27,13 +35,14 @@ async def return_to_service(visit: Visit) -> None:
         turn=None,
         restarted_at=0.0,
         old_containers={},
+        old_pods={},
         upgraded=[],
     )
 
 
 async def control_plane_containers(machine: TalosMachine) -> dict[str, str]:
     """Gives the id of each control-plane program's container, if it is ready."""
-    pods = await machine.resources("k8s", "StaticPodStatuses.kubernetes.talos.dev")
+    pods = await machine.resources("k8s", _POD_STATUSES)
     return {
         container["name"]: container.get("containerID", "")
         for name, status in pods.items()
@@ -41,6 +50,46 @@ async def control_plane_containers(machine: TalosMachine) -> dict[str, str]:
         for container in status.get("containerStatuses") or ()
         if container.get("ready")
     }
+
+
+async def pods_to_replace(visit: Visit, config: Config) -> dict[str, str]:
+    """Gives the containers of each running static pod that this config edits."""
+    old, new = (
+        _static_pods(one, visit.reading.node_name) for one in (visit.reading.config, config)
+    )
+    edited = {name for name in old.keys() & new.keys() if old[name] != new[name]}
+    running = await _pod_containers(visit.machine) if edited else {}
+    return {name: running[name] for name in edited if running.get(name)}
+
+
+def _static_pods(config: Config, node: str | None) -> dict[str, Json]:
+    pods = {pod_name(pod): pod for pod in PODS.read(config) or ()}
+    for identity, body in config.items():
+        if identity.kind == "KubeStaticPodConfig":
+            namespace, name = pod_name(body.get("pod"))
+            pods[namespace, name or identity.name] = body.get("pod")
+    return {f"{namespace}/{name}-{node}": pod for (namespace, name), pod in pods.items()}
+
+
+async def _pod_containers(machine: TalosMachine) -> dict[str, str]:
+    return {
+        name: " ".join(
+            filter(None, (c.get("containerID") for c in pod.get("containerStatuses") or ()))
+        )
+        for name, pod in (await machine.resources("k8s", _POD_STATUSES)).items()
+    }
+
+
+async def _require_new_pods(visit: Visit) -> None:
+    """Until the kubelet replaces an edited pod, its status is that of the last version."""
+    if visit.now > visit.progress.restarted_at + visit.context.waits.pod_replacement:
+        return  # the edit may be one that the kubelet takes for none, such as of a default
+    running = await _pod_containers(visit.machine)
+    for name, old in visit.progress.old_pods.items():
+        if running.get(name) == old:
+            seen = f"the static pod {name} has not been replaced since the change"
+            fix = see_log("kubelet", visit.machine.name)
+            raise Fault(Reason.POD_NOT_READY, seen, fix, waiting=True)
 
 
 async def _require_new_containers(visit: Visit) -> None:

@@ -15,6 +15,7 @@ from nodesmith.api.base import Observed
 from nodesmith.api.core import Secret
 from nodesmith.api.kinds import GROUP, SECRET, Json, Key, envelope
 from nodesmith.api.talos import minor_of
+from nodesmith.api.taloshosts import TalosconfigSource
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.talos.documents import Config, parse_config
 from nodesmith.formats.digest import canonical_json
@@ -51,6 +52,7 @@ class SentConfig(Observed):
     edit: BaseEdit = Field(default_factory=BaseEdit)
     restarts: bool = False
     old_containers: dict[str, str] = Field(default_factory=dict)  # of the pods that it replaces
+    old_pods: dict[str, str] = Field(default_factory=dict)  # the same for the users' static pods
     cut_off: bool = False  # the machine failed to answer during the trial
 
 
@@ -61,6 +63,7 @@ class MachineReboot(Observed):
     at: float
     phase: Literal["Starting", "Installed", "Asked"] = "Starting"
     unsure: bool = False  # the install may never have happened
+    log_mark: str | None = None  # the end of machined's log before the install
     installer: str | None = None
     into: TalosOs | None = None  # what an upgrade should leave running
 
@@ -78,6 +81,7 @@ class MachineFailure(Observed):
 class MachineProgress(Observed):
     adopted_on: int  # a minor version of Talos
     os: TalosOs
+    talosconfig: TalosconfigSource | None = None  # its pool's, to finish a change without the pool
     sent: SentConfig | None = None
     reboot: MachineReboot | None = None
     failure: MachineFailure | None = None
@@ -88,7 +92,12 @@ class MachineProgress(Observed):
     # What the last change has yet to show.
     restarted_at: float = 0.0
     old_containers: dict[str, str] = Field(default_factory=dict)  # by control-plane pod
+    old_pods: dict[str, str] = Field(default_factory=dict)  # by the name of a user's static pod
     upgraded: list[str] = Field(default_factory=list)  # Kubernetes's programs
+
+    @property
+    def is_changing(self) -> bool:
+        return bool(self.sent or self.reboot or self.drained or self.turn)
 
 
 @dataclass(frozen=True, repr=False)
@@ -126,6 +135,12 @@ class MachineRecord:
 
 def record_key(namespace: str, host: str) -> Key:
     return Key(SECRET, namespace, f"talos-machine.{host}")
+
+
+def is_for(record: Json, owner: Json) -> bool:
+    """One that a deleted Host of this name left behind may be of another machine."""
+    owners = record["metadata"].get("ownerReferences")
+    return not owners or bool(owners[0]["uid"] == owner["uid"])
 
 
 @lru_cache(maxsize=1024)

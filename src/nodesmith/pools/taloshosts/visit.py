@@ -6,11 +6,14 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nodesmith.api.conditions import health, input_key, inputs
+from nodesmith.api.base import Foreign
+from nodesmith.api.conditions import State, health, input_key, inputs
 from nodesmith.api.kinds import HOST, SECRET, Json, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig
 from nodesmith.api.sharing import recorded_as
+from nodesmith.api.taloshosts import TalosconfigSource
+from nodesmith.config.layers import reaching_from
 from nodesmith.pools.inplace.member import member_of
 from nodesmith.pools.taloshosts.kubernetes import MachineCluster, cluster_of
 from nodesmith.pools.taloshosts.reading import MachineReading
@@ -19,12 +22,14 @@ from nodesmith.pools.taloshosts.record import (
     MachineFailure,
     MachineProgress,
     MachineRecord,
+    is_for,
     record_key,
 )
 from nodesmith.pools.taloshosts.waits import Waits
 from nodesmith.runtime.controller import MANAGER
 from nodesmith.store.bulk import read_all
 from nodesmith.store.protocol import Selection, Store
+from nodesmith.store.reader import LiveReader
 from nodesmith.talosapi.machine import TalosMachine
 from nodesmith.talosapi.talosconfig import Talosconfig
 
@@ -35,7 +40,7 @@ class MachineGoal:
 
     host: Key
     owner: Json
-    pool: Key
+    pool: Key | None  # None: it has left its pool, and only a change under way is finished
     address: str
     node: str | None  # the Node that gave the address, if the Host has none
     talosconfig: Talosconfig
@@ -43,6 +48,9 @@ class MachineGoal:
     settings: NodeConfig | None
     decision: str
     deadline: float  # seconds that it may take to come back from a reboot
+    source: TalosconfigSource | None = None  # of the talosconfig
+    repairs: bool = False  # the pool says `onDrift: Repair`
+    shown: str | None = None  # the question in the Host's status
 
 
 @dataclass(frozen=True)
@@ -66,14 +74,13 @@ class RecordKeeper:
 
     async def load(self) -> MachineRecord | None:
         obj = await self._store.get(self._key)
-        # One that a deleted Host of this name left behind may be of another machine.
-        owners = obj["metadata"].get("ownerReferences") if obj else None
-        if obj and owners and owners[0]["uid"] != self._goal.owner["uid"]:
+        if obj and not is_for(obj, self._goal.owner):
             await self._store.delete(self._key, uid=obj["metadata"]["uid"])
             return None
         return MachineRecord.of(obj) if obj else None
 
     async def save(self, record: MachineRecord, **progress: Any) -> MachineRecord:
+        progress["talosconfig"] = self._goal.source
         record = replace(record, progress=record.progress.model_copy(update=progress))
         stored = await self._store.apply(
             record.secret(self._key, self._goal.owner), manager=MANAGER
@@ -129,7 +136,7 @@ class Visit:
     async def require_still_wanted(self) -> None:
         """Waits while the pool has an edit to take in, as that may withdraw this revision."""
         store, goal = self.context.store, self.goal
-        pool = await store.get(goal.pool)
+        pool = goal.pool and await store.get(goal.pool)
         recorded = {
             key: seen for name, seen in inputs(pool or {}).items() if (key := input_key(name))
         }
@@ -138,11 +145,21 @@ class Visit:
             pool is None
             or health(pool).reason == Reason.NOT_RECONCILED
             or any(recorded_as(recorded[key], obj) != recorded[key] for key, obj in live.items())
+            # A pool that stalled before it read any layer will not read a new one either.
+            or (
+                (recorded or health(pool).state is not State.STALLED)
+                and not await self._layers_of(Foreign.parse(pool)) <= recorded.keys()
+            )
         )
         # The pool steers its Hosts before it reports, so the Host is read last.
         host = await store.get(goal.host)
         if is_behind or host is None or member_of(host).target != goal.revision:
             raise under_way("it waits for its pool to take in an edit")
+
+    async def _layers_of(self, pool: Foreign) -> set[Key]:
+        reader = LiveReader(self.context.store, self.context.install_namespace)
+        namespaces = dict.fromkeys((reader.install_namespace, pool.namespace))
+        return {one.key for name in namespaces for one in await reaching_from(reader, name, pool)}
 
     async def take_turn(self) -> None:
         """Lets one control plane of a cluster change at a time, whichever pools they are in."""

@@ -13,6 +13,7 @@ from nodesmith.config.talos.effects import effects, of_talos_upgrade
 from nodesmith.config.talos.in_place import render_in_place
 from nodesmith.config.talos.versions import PROGRAMS
 from nodesmith.pools.taloshosts.record import BaseEdit, MachineRecord, TalosOs, machine_config
+from nodesmith.pools.taloshosts.removals import refuse_removed
 from nodesmith.pools.taloshosts.upgrades import edited, kubernetes_upgrade, talos_upgrade
 
 _NAMING = (
@@ -43,6 +44,7 @@ def remaining_work(
     os, wanted = record.progress.os, settings.talos or TalosRevision()
     config = with_layers(record, settings)
     talos, programs = talos_upgrade(os, config, wanted), kubernetes_upgrade(os, config, wanted)
+    refuse_removed(config, programs)
     final = with_layers(record, settings, BaseEdit(programs=programs)) if programs else config
     for name, version in programs.items():
         if PROGRAMS[name].version(final) != version:
