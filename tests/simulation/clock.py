@@ -23,6 +23,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def __init__(self, chance):
         super().__init__()
         self.chance, self._now = chance, 0.0
+        self.disk_changes = 0  # Goes up whenever a file may have changed.
         self._selector = SimpleNamespace(select=self._skip)
 
     def time(self):
@@ -40,6 +41,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
                 result, finish = function(*arguments), done.set_result
             except Exception as error:
                 result, finish = error, done.set_exception
+            self.disk_changes += 1
             self.call_later(self.chance.uniform(0, 0.05), lambda: done.done() or finish(result))
 
         if isinstance(getattr(function, "__self__", None), transfers._Fill):

@@ -145,12 +145,14 @@ class LocalHosts(Layers):
     def _lack(self, name, files, authority):
         root = f"{self.directory}/{name}"
         for path, wanted in files.items():
-            if (found := _read(root + path)) != wanted:
+            if (found := self.look(_read, root + path)) != wanted:
                 return f"{path} on {name} holds {found!r}, not {wanted!r}"
         if not authority:
             return None
-        anchors = [_read(entry.path) for entry in os.scandir(root + DEBIAN.anchors)]
-        return anchors != [authority] and f"{name} trusts other CAs"
+        return (
+            self.look(_our_anchors, root + DEBIAN.anchors) != [authority]
+            and f"{name} trusts other CAs"
+        )
 
     def _note_budget(self, _, pool):
         limit = pool and pool["spec"]["rollout"]["maxUnavailable"]
@@ -173,13 +175,15 @@ class LocalHosts(Layers):
         conditions = host.get("status", {}).get("conditions", ())
         return any(one["type"] == "Ready" and one["status"] != "True" for one in conditions)
 
+    def note_revision(self, name, config):
+        files = dict.fromkeys((MOTD, TOKEN, EXTRA))
+        files |= {file["path"]: file["content"] for file in config["files"]}
+        self.revisions[name] = files, self.trusts and config["trust"]["system"]
+
     def _on_revision(self, old, new):
         name = (new or old)["metadata"]["name"]
         if new and "config.json" in new.get("data", ()):
-            config = json.loads(base64.b64decode(new["data"]["config.json"]))
-            files = dict.fromkeys((MOTD, TOKEN, EXTRA))
-            files |= {file["path"]: file["content"] for file in config["files"]}
-            self.revisions[name] = files, self.trusts and config["trust"]["system"]
+            self.note_revision(name, json.loads(base64.b64decode(new["data"]["config.json"])))
         for host in () if new else self.server.all("Host"):
             named = (
                 host.get("spec", {}).get("desiredRevision"),
@@ -293,7 +297,11 @@ def _labels(pool):
 
 def _read(path):
     try:
-        with open(path) as file:  # noqa: PTH123
-            return file.read()
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read().decode()
     except OSError:
         return None
+
+
+def _our_anchors(directory):
+    return [_read(one.path) for one in os.scandir(directory) if one.name.startswith("nodesmith")]

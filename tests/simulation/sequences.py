@@ -35,7 +35,7 @@ def play(seed, scene=None, *, verbose=False):
             loop.run_until_complete(run(directory))
         except Exception as error:
             replay = f"python -m tests.simulation --first {seed} --count 1 --verbose"
-            replay += "" if scene in SCENES else f" --scene {scene.__name__}"
+            replay += "" if scene is SCENES[seed % len(SCENES)] else f" --scene {scene.__name__}"
             error.add_note("\n".join([f"seed {seed}, {scene.__name__}: {replay}", *world.log]))
             raise
         finally:

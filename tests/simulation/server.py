@@ -1,12 +1,15 @@
 """The local store's own rules, in memory, for every kind, and with each change announced."""
 
 import asyncio
+import uuid
 from collections import defaultdict
 
 from nodesmith.api.conditions import content
 from nodesmith.api.kinds import Key
+from nodesmith.formats.duration import format_time
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.store.protocol import Changed, Listed, Rejected, Removed, StoreError
+from nodesmith.store.sqlite import objects
 from nodesmith.store.sqlite.objects import ObjectRows
 from nodesmith.store.sqlite.store import SqliteStore
 from nodesmith.store.table import name_of
@@ -24,26 +27,53 @@ def at_once(call):
     raise AssertionError(f"{call} waited")
 
 
-class _AnnouncingRows(ObjectRows):
-    def __init__(self, database, server):
-        super().__init__(database)
+class _RowsInMemory(ObjectRows):
+    """Keeps objects as they are, since SQL and JSON took a sixth of a sequence's time."""
+
+    def __init__(self, server):
         self.objects, self.listeners = server.objects, server.listeners
-        self._removed = False
+        self.applied, self.revision = {}, 0
+
+    def read(self, key):
+        return self.objects[key.kind.name].get((key.namespace, key.name)), self.applied.get(key, {})
+
+    def has_any(self, kind):
+        return bool(self.objects[kind.name])
 
     def _save(self, key, live, obj, applied):
-        if live and key.kind.name in _IMMUTABLE and content(live) != content(obj):
+        changed = live is None or content(live) != content(obj)
+        if live and changed and key.kind.name in _IMMUTABLE:
             raise Rejected(f"the spec of {key} is immutable")
-        self._removed = False
-        saved = super()._save(key, live, obj, applied)
-        if saved != live and not self._removed:
-            self.objects[key.kind.name][name_of(saved)] = saved
-            self._announce(key, live, saved)
-        return saved
+        self.applied[key] = applied
+        if obj == live:
+            return live
+        self.revision += 1
+        metadata = {**obj["metadata"], "resourceVersion": str(self.revision)}
+        if live is None:
+            now = format_time(objects.time.time())
+            metadata |= {"uid": str(uuid.uuid4()), "creationTimestamp": now}
+        if changed:
+            metadata["generation"] = metadata.get("generation", 0) + 1
+        obj = {**obj, "metadata": metadata}
+        if "deletionTimestamp" in metadata and not metadata.get("finalizers"):
+            self._remove(key, metadata["uid"])
+        else:
+            self.objects[key.kind.name][key.namespace, key.name] = obj
+            self._announce(key, live, obj)
+        return obj
 
     def _remove(self, key, uid):
+        del self.applied[key]
         self._announce(key, self.objects[key.kind.name].pop((key.namespace, key.name)), None)
-        super()._remove(key, uid)
-        self._removed = True
+        owned = [
+            Key.of(obj)
+            for of_kind in self.objects.values()
+            for obj in of_kind.values()
+            if {owner["uid"] for owner in obj["metadata"].get("ownerReferences", ())} == {uid}
+        ]
+        for other in sorted(owned):
+            if other.namespace == key.namespace:
+                self.delete(other, None)
 
     def _announce(self, key, old, new):
         for listener in (*self.listeners[key.kind.name], *self.listeners[None]):
@@ -52,22 +82,22 @@ class _AnnouncingRows(ObjectRows):
 
 class Server(SqliteStore):
     def __init__(self, nowhere, *, cluster):
-        super().__init__(nowhere, create=False)
-        self.cluster = cluster
+        self.directory, self.cluster = nowhere, cluster
         self.objects = defaultdict(dict)  # by the kind's name, then by namespace and name
         self.listeners = defaultdict(list)  # by the kind's name, or None; each gets (old, new)
+        self._rows = _RowsInMemory(self)
+
+    def close(self):
+        pass
 
     def all(self, kind):
         return list(self.objects[kind].values())
 
-    def load(self, objects):
+    def load(self, stored):
         """Takes objects as another store left them, with their uids and versions."""
-        for obj in objects:
-            self._rows(self._file.reader)._save(Key.of(obj), obj, obj, {})
+        for obj in stored:
             self.objects[obj["kind"]][name_of(obj)] = obj
-        self._file.reader.execute(
-            "UPDATE counter SET revision = (SELECT max(revision) FROM objects)"
-        )
+            self._rows.revision = max(self._rows.revision, int(obj["metadata"]["resourceVersion"]))
 
     def selected(self, selection):
         found = self.objects[selection.kind.name]
@@ -103,8 +133,8 @@ class Server(SqliteStore):
     async def listing(self, selection):
         return Listed(self.selected(selection), await self.served_version(selection.kind))
 
-    def _rows(self, database):
-        return _AnnouncingRows(database, self)
+    async def _run(self, work, synchronous=None):
+        return work(self._rows)
 
 
 class LabApi:
@@ -125,8 +155,8 @@ class LabApi:
             and wanted.items() <= obj["metadata"].get("labels", {}).items()
         ]
 
-    def apply(self, *objects):
-        return self._call(self._server.apply_all(objects, manager="lab"))[-1]
+    def apply(self, *wanted):
+        return self._call(self._server.apply_all(wanted, manager="lab"))[-1]
 
     def patch(self, kind, name, namespace, patch, subresource=""):
         if not (live := self.get(kind, name, namespace)):

@@ -65,12 +65,12 @@ class Process:
 
     def kill(self, after_writes, downtime):
         self._writes_left, self._downtime = after_writes + 1, downtime
-        self._count_write()
+        self.count_write()
 
     def spare(self):
         self._writes_left = None
 
-    def _count_write(self):
+    def count_write(self):
         if self._writes_left is not None:
             self._writes_left -= 1
             if not self._writes_left and self.up:
@@ -80,7 +80,7 @@ class Process:
     async def _supervise(self):
         while True:
             connection = Connection(self._world.server, self._world)
-            connection.after_write = self._count_write
+            connection.after_write = self.count_write
             self._life, self.up = asyncio.create_task(self._main(connection)), True
             self.started = self._world.loop.time()
             try:
@@ -110,7 +110,7 @@ class World:
         self.processes, self.tasks, self.broken = [], [], None
         # What changed behind nodesmith's back since the last rest, so that it may not know yet.
         self.unseen = set()
-        self._history = defaultdict(list)
+        self._history, self._looked_at = defaultdict(list), None
         self._last_write, self._born, self.pruning_since = 0.0, {}, math.inf
 
     @asynccontextmanager
@@ -158,6 +158,14 @@ class World:
 
     def get(self, kind, name, namespace=NAMESPACE):
         return self.server.objects[kind].get((namespace, name))
+
+    def look(self, read, path):
+        """Reads again only if the disk may have changed, as the checks follow every write."""
+        if self._looked_at != self.loop.disk_changes:
+            self._looked_at, self._found = self.loop.disk_changes, {}
+        if path not in self._found:
+            self._found[path] = read(path)
+        return self._found[path]
 
     def apply(self, *objects):
         at_once(self.server.apply_all(objects, manager="user"))
@@ -298,7 +306,9 @@ class World:
             await self._pause(2)
 
     async def _pause(self, seconds):
+        self.loop.disk_changes += 1
         await asyncio.sleep(seconds)
+        self.loop.disk_changes += 1
         self._check_all()
         if self.broken:
             raise self.broken

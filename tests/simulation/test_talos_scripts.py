@@ -1,0 +1,282 @@
+"""Chosen moments in the life of Talos machines, in virtual time and under the scene's promises."""
+
+import asyncio
+
+import pytest
+
+from nodesmith.api.conditions import cause_of, health
+from nodesmith.pools.taloshosts.controller import TalosHostController
+from nodesmith.pools.taloshosts.kubernetes import MachineCluster
+from nodesmith.pools.taloshosts.record import TURN_LABEL
+from nodesmith.pools.taloshosts.visit import RecordKeeper
+from nodesmith.talosapi.machine import TalosMachine
+from tests.simulation.sequences import play
+from tests.simulation.talos_hosts import WAITS, TalosHosts
+from tests.simulation.world import CONVERGES, NAMESPACE
+
+FILES = [{"path": "/var/motd", "content": "a"}]
+THREE = "cp-1 cp-2 cp-3"
+
+
+def scripted(script, layout="cp-1 w-1", version="v1.13.6", budget=1):
+    """Plays a script on machines that are Ready, and then lets all converge."""
+
+    class Scripted(TalosHosts):
+        layouts, versions, budgets = (layout,), (version,), (budget,)
+
+        async def play(self):
+            await self.until(lambda: self.claims_ready(self.get("NodePool", "metal")))
+            await script(self)
+            await self._converge()
+
+        async def until(self, holds, seconds=300):
+            await self._until(CONVERGES, lambda: not holds() and self.says(), seconds)
+
+        async def shows(self, words, seconds=300):
+            await self.until(lambda: words in self.says(), seconds)
+
+        def says(self):
+            objects = (*self.server.all("NodePool"), *self.server.all("Host"))
+            return " ".join(f"{health(one).reason}: {health(one).message}" for one in objects)
+
+    return play(0, Scripted)
+
+
+ACTIONS = {
+    TalosMachine: ("apply", "pull", "upgrade", "install", "reboot", "forfeit_leadership"),
+    MachineCluster: ("drain", "uncordon", "set_proxy_image"),
+    RecordKeeper: ("save",),
+}
+
+
+class Killer:
+    """Kills the runner at each step that no earlier run has reached."""
+
+    def __init__(self, monkeypatch, world):
+        self.steps, self._world = set(), world
+        for owner, names in ACTIONS.items():
+            for name in names:
+                monkeypatch.setattr(owner, name, self._guarded(name, getattr(owner, name)))
+
+    def _guarded(self, name, method):
+        async def guarded(target, *arguments, **options):
+            # How far the machines have got tells one use of a call from the next.
+            state = tuple((one.version, one.active) for one in self._world.talos.machines.values())
+            reboot = options.get("reboot")
+            step = name, state, tuple(options), reboot and reboot.phase
+            await self._reach("before", step)
+            result = await method(target, *arguments, **options)
+            await self._reach("after", step)
+            return result
+
+        return guarded
+
+    async def _reach(self, *step):
+        if step not in self.steps:
+            self.steps.add(step)
+            self._world.processes[0].kill(0, 0)
+            await asyncio.Future()
+
+
+@pytest.mark.parametrize(("old", "new"), [("v1.12.6", "v1.13.6"), ("v1.13.6", "v1.14.0")])
+def test_a_kill_at_any_step_loses_nothing_and_repeats_no_install_or_reboot(monkeypatch, old, new):
+    async def script(world):
+        for name in ("cp-2", "cp-3"):
+            world.label(name, "none")
+        world.killer, machine = Killer(monkeypatch, world), world.talos["cp-1"]
+        world.layer("boot", certSANs=["cp.example"], files=FILES)
+        world.upgrade(version=new, kubernetesVersion="v1.33.9")
+        await world.until(lambda: world.claims_ready(world.get("NodePool", "metal")), 900)
+        monkeypatch.undo()
+
+        killed_at = {step[0] for _, step in world.killer.steps}
+        unused = {"install"} if old.startswith("v1.12") else {"upgrade"}
+        assert killed_at == {name for names in ACTIONS.values() for name in names} - unused
+        assert len(world.killer.steps) > 40 and len(world.talos.reboots) == 2
+        assert sum("Upgrade" in step for step in world.talos.steps("cp-1")) == 1
+        assert "v1.33.4" not in machine.active and f":{new}" in machine.active
+
+    scripted(script, THREE, old)
+
+
+def test_an_install_whose_start_has_left_the_log_is_not_repeated():
+    async def script(world):
+        def kill_and_lose_the_log(call):
+            if call.method == "LifecycleService/Upgrade":
+                world.processes[0].kill(0, 0)
+                world.talos["cp-1"].log.clear()
+
+        world.talos.after = kill_and_lose_the_log
+        world.upgrade(version="v1.13.9")
+
+    assert scripted(script, "cp-1").talos.steps("cp-1").count("LifecycleService/Upgrade") == 1
+
+
+@pytest.mark.parametrize("moment", ["drain", "reboot"])
+@pytest.mark.parametrize("how", ["label", "delete the pool"])
+def test_a_machine_that_is_released_in_mid_change_is_put_back_in_service(moment, how):
+    async def script(world):
+        world.talos.protected = {"cp-1"} if moment == "drain" else set()
+        world.layer("boot", files=FILES)
+        await world.until(world.checks.cordoned)
+        await world.until(lambda: moment == "drain" or world.talos.reboots)
+        world.label("cp-1", "none") if how == "label" else world.delete("NodePool", "metal")
+        await world.until(lambda: "cp-1" not in world.checks.cordoned(), 30)
+        await world.until(lambda: health(world.get("Host", "cp-1")).reason == "Unassigned", 10)
+        assert world.talos["cp-1"].boots == 1 + (moment == "reboot")
+        assert TURN_LABEL not in world.get("Secret", "talos-machine.cp-1")["metadata"]["labels"]
+
+    scripted(script, "cp-1")
+
+
+def test_a_released_machine_that_cannot_be_uncordoned_says_so():
+    async def script(world):
+        world.talos.protected, talosconfig = {"cp-1"}, world.get("Secret", "prod")
+        world.layer("boot", files=FILES)
+        await world.until(world.checks.cordoned)
+        world.delete("NodePool", "metal"), world.delete("Secret", "prod")
+        await world.shows("it left its pool in mid-change, and may be cordoned", 10)
+        world.apply(talosconfig | {"metadata": {"name": "prod", "namespace": NAMESPACE}})
+
+    scripted(script, "cp-1")
+
+
+@pytest.mark.parametrize("version", ["v1.12.6", "v1.13.6"])
+def test_a_registry_that_refuses_is_named_in_seconds_and_nothing_is_drained(version):
+    async def script(world):
+        world.talos.refused_images = {"factory.talos.dev"}
+        world.upgrade(version=version[:-1] + "9")
+        await world.shows("Head https://factory.talos.dev: dial tcp 192.0.2.7:443: connect", 6)
+        assert "hunter2" not in world.says() and not world.checks.cordoned()
+
+    assert len(scripted(script, "cp-1", version).talos.reboots) == 1
+
+
+def test_a_layer_that_was_added_while_nothing_ran_can_withdraw_a_reboot(monkeypatch):
+    async def script(world):
+        world.talos.protected = {"cp-1"}
+        world.layer("boot", files=FILES)
+        await world.shows("DrainBlocked")
+        alone = TalosHostController(cluster=False, waits=WAITS, clock=world.loop.wall_time)
+        with monkeypatch.context() as patched:
+            patched.setattr(world, "controllers", lambda: [alone])
+            world.processes[0].kill(0, 0)
+            world.layer("later", remove={"files": ["/var/motd"]})
+            world.talos.protected = set()
+            await world.shows("waits for its pool to take in an edit", 30)
+        world.delete("MachineConfig", "boot")
+        world.processes[0].kill(0, 0)
+
+    assert scripted(script, "cp-1").talos.reboots == []
+
+
+def test_an_edited_static_pod_is_not_ready_on_the_status_of_its_last_version():
+    def pods(command):
+        containers = [{"name": "a", "image": "a:1", "command": [command]}]
+        return [{"metadata": {"name": "own"}, "spec": {"containers": containers}}]
+
+    async def script(world):
+        world.layer("pods", staticPods=pods("old"))
+        await world.until(lambda: world.claims_ready(world.get("NodePool", "metal")))
+        world.talos["cp-1"].stuck = {"pods"}
+        world.layer("pods", staticPods=pods("new"))
+        await world.shows("the static pod default/own-cp-1 has not been replaced", 10)
+        world.talos["cp-1"].stuck = set()
+
+    scripted(script, "cp-1")
+
+
+@pytest.mark.parametrize(
+    ("policy", "edit", "says"),
+    [
+        ("Repair", "sysfs: {a.b: '1'}", "machine.sysfs.a.b changed, which is being undone"),
+        ("Repair", "env: {A: b}", "onDrift repairs only what can be undone live"),
+        ("Report", "sysfs: {a.b: '1'}", "--overwrite"),
+        (None, "sysfs: {a.b: '1'}", "--overwrite"),
+    ],
+)
+def test_only_a_stated_repair_undoes_an_edit_and_it_is_shown_first(policy, edit, says):
+    async def script(world):
+        pool, machine, shown = world.pool(), world.talos["cp-1"], []
+        pool["spec"]["hosts"] |= {"onDrift": policy} if policy else {}
+        world.apply(pool)
+        world.unseen.add("cp-1")
+        world.server.listeners["Host"].append(lambda _, host: shown.append(cause_of(host)))
+        base = machine.active
+        machine.edit(lambda text: text.replace("machine:\n", f"machine:\n  {edit}\n"))
+        await world._pause(60)
+        assert any(fault and says in fault.message for fault in shown)
+        assert (machine.active == base) == ("being undone" in says)
+        machine.edit(base)
+
+    assert scripted(script, "cp-1").talos.reboots == []
+
+
+@pytest.mark.parametrize(
+    ("knob", "value", "says"),
+    [
+        ("reverts_upgrade", True, "it came back with Talos v1.13.6"),
+        ("install_exit_code", 1, "exited with 1"),
+        ("never_returns", True, "it is not back"),
+    ],
+)
+def test_a_failed_upgrade_halts_the_pool_at_that_machine(knob, value, says):
+    async def script(world):
+        world.label("cp-1", "none")
+        setattr(world.talos["w-1"], knob, value)
+        world.checks.lost.add("w-1")
+        world.upgrade(version="v1.13.9")
+        await world.shows(says)
+        await world.shows("halted at host/w-1")
+        await world._pause(40)
+        assert health(world.get("Host", "w-1")).reason == "UpgradeFailed"
+        assert world.talos.steps("w-2") == [] and len(world.talos.reboots) <= 1
+        assert bool(world.checks.cordoned()) == (knob == "never_returns")
+        world.talos["w-1"].install_exit_code = 0
+
+    scripted(script, "cp-1 w-1 w-2")
+
+
+def test_no_control_plane_reboots_while_etcd_cannot_spare_it():
+    async def script(world):
+        third = world.talos["cp-3"]
+        world.label("cp-3", "none")
+        third.etcd_lag = 100_000
+        world.upgrade(version="v1.13.9")
+        await world.shows("cp-3 has not caught")
+        third.etcd_errors, third.etcd_lag = ["NOSPACE"], 0
+        await world.shows("cp-3 reports NOSPACE")
+        third.etcd_learner, third.etcd_errors = True, []
+        await world.shows("cp-3 is still a learner")
+        third.power_off()
+        third.etcd_learner = False
+        await world.shows("cp-3 does not answer")
+        assert world.talos.reboots == [] and world.checks.cordoned() == []
+        third.power_on()
+
+    scripted(script, THREE)
+
+
+def test_a_control_plane_keeps_its_turn_until_its_api_server_is_seen():
+    async def script(world):
+        world.talos["cp-1"].lists_pods = False
+        world.upgrade(version="v1.13.9")
+        await world.shows("kube-apiserver")
+        await world._pause(20)
+        assert [reboot.machine for reboot in world.talos.reboots] == ["cp-1"]
+        world.talos["cp-1"].lists_pods = True
+
+    scripted(script, THREE)
+
+
+def test_a_node_stays_cordoned_and_nothing_is_written_for_as_long_as_its_upgrade_drains():
+    async def script(world):
+        world.talos.protected = {"cp-1"}
+        world.upgrade(version="v1.13.9")
+        await world.shows("DrainBlocked")
+        await world._pause(5)
+        before = world.talos.api.get("Node", "cp-1"), world.tally["writes"]
+        await world._pause(20)
+        assert (world.talos.api.get("Node", "cp-1"), world.tally["writes"]) == before
+
+    scripted(script, "cp-1")
