@@ -1,5 +1,6 @@
 """Builds the container image with buildah. It starts from nothing, so it needs no registry."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -28,12 +29,11 @@ def build_image(runtime: Path, name: str, archive: Path, work: Path) -> None:
     context = work / "context"
     root = context / "system"
     _lay_out_system(root, work)
-    shutil.copytree(runtime, context / "runtime", symlinks=True)
+    shutil.copytree(runtime, context / "runtime", symlinks=True, copy_function=os.link)
     # Storage of its own, so that the build needs no overlay driver and leaves nothing behind.
     buildah = ["buildah", f"--root={work}/storage", f"--runroot={work}/run", "--storage-driver=vfs"]
     recipe = [f"--file={REPOSITORY}/deploy/Containerfile", f"--build-arg=VERSION={__version__}"]
-    image = run(*buildah, "build", "--quiet", *recipe, context).strip()
-    run(*buildah, "push", "--quiet", image, f"docker-archive:{archive}:{name}")
+    run(*buildah, "build", "--quiet", *recipe, f"--tag=docker-archive:{archive}:{name}", context)
 
 
 def _lay_out_system(root: Path, work: Path) -> None:

@@ -10,6 +10,8 @@ from tests.lab.nodes.node import Node
 from tests.lab.nodes.processes import wait_until
 from tests.lab.nodes.sandbox import Sandbox
 
+pytestmark = pytest.mark.timeout(1200)
+
 PLANE = {
     "kubernetesVersion": kubeadm.VERSION,
     "imageRepository": kubeadm.REPOSITORY,
@@ -95,17 +97,26 @@ def health_also_works_on_kubeadms_own_control_plane(node, agent):
     assert not node.exists("/var/lib/nodesmith")
 
 
-@pytest.mark.timeout(1200)
-def test_a_control_plane_boots_recovers_and_is_checked(tmp_path):
+@pytest.fixture
+def agent(tmp_path):
     with Sandbox(tmp_path) as sandbox:
         node = Node(sandbox, "cp")
         kubeadm.prepare(node)
         authorization = {"mode": "Webhook", "webhook": FORGETFUL}
         node.start_kubelet(joined=True, config={"authorization": authorization})
-        agent = Agent(node)
+        yield Agent(node)
 
-        apply_brings_it_up_from_nothing(node, agent)
-        a_new_agent_restarts_nothing_and_a_renewal_only_the_pod_that_mounts_it(node, agent)
-        a_stopped_scheduler_fails_health_although_the_api_server_answers(node)
-        a_bad_flag_is_rolled_back_and_stays_so_after_a_reboot(node, agent)
-        health_also_works_on_kubeadms_own_control_plane(node, agent)
+
+def test_a_control_plane_boots_is_renewed_and_is_checked(agent):
+    node = agent.node
+    apply_brings_it_up_from_nothing(node, agent)
+    a_new_agent_restarts_nothing_and_a_renewal_only_the_pod_that_mounts_it(node, agent)
+    a_stopped_scheduler_fails_health_although_the_api_server_answers(node)
+    health_also_works_on_kubeadms_own_control_plane(node, agent)
+
+
+@pytest.mark.long  # in CI, test_trial.py guards the rollback
+def test_a_control_plane_recovers_from_a_bad_flag(agent):
+    apply_brings_it_up_from_nothing(agent.node, agent)
+    a_bad_flag_is_rolled_back_and_stays_so_after_a_reboot(agent.node, agent)
+    assert_healthy(agent.node)
