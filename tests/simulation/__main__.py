@@ -9,6 +9,7 @@ import argparse
 import gc
 import json
 import logging
+import os
 import signal
 import sys
 import time
@@ -91,4 +92,6 @@ def main():
 
 
 if __name__ == "__main__":
+    if "PYTHONHASHSEED" not in os.environ:  # The order of a set may decide which pass runs first.
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
     sys.exit(main())
