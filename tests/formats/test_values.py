@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from nodesmith.formats.duration import GO_PATTERN, to_seconds
 from nodesmith.formats.oci import ImageAddress
 from nodesmith.formats.quantity import format_quantity, parse_quantity, to_bytes
-from nodesmith.formats.redact import redact
+from nodesmith.formats.redact import KnownSecrets, redact
 from nodesmith.formats.terminal import printable, some
 
 
@@ -74,3 +74,10 @@ def test_a_registry_that_only_capitals_mark_is_not_taken_for_docker_hub():
 
 def test_a_servers_endless_name_is_cut_short():
     assert some(["a" * 10**6, "b"]) == "a" * 600 + "..., b"
+
+
+def test_a_key_is_masked_right_after_a_url_and_when_another_key_is_known():
+    key = "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----".format
+
+    assert "planted" not in redact("https://a.example/?key=" + key("planted"))
+    assert KnownSecrets([key("another")]).redact(key("planted")) == "REDACTED"

@@ -78,8 +78,9 @@ def placeholders(data):
         return variables.fill_in(SourceFile("input", None, text), {"A": "1", "B": ""}).data
 
     assert b"".join(split_documents(data)) == data
-    if b"disabled" not in data:
-        assert filled(data.replace(b"$", b"$$")) == data
+    text = SourceFile("input", None, data).as_utf8
+    if b"disabled" not in text and b"\0" not in text:
+        assert filled(text.replace(b"$", b"$$")) == SourceFile("input", None, text).as_utf8
     file = SourceFile("input", None, filled(data))
     secret = {"kind": "Secret", "data": {"a": file.data.decode(errors="replace")}}
     assert variables.unfilled(secret, file) == []

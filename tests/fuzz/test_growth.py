@@ -86,7 +86,7 @@ SHAPES = {
 
 
 # The count of lines cannot see what is copied in C.
-COPYING = {"pinned images", "distrusted roots", "a machine's labels"}
+COPYING = {"distrusted roots"}
 
 
 def cost(shape, size):

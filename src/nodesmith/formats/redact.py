@@ -16,7 +16,8 @@ Mask = Callable[[str], str]  # gives what to show in place of a secret
 # A shorter value is as likely to be a word of the message.
 _SHORTEST_KNOWN = 6
 # A flag or variable that names a file is no secret, and the error about that file needs it.
-_FILE = re.compile(r"/(etc|opt|run|usr|var)/[-\w./]+")
+# Nor are the lines around a key, by which another key is found.
+_PUBLIC = re.compile(r"/(etc|opt|run|usr|var)/[-\w./]+|-----(BEGIN|END) [A-Z0-9 ]+-----")
 
 _URL = re.compile(r"\b[a-zA-Z][a-zA-Z0-9+.-]{0,20}://[^\s\"]+")
 _PRIVATE_KEY = re.compile(
@@ -54,8 +55,9 @@ def _redact_url_in_prose(match: re.Match[str]) -> str:
 
 def redact(text: str) -> str:
     """The text with URL logins and queries, private keys and tokens masked."""
-    text = _URL.sub(_redact_url_in_prose, text)
-    for pattern in (_PRIVATE_KEY, _JOIN_TOKEN, _JWT):
+    # Keys go first, since a URL just before one would take in the start of its first line.
+    text = _URL.sub(_redact_url_in_prose, _PRIVATE_KEY.sub(MASK, text))
+    for pattern in (_JOIN_TOKEN, _JWT):
         text = pattern.sub(MASK, text)
     return text
 
@@ -72,7 +74,7 @@ class KnownSecrets:
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         parts = {part for secret in secrets for part in _parts(secret)}
-        telling = (p for p in parts if len(p) >= _SHORTEST_KNOWN and not _FILE.fullmatch(p))
+        telling = (p for p in parts if len(p) >= _SHORTEST_KNOWN and not _PUBLIC.fullmatch(p))
         self._spellings = {spelling for part in telling for spelling in _spellings(part)}
         # By their start, so that a text is read once however many secrets there are.
         self._lengths: dict[str, set[int]] = defaultdict(set)
