@@ -94,6 +94,24 @@ def test_without_talosctl_it_says_what_went_unchecked_and_what_to_install(tmp_pa
     assert "install talosctl 1.12 or later" in " ".join(answer.err.split())
 
 
+def test_the_patches_of_talos_hosts_lose_only_their_secrets_and_comments(tmp_path):
+    spec = {"hosts": {"selector": {}, "talos": {"talosconfig": {"file": "talosconfig"}}}}
+    plain = "machine: {nodeAnnotations: {site: north}}"
+    patches = [
+        plain,
+        "machine: {env: {A: planted-1}, nodeAnnotations: {b: planted-3}}",
+        "machine: {nodeAnnotations: {c: d}} # planted-2",
+        {"secret": {"name": "patch", "key": "value"}},
+    ]
+    private = secret("patch", value="machine: {nodeAnnotations: {e: planted-3}}")
+    objects = resource("NodePool", "a", spec), private, samples.layer(talosPatches=patches)
+
+    shown = data("render", "-f", write(tmp_path, *objects), "--pool", "a")["talosPatches"]
+
+    assert shown[0] == plain and "A: REDACTED" in shown[1] and "c: d" in shown[2]
+    assert "planted" not in str(shown)
+
+
 def test_one_hosts_config_has_its_own_layers_and_no_others(tmp_path):
     hosts = (resource("Host", name, {"root": name}, labels={"disk": name}) for name in "ab")
     own = samples.layer("50-a", hostSelector={"matchLabels": {"disk": "a"}}, sysctls={"vm.a": "1"})

@@ -10,6 +10,7 @@ from nodesmith.config.secrets import KUBELET, PROGRAM, SECRET_NAME
 from nodesmith.config.talos.documents import HEADER, Body, parse_documents
 from nodesmith.formats.redact import MASK, Mask, redact, redact_url
 from nodesmith.formats.secrets import Places, after_name, in_proxy, secrets_in, whole
+from nodesmith.formats.yaml import dump_all
 
 _SECRET_KERNEL_ARGUMENTS = ("talos.config", "talos.environment", "siderolink.api")
 _PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
@@ -73,6 +74,21 @@ def mask(body: Body, public: Collection[str] = (), sensitive: Collection[str] = 
         kind
     ]
     return masked
+
+
+def printable_patches(settings: NodeConfig) -> list[str | SensitivePatch]:
+    """Each patch with its secrets masked, and without comments, which may hold one too."""
+    sensitive = sensitive_values(settings)
+
+    def printable(text: str) -> str:
+        real = [body for _, body in parse_documents(text, "a patch", directives=True)]
+        shown = [mask(body, (), sensitive) for body in real]
+        return text if shown == real and "#" not in text else dump_all(shown)
+
+    return [
+        printable(patch) if isinstance(patch, str) else SensitivePatch(content=MASK)
+        for patch in settings.talos_patches
+    ]
 
 
 def secrets_of(documents: Iterable[Body]) -> set[str]:

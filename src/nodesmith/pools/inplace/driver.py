@@ -286,6 +286,10 @@ class InPlaceDriver(Driver[HostRevisions]):
         # User data goes straight to a machine, so it loses only what a RenderedConfig lacks too.
         mask = masked if cloud_init else printable_config
         shown = whole if show_secrets else mask(whole)
+        if whole.talos_patches and not show_secrets:
+            from nodesmith.config.talos.masking import printable_patches
+
+            shown = shown.model_copy(update={"talos_patches": printable_patches(whole)})
         data = shown.canonical()
         text = user_data(shown, cloud_init) if cloud_init else dump(data)
         return answers.PrintedConfig(text, data, data != whole.canonical(), warning)
