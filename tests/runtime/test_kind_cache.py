@@ -45,7 +45,7 @@ class Late:
             raise Unavailable("no answer")
         return await self.real.get(key)
 
-    async def apply(self, obj, *, manager="test"):
+    async def apply(self, obj, *, manager="test", is_new=False):
         written = await self.real.apply(obj, manager=manager)
         if self.lost_replies:
             self.lost_replies -= 1

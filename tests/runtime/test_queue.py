@@ -13,7 +13,7 @@ async def is_blocked(queue):
 
 
 async def test_an_edit_overtakes_bulk_work_and_repeats_coalesce():
-    queue = WorkQueue()
+    queue = WorkQueue(bulk_beside_edits=2)
     for key in (A, B, C, A):
         queue.add(key, Lane.BULK)
     queue.add(C, Lane.EDIT)
@@ -68,3 +68,24 @@ async def test_a_routine_check_is_no_news_until_something_else_wakes_its_name():
     queue.done(await queue.take())
     queue.add_later(A, 0)
     assert await queue.take() == A and queue.has_news
+
+
+async def test_bulk_work_gets_few_workers_while_an_edit_is_due():
+    queue = WorkQueue(bulk_beside_edits=1)
+    queue.hold(C, 0.01)
+    for key, lane in ((A, Lane.BULK), (B, Lane.BULK), (C, Lane.EDIT)):
+        queue.add(key, lane)
+    assert [await queue.take(), await queue.take()] == [A, C]
+    waiting = asyncio.create_task(queue.take())
+    assert await is_blocked(queue)
+    queue.done(C)
+    assert await waiting == B
+
+
+async def test_each_name_wakes_a_waiting_worker():
+    queue = WorkQueue()
+    takers = [asyncio.create_task(queue.take()) for _ in range(3)]
+    assert await is_blocked(queue)
+    for key in (A, B, C):
+        queue.add(key, Lane.BULK)
+    assert await asyncio.gather(*takers) == [A, B, C]

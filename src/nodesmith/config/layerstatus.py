@@ -1,7 +1,8 @@
 """A layer is Ready once every pool that it reaches is Ready with it."""
 
-from collections.abc import Iterable
 from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
 
 from nodesmith.api.base import Foreign
 from nodesmith.api.conditions import cause_of, full_name, health, input_hash, inputs
@@ -13,7 +14,25 @@ from nodesmith.config.layers import origin_name, plain_names
 from nodesmith.formats.terminal import count, some
 from nodesmith.runtime.controller import Controller, Pass
 from nodesmith.runtime.outcome import Outcome, ready, stalled, waiting
+from nodesmith.store.census import Census
 from nodesmith.store.reader import Reader
+from nodesmith.store.table import everything, name_of
+
+_NAMED = 3
+
+
+class _Standing(Enum):
+    """How far a layer has got in one pool."""
+
+    STUCK = auto()
+    PAUSED = auto()
+    UNDER_WAY = auto()
+    EMPTY = auto()  # the pool has no machines
+    UNMATCHED = auto()  # it has hosts, and the layer is for none of them
+    ON_MACHINES = auto()
+
+
+_BEHIND = _Standing.STUCK, _Standing.PAUSED, _Standing.UNDER_WAY
 
 
 class LayerController(Controller[MachineConfig]):
@@ -33,25 +52,14 @@ class LayerController(Controller[MachineConfig]):
         entry = await run.entry(subject.key)
         if entry is None:
             return None
-        name, wanted = full_name(subject.key), input_hash(entry.obj)
-        pools = {Key.of(pool): pool for pool in await pools_reached(run, entry.parse(LayerReach))}
-        faults = {key: _fault_with(pool, name, wanted) for key, pool in pools.items()}
-        outcome = _outcome(subject, faults)
-        if outcome.reason is Reason.ROLLED_OUT and (idle := _idle(subject.key, pools)):
-            status = MachineConfigStatus(
-                pools=len(pools), ready=len(pools), warnings=[idle.message]
-            )
-            return ready(idle.reason, f"in {count(len(pools), 'pool')}, and on no machine", status)
-        return outcome
-
-
-def _idle(layer: Key, pools: dict[Key, Json]) -> Fault | None:
-    """Why a layer is on no machine, though its pools are Ready with it."""
-    filled = [pool for pool in pools.values() if health(pool).reason != Reason.NO_MACHINES]
-    for pool in filled:
-        if origin_name(layer, Foreign.parse(pool)) not in pool["status"].get("unmatchedLayers", ()):
-            return None
-    return no_machines([key.name for key in pools], unmatched=bool(filled))
+        reach, wanted = entry.parse(LayerReach), input_hash(entry.obj)
+        standing = partial(_standing, reach, wanted, run.install_namespace)
+        if named := _named_pools(reach):
+            pools = Census[_Standing]()
+            pools.update({key: await run.entry(key) for key in named}, standing)
+        else:
+            pools = await run.census(NODE_POOL, (everything, _scope(reach), ""), wanted, standing)
+        return _outcome(subject, wanted, pools)
 
 
 def no_machines(pools: list[str], *, unmatched: bool) -> Fault:
@@ -64,24 +72,40 @@ def no_machines(pools: list[str], *, unmatched: bool) -> Fault:
 
 
 async def pools_reached(reader: Reader, layer: LayerReach) -> list[Json]:
-    names = plain_names(layer.spec.pools)
-    if names and not layer.spec.namespaces:
-        found = [
-            await reader.get_raw(Key(NODE_POOL, layer.namespace, name)) for name in sorted(names)
-        ]
-        return [pool for pool in found if pool]
-    return [
-        pool
-        for pool in await reader.list_raw(
-            NODE_POOL, None if layer.spec.namespaces else layer.namespace
-        )
-        if layer.reaches(
-            pool["metadata"]["namespace"],
-            pool["metadata"]["name"],
-            pool["metadata"].get("labels") or {},
-            reader.install_namespace,
-        )
-    ]
+    if named := _named_pools(layer):
+        return [pool for key in named if (pool := await reader.get_raw(key))]
+    pools = await reader.list_raw(NODE_POOL, _scope(layer))
+    return [pool for pool in pools if _reaches(layer, pool, reader.install_namespace)]
+
+
+def _named_pools(layer: LayerReach) -> list[Key]:
+    """Its pools, if they can be read by name."""
+    names = () if layer.spec.namespaces else plain_names(layer.spec.pools)
+    return [Key(NODE_POOL, layer.namespace, name) for name in sorted(names)]
+
+
+def _scope(layer: LayerReach) -> str | None:
+    return None if layer.spec.namespaces else layer.namespace
+
+
+def _reaches(layer: LayerReach, pool: Json, install_namespace: str) -> bool:
+    return layer.reaches(*name_of(pool), pool["metadata"].get("labels") or {}, install_namespace)
+
+
+def _standing(
+    layer: LayerReach, wanted: str, install_namespace: str, pool: Json
+) -> _Standing | None:
+    if not _reaches(layer, pool, install_namespace):
+        return None
+    if fault := _fault_with(pool, full_name(layer.key), wanted):
+        if not fault.waiting:
+            return _Standing.STUCK
+        return _Standing.PAUSED if fault.reason is Reason.PAUSED else _Standing.UNDER_WAY
+    if health(pool).reason == Reason.NO_MACHINES:
+        return _Standing.EMPTY
+    unmatched = pool["status"].get("unmatchedLayers", ())
+    is_unmatched = unmatched and origin_name(layer, Foreign.parse(pool)) in unmatched
+    return _Standing.UNMATCHED if is_unmatched else _Standing.ON_MACHINES
 
 
 def _fault_with(pool: Json, layer: str, wanted: str) -> Fault | None:
@@ -93,22 +117,32 @@ def _fault_with(pool: Json, layer: str, wanted: str) -> Fault | None:
     return Fault(Reason.ROLLING_OUT, "has not read the layer yet", waiting=True)
 
 
-def _outcome(layer: MachineConfig, pools: dict[Key, Fault | None]) -> Outcome:
-    def names(keys: Iterable[Key]) -> str:
-        return some([origin_name(key, layer) for key in keys])
+def _outcome(layer: MachineConfig, wanted: str, pools: Census[_Standing]) -> Outcome:
+    def names(*groups: _Standing) -> str:
+        first = [origin_name(Key.of(pool), layer) for pool in pools.first(_NAMED, *groups)]
+        more = pools.count(*groups) - len(first)
+        return ", ".join(first) + (f" and {more} more" if more else "")
 
-    behind = {key: fault for key, fault in pools.items() if fault}
-    status = MachineConfigStatus(pools=len(pools), ready=len(pools) - len(behind))
+    behind = pools.count(*_BEHIND)
+    status = MachineConfigStatus(pools=len(pools), ready=len(pools) - behind)
     if not pools:
         field = "spec.pools" if layer.spec.pool_selector is None else "spec.poolSelector"
         return ready(Reason.NO_POOLS, f"reaches no pool; check {field} if it should", status)
-    if stuck := [key for key, fault in behind.items() if not fault.waiting]:
-        seen, fix = f"has not reached pool {names(stuck)}", see_why(layer.key)
-        cause = behind[stuck[0]].about(stuck[0])
+    for pool in pools.first(1, _Standing.STUCK):
+        seen, fix = f"has not reached pool {names(_Standing.STUCK)}", see_why(layer.key)
+        fault = _fault_with(pool, full_name(layer.key), wanted)
+        assert fault, "that is why it is stuck"
+        cause = fault.about(Key.of(pool))
         cause = cause.but(fix=cause.fix or fix)  # a status that 0.1.0 wrote has none
         return replace(stalled(Reason.POOL_STALLED, seen, fix, status), cause=cause)
-    if not behind:
-        return ready(Reason.ROLLED_OUT, f"in {count(len(pools), 'pool')}: {names(pools)}", status)
-    if all(fault.reason is Reason.PAUSED for fault in behind.values()):
-        return waiting(Reason.PAUSED, f"held back, as pool {names(behind)} is paused", status)
-    return waiting(Reason.ROLLING_OUT, f"on its way to pool {names(behind)}", status)
+    if pools.count(_Standing.UNDER_WAY):
+        return waiting(Reason.ROLLING_OUT, f"on its way to pool {names(*_BEHIND)}", status)
+    if behind:
+        return waiting(Reason.PAUSED, f"held back, as pool {names(*_BEHIND)} is paused", status)
+    where = f"in {count(len(pools), 'pool')}"
+    if pools.count(_Standing.ON_MACHINES):
+        return ready(Reason.ROLLED_OUT, f"{where}: {names(*_Standing)}", status)
+    all_names = [name_of(pool)[1] for pool in pools.first(len(pools), *_Standing)]
+    idle = no_machines(all_names, unmatched=bool(pools.count(_Standing.UNMATCHED)))
+    status = status.model_copy(update={"warnings": [idle.message]})
+    return ready(idle.reason, f"{where}, and on no machine", status)

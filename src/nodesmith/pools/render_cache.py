@@ -1,5 +1,6 @@
 """Remembers each pool's rendering until something that it was made from changes."""
 
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -9,6 +10,8 @@ from nodesmith.store.reader import Reader
 from nodesmith.store.table import Bucket, Entry
 
 T = TypeVar("T")
+
+_MOST_KEPT = 256  # in a larger fleet, a pool that has been quiet is rendered again
 
 
 def _version(found: object, spec_only: bool) -> object:
@@ -60,24 +63,30 @@ class RenderCache(Generic[T]):
 
     def __init__(self, render: Callable[[Reader, NodePool], Awaitable[T]]) -> None:
         self._render = render
-        self._pools: dict[Key, tuple[object, list[_Read], T]] = {}
+        self._pools: OrderedDict[Key, tuple[object, list[_Read], T]] = OrderedDict()
+        self._rendered: set[Key] = set()  # whether kept or not
 
     async def render(self, reader: Reader, pool: NodePool) -> T:
         version = pool.metadata.uid, pool.metadata.generation, pool.metadata.labels
         if pool.key in self._pools:
+            self._pools.move_to_end(pool.key)
             last_version, reads, rendered = self._pools[pool.key]
             if last_version == version and await _unchanged(reads, reader):
                 return rendered
         recorder = _Recorder(reader)
         rendered = await self._render(recorder, pool)
         self._pools[pool.key] = version, recorder.reads, rendered
+        self._rendered.add(pool.key)
+        if len(self._pools) > _MOST_KEPT:
+            self._pools.popitem(last=False)
         return rendered
 
     def __contains__(self, key: Key) -> bool:
-        return key in self._pools
+        return key in self._rendered
 
     def forget(self, key: Key) -> None:
         self._pools.pop(key, None)
+        self._rendered.discard(key)
 
 
 async def _unchanged(reads: list[_Read], reader: Reader) -> bool:

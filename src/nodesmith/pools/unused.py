@@ -3,11 +3,11 @@
 A pool that exists removes its own. Only it knows which one it wants: its status lags behind.
 """
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 
 from nodesmith.api.kinds import HOST, NODE_POOL, POOL_LABEL, RENDERED_CONFIG, Json, Key
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.pools.inplace.member import member_of
+from nodesmith.pools.inplace.member import revisions_of
 from nodesmith.store.protocol import Rejected, Selection, Store
 from nodesmith.store.reader import Reader
 from nodesmith.store.table import name_of
@@ -19,12 +19,8 @@ async def revisions_on_hosts(reader: Reader, pool: Key) -> set[str]:
     return {
         name
         for _, name in map(name_of, revisions)
-        if await reader.find_raw(HOST, _by_revision, name, pool.namespace)
+        if await reader.find_raw(HOST, revisions_of, name, pool.namespace)
     }
-
-
-def _by_revision(host: Json) -> Iterable[str]:
-    return member_of(host).revisions
 
 
 async def prune_orphaned_revisions(
@@ -57,7 +53,7 @@ async def _orphans(store: Store, namespace: str | None) -> list[Json]:
     held = {
         (host["metadata"]["namespace"], name)
         for host in await store.list(Selection(HOST, namespace))
-        for name in member_of(host).revisions
+        for name in revisions_of(host)
     }
     return [obj for obj in revisions if _pool_of(obj) not in pools and name_of(obj) not in held]
 

@@ -36,8 +36,7 @@ class EventRecorder:
         """Tells of Hosts as the watch shows them, since their agents may not make Events."""
 
         def on_change(change: Change) -> None:
-            if (key := change.key).kind != HOST:
-                return
+            key = change.key
             known = self._hosts.pop(key, None)
             if entry := cache.mirrors[HOST].table.entries.get((key.namespace, key.name)):
                 self._hosts[key] = _verdict(entry.obj)
@@ -45,7 +44,7 @@ class EventRecorder:
                 if known not in (None, self._hosts[key]) and condition(entry.obj, "Ready"):
                     self._record(entry.obj, _BACKLOG // 2)  # a fleet leaves room for its pool
 
-        cache.listeners.append(on_change)
+        cache.listeners[HOST].append(on_change)
 
     def _record(self, obj: Json, room: int) -> None:
         (state, reason, message), key = health(obj), Key.of(obj)

@@ -15,8 +15,9 @@ operator's RBAC is derived from them.
 - A deletion reads only policies. A `FinalizingController` gets a `Deleted` in place of its subject,
   so an invalid spec cannot keep a finalizer in place.
 - The queue has three lanes. An edit that wakes few objects goes ahead of observations, and both go
-  ahead of start-up and of changes that reach many. So one pool's edit does not wait behind a CA
-  that a thousand share.
+  ahead of start-up and of changes that reach many. While an edit is due, those get only a quarter
+  of the workers. So one pool's edit does not wait behind a CA that a thousand share.
+- A pass over a fleet visits only what changed, through `Pass.changes` or `Pass.census`.
 
 A local store imports a controller only once an object of its kind exists.
 `processes/controllers.py` has the table.

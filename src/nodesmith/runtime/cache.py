@@ -11,6 +11,8 @@ from nodesmith.runtime.copies import Change
 from nodesmith.runtime.jobs import Jobs
 from nodesmith.runtime.kind_cache import KindCache, Reply
 from nodesmith.runtime.queue import Lane
+from nodesmith.store.census import Census
+from nodesmith.store.multimap import Multimap
 from nodesmith.store.protocol import Selection, Store, Unavailable
 
 Source = Kind | Selection
@@ -35,6 +37,7 @@ class Subscriber:
     topics: dict[Topic, bool] = field(default_factory=dict)  # the flag: only edits matter
     # For each topic followed with `Pass.changes`, the objects that changed since it last asked.
     changed: dict[Topic, set[Key]] = field(default_factory=dict)
+    censuses: dict[Topic, Census[Any]] = field(default_factory=dict)  # see `Pass.census`
     unanswered: list[Key] = field(default_factory=list)  # writes that may have happened, or not
     jobs: Jobs[Any] = field(default_factory=Jobs)  # those started with `Pass.job`
     awaits_job: bool = False  # the last pass ended because one of them still ran
@@ -49,8 +52,8 @@ class Cache:
             kind: KindCache(store, kind, of_kind, self._on_change, self._on_served)
             for kind, of_kind in watches.items()
         }
-        self.listeners: list[Callable[[Change], None]] = []
-        self._subscribers: dict[Topic, set[Subscriber]] = defaultdict(set)
+        self.listeners: dict[Kind, list[Callable[[Change], None]]] = defaultdict(list)
+        self._subscribers = Multimap[Topic, Subscriber]()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -58,18 +61,18 @@ class Cache:
                 tasks.create_task(mirror.run())
 
     def subscribe(self, subscriber: Subscriber, topic: Topic, *, edits_only: bool) -> None:
+        if topic not in subscriber.topics:
+            self._subscribers.add(topic, subscriber)
         subscriber.topics[topic] = edits_only
-        self._subscribers[topic].add(subscriber)
 
     def keep_only(self, subscriber: Subscriber, topics: Iterable[Topic]) -> None:
         for topic in subscriber.topics.keys() - topics:
             del subscriber.topics[topic]
             subscriber.changed.pop(topic, None)
-            self._subscribers[topic].discard(subscriber)
-            if not self._subscribers[topic]:
-                del self._subscribers[topic]
-                if isinstance(topic, Key):
-                    self.mirrors[topic.kind].release(topic)
+            subscriber.censuses.pop(topic, None)
+            self._subscribers.discard(topic, subscriber)
+            if isinstance(topic, Key) and not self._subscribers[topic]:
+                self.mirrors[topic.kind].release(topic)
 
     async def write(self, subscriber: Subscriber, key: Key, request: Awaitable[Reply]) -> Reply:
         try:
@@ -88,7 +91,7 @@ class Cache:
     def _on_change(self, change: Change) -> None:
         woken: dict[Subscriber, bool] = {}
         for topic in (change.key, *((change.key.kind, bucket) for bucket in change.buckets)):
-            for subscriber in self._subscribers.get(topic, ()):
+            for subscriber in self._subscribers[topic]:
                 edits_only = subscriber.topics[topic]
                 if topic in subscriber.changed:
                     subscriber.changed[topic].add(change.key)
@@ -99,9 +102,9 @@ class Cache:
         for subscriber, edit in woken.items():
             narrow = Lane.EDIT if edit else Lane.OBSERVATION
             subscriber.wake(narrow if len(woken) < _MANY else Lane.BULK, edit)
-        for listener in self.listeners:
+        for listener in self.listeners[change.key.kind]:
             listener(change)
 
     def _on_served(self, kind: Kind) -> None:
-        for subscriber in self._subscribers.get(kind, ()):
+        for subscriber in self._subscribers[kind]:
             subscriber.wake(Lane.BULK, False)

@@ -21,6 +21,7 @@ from nodesmith.runtime.outcome import Outcome
 from nodesmith.runtime.queue import Lane
 from nodesmith.runtime.status import next_status
 from nodesmith.store.applied import is_applied, stamped
+from nodesmith.store.census import Census, G
 from nodesmith.store.protocol import Store
 from nodesmith.store.reader import Reader
 from nodesmith.store.table import Bucket, Entry, R, everything, name_of
@@ -28,6 +29,7 @@ from nodesmith.threads import in_thread
 
 MANAGER = "nodesmith-controller"
 _QUICK_JOB_SECONDS = 0.5  # a pass waits this long for a new job, which saves most a second pass
+_REST_FOR_AN_OBJECT, _LONGEST_REST = 0.001, 2.0
 
 T = TypeVar("T")
 
@@ -178,14 +180,33 @@ class Pass(Reader):
         For keeping a count of a large fleet. Each change is given once, so take them all in
         before anything can fail, and ask on every pass: after one that did not, all come again.
         """
-        bucket: Bucket = (everything, namespace, "")
+        return self._changes(kind, (everything, namespace, ""))
+
+    async def census(
+        self, kind: Kind, bucket: Bucket, basis: object, group_of: Callable[[Json], G | None]
+    ) -> Census[G]:
+        """Sorts only the objects that changed since the last pass, or all if `basis` has.
+
+        The larger the census, the longer the rest, or its status would be written all the time.
+        """
+        topic = kind, bucket
+        census = self._subscriber.censuses.pop(topic, None)  # it stays out if `group_of` fails
+        if census is None or census.basis != basis:
+            census = Census(basis)
+            self._subscriber.changed.pop(topic, None)
+        census.update(self._changes(kind, bucket), group_of)
+        self._subscriber.censuses[topic] = census
+        self.rest = max(self.rest, min(len(census) * _REST_FOR_AN_OBJECT, _LONGEST_REST))
+        return census
+
+    def _changes(self, kind: Kind, bucket: Bucket) -> dict[Key, Entry | None]:
         topic = kind, bucket
         table = self._follow(kind, topic, edits_only=False).table
         changed = self._subscriber.changed.get(topic)
         self._subscriber.changed[topic] = set()
         if changed is None:
             return {Key(kind, *name_of(entry.obj)): entry for entry in table.find(bucket)}
-        return {key: table.entries.get((key.namespace, key.name)) for key in changed}
+        return {key: table.find_one(bucket, (key.namespace, key.name)) for key in changed}
 
     async def apply(self, obj: Json, *, manager: str = MANAGER) -> Json:
         """Server-side apply. Returns the live object."""
@@ -194,7 +215,7 @@ class Pass(Reader):
         live = await self.get_raw(key)
         if live and is_applied(wanted, live):
             return live
-        return await self._write(key, self.store.apply(wanted, manager=manager))
+        return await self._write(key, self.store.apply(wanted, manager=manager, is_new=not live))
 
     async def patch(self, key: Key, patch: Json, *, manager: str = MANAGER) -> Json:
         """JSON merge patch. Returns the live object. It does not follow the object."""

@@ -24,7 +24,8 @@ class Jobs(Generic[Work]):
 
     def __init__(self) -> None:
         self._jobs: dict[Hashable, BackgroundJob[Work]] = {}
-        self._running: dict[asyncio.Task[Any], Hashable] = {}  # with those that are being cancelled
+        # By name, with those that are being cancelled.
+        self._running: dict[Hashable, list[asyncio.Task[Any]]] = {}
 
     def get(self, name: Hashable) -> BackgroundJob[Work] | None:
         return self._jobs.get(name)
@@ -48,13 +49,15 @@ class Jobs(Generic[Work]):
             return await work()
 
         def ended(task: asyncio.Task[Any]) -> None:
-            del self._running[task]
+            self._running[name].remove(task)
+            if not self._running[name]:
+                del self._running[name]
             if not task.cancelled():
                 task.exception()  # asyncio would log a failure that no pass comes to read
             wake()
 
         job = self._jobs[name] = BackgroundJob(depends_on, work, asyncio.create_task(run()))
-        self._running[job.task] = name
+        self._running.setdefault(name, []).append(job.task)
         job.task.add_done_callback(ended)
         return job
 
@@ -71,4 +74,5 @@ class Jobs(Generic[Work]):
             await asyncio.wait(tasks)
 
     def _tasks(self, name: Hashable) -> list[asyncio.Task[Any]]:
-        return [task for task, its_name in self._running.items() if name in (None, its_name)]
+        names = self._running if name is None else [name]
+        return [task for each in names for task in self._running.get(each, ())]

@@ -56,7 +56,7 @@ class Loop:
         observers: Sequence[Observer],
     ) -> None:
         self.controller = controller
-        self.queue = WorkQueue()
+        self.queue = WorkQueue(max(controller.workers // 4, 1))
         self.started = False
         self._cache = cache
         self._observers = observers
@@ -76,7 +76,7 @@ class Loop:
     async def run(self) -> None:
         for kind in self._readable:
             await self._cache.mirrors[kind].synced.wait()
-        self._cache.listeners.append(self._on_change)
+        self._cache.listeners[self._mirror.kind].append(self._on_change)
         for name in self._mirror.table.entries:
             self._wake(Key(self._mirror.kind, *name), Lane.BULK, edited=True)
         self.started = True
@@ -91,8 +91,7 @@ class Loop:
             await self.controller.close()
 
     def _on_change(self, change: Change) -> None:
-        unread = self.controller.unread_annotations
-        if change.key.kind == self._mirror.kind and change.is_edit_beyond(unread):
+        if change.is_edit_beyond(self.controller.unread_annotations):
             own = change.cause is not None and change.cause is self._subscribers.get(change.key)
             self._wake(change.key, Lane.EDIT, edited=not own)
 

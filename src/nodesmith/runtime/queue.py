@@ -1,6 +1,7 @@
 """A work queue of names: serial for each name, parallel across names, urgent ones first."""
 
 import asyncio
+from collections import OrderedDict, deque
 from enum import IntEnum
 
 from nodesmith.api.kinds import Key
@@ -17,15 +18,19 @@ _FAIR_TURN = 8  # one in this many is taken from the slowest lane, so that it ne
 
 
 class WorkQueue:
-    def __init__(self) -> None:
+    def __init__(self, bulk_beside_edits: int = 1) -> None:
+        """While an edit waits or runs, only so many bulk names do, which keeps the server quick."""
+        self._bulk_beside_edits = bulk_beside_edits
         self._loop = asyncio.get_running_loop()
         self._wanted: dict[Key, Lane] = {}
-        self._lanes: tuple[dict[Key, None], ...] = tuple({} for _ in Lane)
-        self._active: set[Key] = set()
+        # A plain dict finds its first key ever more slowly as the front is taken away.
+        self._lanes: tuple[OrderedDict[Key, None], ...] = tuple(OrderedDict() for _ in Lane)
+        self._active: dict[Key, Lane] = {}
+        self._wanted_edits = 0
         self._routine: set[Key] = set()  # waiting or active, for a routine check and nothing else
         self._holds: dict[Key, tuple[float, asyncio.TimerHandle]] = {}
         self._timers: dict[Key, asyncio.TimerHandle] = {}
-        self._available = asyncio.Event()
+        self._takers: deque[asyncio.Future[None]] = deque()
         self._taken = 0
 
     def __len__(self) -> int:
@@ -42,6 +47,7 @@ class WorkQueue:
         if lane < self._wanted.get(key, len(Lane)):
             self._withdraw(key)
             self._wanted[key] = lane
+            self._wanted_edits += lane is Lane.EDIT
             self._offer(key)
 
     def add_later(self, key: Key, seconds: float, *, routine: bool = False) -> None:
@@ -61,20 +67,19 @@ class WorkQueue:
         self._holds[key] = since, self._loop.call_at(until, self._release, key)
 
     async def take(self) -> Key:
-        while not any(self._lanes):
-            self._available.clear()
-            await self._available.wait()
+        while not (lanes := self._open_lanes()):
+            self._takers.append(taker := self._loop.create_future())
+            await taker
         self._taken += 1
-        order = self._lanes if self._taken % _FAIR_TURN else reversed(self._lanes)
-        lane = next(lane for lane in order if lane)
-        key = next(iter(lane))
-        del lane[key], self._wanted[key]
+        key, _ = lanes[0 if self._taken % _FAIR_TURN else -1].popitem(last=False)
+        self._active[key] = self._wanted.pop(key)
+        self._wanted_edits -= self._active[key] is Lane.EDIT
         self._clear_timer(key)
-        self._active.add(key)
+        self._wake_a_taker()
         return key
 
     def done(self, key: Key) -> None:
-        self._active.discard(key)
+        del self._active[key]
         self._routine.discard(key)
         self._offer(key)
 
@@ -91,7 +96,20 @@ class WorkQueue:
     def _offer(self, key: Key) -> None:
         if key in self._wanted and key not in self._active and key not in self._holds:
             self._lanes[self._wanted[key]][key] = None
-            self._available.set()
+        self._wake_a_taker()
+
+    def _open_lanes(self) -> list[OrderedDict[Key, None]]:
+        active = list(self._active.values())
+        has_edit = self._wanted_edits or Lane.EDIT in active
+        yields = has_edit and active.count(Lane.BULK) >= self._bulk_beside_edits
+        return [lane for lane in self._lanes[: Lane.BULK if yields else None] if lane]
+
+    def _wake_a_taker(self) -> None:
+        """Wakes one, which wakes the next if it leaves any work."""
+        while self._takers and self._open_lanes():
+            if not (taker := self._takers.popleft()).cancelled():
+                taker.set_result(None)
+                return
 
     def _withdraw(self, key: Key) -> None:
         if key in self._wanted:

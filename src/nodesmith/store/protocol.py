@@ -118,10 +118,11 @@ class Store(Protocol):
     async def was_applied(self, live: Json, path: Sequence[str]) -> bool:
         """Whether an apply set this field. One that a patch set outlasts an apply without it."""
 
-    async def apply(self, obj: Json, *, manager: str) -> Json:
+    async def apply(self, obj: Json, *, manager: str, is_new: bool = False) -> Json:
         """Forced server-side apply: fields that `manager` set before and now omits are removed.
 
-        Status is ignored. A `metadata.resourceVersion` in `obj` is a precondition.
+        Status is ignored. A `metadata.resourceVersion` in `obj` is a precondition. `is_new` says
+        that the caller knows of no such object, which saves looking for it.
         """
 
     async def apply_all(

@@ -8,6 +8,7 @@ from typing import TypeVar
 from nodesmith.api.kinds import INSTALL_NAMESPACE, Json, Key, Kind
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.sharing import is_withheld
+from nodesmith.store.census import Census, G
 from nodesmith.store.protocol import Forbidden, Live, Selection, Store
 from nodesmith.store.table import Bucket, Entry, Index, R, Table, by_label, everything, name_of
 
@@ -33,6 +34,14 @@ class Reader(ABC):
     async def job(self, name: str, depends_on: object, work: Callable[[], T]) -> T:
         """Does slow work. A command has nothing else to do meanwhile, so here it is just a call."""
         return work()
+
+    async def census(
+        self, kind: Kind, bucket: Bucket, basis: object, group_of: Callable[[Json], G | None]
+    ) -> Census[G]:
+        """Sorts a bucket's objects into groups. `basis` is all else that `group_of` goes by."""
+        census, found = Census[G](basis), await self.entries(kind, bucket)
+        census.update({Key(kind, *name_of(entry.obj)): entry for entry in found}, group_of)
+        return census
 
     async def get(self, model: type[R], namespace: str, name: str) -> R | None:
         entry = await self.entry(Key(model.KIND, namespace, name))

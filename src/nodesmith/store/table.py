@@ -1,10 +1,12 @@
 """Objects of one kind in memory, with indexes that are built when first used."""
 
-from collections import defaultdict
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from nodesmith.api.kinds import Json
+from nodesmith.store.multimap import Multimap
 
 if TYPE_CHECKING:
     from nodesmith.api.base import Foreign
@@ -16,6 +18,10 @@ T = TypeVar("T")
 Index = Callable[[Json], Iterable[str]]
 Name = tuple[str, str]  # namespace and name
 Bucket = tuple[Index, str | None, str]  # index, namespace or None for all, value
+
+# Models take more memory than the objects themselves, so only the latest are kept.
+_MOST_PARSED = 8192
+_PARSED: deque["weakref.ref[Entry]"] = deque()
 
 
 def everything(_: Json) -> Iterable[str]:
@@ -39,37 +45,49 @@ def name_of(obj: Json) -> Name:
 class Entry:
     """One version of an object, and what has been worked out from it."""
 
-    __slots__ = ("_parsed", "obj")
+    __slots__ = ("__weakref__", "_derived", "_models", "obj")
 
     def __init__(self, obj: Json) -> None:
         self.obj = obj
-        self._parsed: dict[object, object] = {}
+        self._models: dict[type, object] | None = None
+        self._derived: dict[object, object] | None = None
 
     def parse(self, model: type[R]) -> R:
-        if model not in self._parsed:
-            self._parsed[model] = model.parse(self.obj)
-        return cast(R, self._parsed[model])
+        if (models := self._models) is None:
+            models = self._models = {}
+            _PARSED.append(weakref.ref(self))
+            if len(_PARSED) > _MOST_PARSED and (oldest := _PARSED.popleft()()):
+                oldest._models = None
+        if model not in models:
+            models[model] = model.parse(self.obj)
+        return cast(R, models[model])
 
     def derive(self, function: Callable[["Entry"], T]) -> T:
         """The result of a pure, module-level function, which runs once for this version."""
-        if function not in self._parsed:
-            self._parsed[function] = function(self)
-        return cast(T, self._parsed[function])
+        if self._derived is None:
+            self._derived = {}
+        if function not in self._derived:
+            self._derived[function] = function(self)
+        return cast(T, self._derived[function])
 
 
 class Table:
     def __init__(self, objects: Iterable[Json] = ()) -> None:
         self.entries = {name_of(obj): Entry(obj) for obj in objects}
         self._indexes: set[Index] = set()
-        self._buckets: dict[Bucket, set[Name]] = defaultdict(set)
+        self._buckets = Multimap[Bucket, Name]()
 
     def find(self, bucket: Bucket) -> list[Entry]:
         if (index := bucket[0]) not in self._indexes:
             self._indexes.add(index)
             for name, entry in self.entries.items():
                 for each in _buckets(entry.obj, [index]):
-                    self._buckets[each].add(name)
-        return [self.entries[name] for name in sorted(self._buckets.get(bucket, ()))]
+                    self._buckets.add(each, name)
+        return [self.entries[name] for name in sorted(self._buckets[bucket])]
+
+    def find_one(self, bucket: Bucket, name: Name) -> Entry | None:
+        """The object, if it is in a bucket that has been searched before."""
+        return self.entries[name] if name in self._buckets[bucket] else None
 
     def put(self, name: Name, obj: Json | None) -> set[Bucket]:
         """Stores or removes an object, and returns each bucket that held it or now does."""
@@ -79,11 +97,9 @@ class Table:
         if obj:
             self.entries[name] = Entry(obj)
         for bucket in before - after:
-            self._buckets[bucket].discard(name)
-            if not self._buckets[bucket]:
-                del self._buckets[bucket]
+            self._buckets.discard(bucket, name)
         for bucket in after - before:
-            self._buckets[bucket].add(name)
+            self._buckets.add(bucket, name)
         return before | after
 
 

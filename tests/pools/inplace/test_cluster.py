@@ -53,7 +53,7 @@ async def test_no_more_hosts_change_at_once_than_a_percentage_allows(site):
     def count(change):
         nonlocal most
         entry = hosts.entries.get((change.key.namespace, change.key.name))
-        if change.key.kind == HOST and entry:
+        if entry:
             flying = NEXT_REVISION in entry.obj["metadata"].get("annotations", {})
             (changing.add if flying else changing.discard)(change.key.name)
             most = max(most, len(changing))
@@ -61,7 +61,7 @@ async def test_no_more_hosts_change_at_once_than_a_percentage_allows(site):
     async with site.operator() as fleet:
         first = await site.roll_out_first(fleet, "abcde", maxUnavailable="50%")
         hosts = fleet.world.runtime.cache.mirrors[HOST].table
-        fleet.world.runtime.cache.listeners.append(count)
+        fleet.world.runtime.cache.listeners[HOST].append(count)
         await fleet.world.apply(fleet.motd("two"))
         await fleet.rolled_out(past=first)
 

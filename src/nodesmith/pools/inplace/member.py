@@ -46,6 +46,12 @@ def course_of(host: Json) -> tuple[str, str]:
     return desired, _annotations(host).get(NEXT_REVISION, desired)
 
 
+def revisions_of(host: Json) -> set[str]:
+    """A member's `revisions`, likewise."""
+    given = _annotations(host).get(EARLIER_REVISIONS, "").split() if in_rollout(host) else ()
+    return {_reported(host), *course_of(host), *given} - {""}
+
+
 def member_of(host: Json, *, node_ready: bool = True) -> Member:
     member = _at_rest(host, node_ready)
     if not in_rollout(host):

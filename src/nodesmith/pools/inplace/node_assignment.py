@@ -14,6 +14,7 @@ from nodesmith.pools.inplace.member import (
     HostHead,
     asks_for_drain,
     blockage,
+    course_of,
     drained,
     has_arrived,
     in_rollout,
@@ -73,8 +74,7 @@ class NodeAssignmentController(AssignmentController):
         return await pods_holding_up(self._client, node.name, run.install_namespace, is_ready)
 
     async def _finish(self, host: Json, run: Pass) -> bool:
-        member = member_of(host)
-        node = await run.get(Node, "", member.name)
+        node = await run.get(Node, "", host["metadata"]["name"])
         if node is None or talos_role(host):
             return await super()._finish(host, run)
         if asks_for_drain(host):
@@ -82,8 +82,9 @@ class NodeAssignmentController(AssignmentController):
                 await run.patch(Key.of(host), drained(host))
             return False
         # Labels follow what the agent confirms, and only if the operator chose that revision.
-        if member.desired and member.reported == member.desired:
-            rendered = await run.get(RenderedConfig, run.install_namespace, member.desired)
+        desired, _ = course_of(host)
+        if desired and (host.get("status") or {}).get("revision") == desired:
+            rendered = await run.get(RenderedConfig, run.install_namespace, desired)
             wanted = rendered.spec.config.node_labels if rendered else None
             if wanted is not None and not await sync_labels(run, host, node, wanted):
                 return False

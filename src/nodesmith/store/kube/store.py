@@ -56,7 +56,9 @@ class KubeStore:
     async def was_applied(self, live: Json, path: Sequence[str]) -> bool:
         return is_from_apply(live, path)
 
-    async def apply(self, obj: Json, *, manager: str) -> Json:
+    async def apply(self, obj: Json, *, manager: str, is_new: bool = False) -> Json:
+        if is_new:
+            return await self._apply(obj, manager)
         # Not left to the server, which counts storing the default status as a change.
         return (await self.apply_all([obj], manager=manager))[0]
 

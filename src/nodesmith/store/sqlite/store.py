@@ -97,7 +97,7 @@ class SqliteStore:
             for event in events:
                 yield event
 
-    async def apply(self, obj: Json, *, manager: str) -> Json:
+    async def apply(self, obj: Json, *, manager: str, is_new: bool = False) -> Json:
         return (await self.apply_all([obj], manager=manager))[0]
 
     async def apply_all(
