@@ -2,10 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from benchmarks.fleet.server import Creator, each
 from benchmarks.fleet.usage import PATIENCE, cpu_seconds
 from nodesmith.agent.link.link import heartbeat
 from nodesmith.api.conditions import health
@@ -25,12 +26,7 @@ _HEALTHY = ready(Reason.VERIFIED, "it was read back from the host")
 
 
 def add_nodes(cluster: Cluster, size: int) -> None:
-    _each(lambda number: _add_node(cluster, number), range(size))
-
-
-def _each(action: Callable, items: Iterable) -> None:
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(action, items))
+    each(lambda number: _add_node(cluster, number), range(size))
 
 
 def _add_node(cluster: Cluster, number: int) -> None:
@@ -51,16 +47,24 @@ def _hosts(cluster: Cluster) -> list[dict]:
 
 
 @contextmanager
-def heartbeats(cluster: Cluster) -> Iterator[None]:
-    stop = threading.Event()
+def heartbeats(cluster: Cluster, size: int) -> Iterator[None]:
+    stop, leases = threading.Event(), {}
+
+    def renew(host: HostHead) -> None:
+        lease = heartbeat(host, time.time())
+        if last := leases.get(host.name):  # an update costs the server less than an apply
+            path = cluster.path("Lease", lease["metadata"]["name"], INSTALL_NAMESPACE)
+            leases[host.name] = cluster.request("PUT", path, last | {"spec": lease["spec"]})
+        else:
+            leases[host.name] = Creator(cluster).apply(lease)
 
     def beat() -> None:
+        known: list[HostHead] = []
         while not stop.is_set():
             started = time.time()
-            _each(
-                lambda host: cluster.apply(heartbeat(HostHead.parse(host), time.time())),
-                _hosts(cluster),
-            )
+            if len(known) < size:
+                known = list(map(HostHead.parse, _hosts(cluster)))
+            each(renew, known)
             stop.wait(started + _HEARTBEAT - time.time())
 
     with ThreadPoolExecutor(1) as thread:
@@ -90,7 +94,7 @@ def roll_out(cluster: Cluster, size: int) -> None:
     def done() -> bool:
         time.sleep(size / 1000)  # listing them all is dear
         behind = [host for host in _hosts(cluster) if health(host).state != "Ready"]
-        _each(lambda host: _report(cluster, host, _HEALTHY), behind)
+        each(lambda host: _report(cluster, host, _HEALTHY), behind)
         return _ready_hosts(cluster) == size
 
     cluster.wait_for(done, "the rollout", PATIENCE)

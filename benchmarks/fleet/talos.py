@@ -6,6 +6,7 @@ Each pool has one machine and a layer of its own.
 import statistics
 import time
 
+from benchmarks.fleet.server import Creator, each
 from benchmarks.fleet.usage import PATIENCE
 from nodesmith.api.conditions import health
 from nodesmith.api.kinds import INSTALL_NAMESPACE
@@ -34,18 +35,27 @@ def import_goldens(cluster: Cluster, count: int) -> None:
 def add_pools(cluster: Cluster, count: int, goldens: int) -> None:
     shared = samples.layer("all", INSTALL_NAMESPACE, namespaces=["*"], trust={"system": ["corp"]})
     cluster.apply(samples.bundle(namespace=INSTALL_NAMESPACE), shared)
-    stand_ins = []
-    for number in range(count):
-        tenant, pool = _place(number)
-        if number % _POOLS_EACH == 0:
-            stand_ins.append(ClusterApi(cluster, cluster.create_namespace(tenant)))
-            stand_ins[-1].create_cluster("demo")
-            cluster.apply(samples.join_secret(namespace=tenant))
-        golden = {"builtin": {"image": f"{_IMAGES}/base.talos-{number % goldens}"}}
-        cluster.apply(_own_layer(number), samples.pool(pool, tenant, replicas=1, osImage=golden))
-    for stand_in in stand_ins:
+    creator = Creator(cluster)
+
+    def add_tenant(first: int) -> ClusterApi:
+        tenant, _ = _place(first)
+        creator.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": tenant}})
+        stand_in = ClusterApi(creator, tenant)
+        stand_in.create_cluster("demo")
+        creator.apply(samples.join_secret(join_config, tenant))
+        for number in range(first, first + _POOLS_EACH):
+            golden = {"builtin": {"image": f"{_IMAGES}/base.talos-{number % goldens}"}}
+            pool = samples.pool(_place(number)[1], tenant, replicas=1, osImage=golden)
+            creator.apply(_own_layer(number), pool)
+        return stand_in
+
+    def add_machines(stand_in: ClusterApi) -> None:
         _await_all(cluster, "NodePool", stand_in.namespace, "RollingOut")
         stand_in.populate()
+
+    join_config = samples.worker_config()
+    stand_ins = each(add_tenant, range(0, count, _POOLS_EACH))
+    each(add_machines, stand_ins)
     for stand_in in stand_ins:
         _await_all(cluster, "NodePool", stand_in.namespace, "RolledOut")
 
@@ -78,7 +88,7 @@ def _edit(cluster: Cluster, number: int, domain: str) -> None:
 
 
 def _place(number: int) -> tuple[str, str]:
-    return f"tenant-{number // _POOLS_EACH:03}", f"md{number % _POOLS_EACH}"
+    return f"tenant-{number // _POOLS_EACH:04}", f"md{number % _POOLS_EACH}"
 
 
 def _own_layer(number: int, domain: str = "corp.example") -> dict:
@@ -91,4 +101,5 @@ def _await_all(cluster: Cluster, kind: str, namespace: str, reason: str) -> None
         lambda: {health(obj).reason for obj in cluster.list(kind, namespace)} == {reason},
         f"each {kind} in {namespace} to be {reason}",
         PATIENCE,
+        pause=0.5,
     )

@@ -1,22 +1,25 @@
-"""One operator with 1,000 Talos pools, 200 goldens and 5,000 Hosts, and with a part of that.
+"""One operator with 10,000 Talos pools, 200 goldens and 5,000 Hosts, and with a part of that.
 
 The API server is real. CDI, Cluster API and the agents are stand-ins, on the same cores.
+NODESMITH_FLEET=10,1000 runs only the fleets with those numbers of pools.
 """
 
 import json
+import os
 import time
 from dataclasses import dataclass
 
 from benchmarks.fleet import hosts, talos
+from benchmarks.fleet.server import new_cluster
 from benchmarks.fleet.usage import await_rest, cpu_seconds, peak_mib
-from benchmarks.harness import Bench
+from benchmarks.harness import Bench, BenchmarkError
 from nodesmith.api.crds import crds
 from tests.lab import clusterapi
 from tests.lab.cdi import install_cdi
 from tests.lab.cluster import Cluster
 from tests.lab.operator import Operator
 
-SCALES = (1, 10, 100)
+_SIZES = (10, 100, 1000, 10_000)
 _REST = 60.0  # three looks at the heartbeats
 _WRITTEN_KINDS = [
     *(crd["spec"]["names"]["kind"] for crd in crds()),
@@ -35,29 +38,42 @@ class Cost:
 
 
 def run(bench: Bench) -> None:
-    small, tenth, whole = (measure(bench, scale) for scale in SCALES)
-    print("\nTen times the fleet takes")
+    wanted = os.environ.get("NODESMITH_FLEET", ",".join(map(str, _SIZES))).split(",")
+    if not set(wanted) <= set(map(str, _SIZES)):
+        raise BenchmarkError(f"NODESMITH_FLEET takes any of {_SIZES}, with commas between them")
+    costs = {pools: measure(bench, pools) for pools in sorted(set(map(int, wanted)))}
+    for pools in costs:
+        if pools >= 1000 and pools // 10 in costs:  # below that, start-up is most of the cost
+            _check_growth(bench, pools, costs[pools], costs[pools // 10])
+        if pools >= 1000 and 10 in costs:
+            ratio = costs[pools].report / costs[10].report
+            finding = f"a report costs {ratio:.2f} times as much among 5,000 Hosts as among 50"
+            bench.check(f"beside {pools:,} pools, {finding}; target 1.2 times", ratio <= 1.2)
+
+
+def _check_growth(bench: Bench, pools: int, whole: Cost, tenth: Cost) -> None:
+    print(f"\nFrom {pools // 10:,} pools to {pools:,}, it takes")
     for what, ratio in {
         "CPU to fill": whole.filling / tenth.filling,
         "CPU to restart": whole.restart / tenth.restart,
         "memory": whole.mib / tenth.mib,
     }.items():
         bench.check(f"{ratio:.1f} times the {what}; target 10", ratio <= 10)
-    ratio = whole.report / small.report
-    finding = f"a report costs {ratio:.2f} times as much among 5,000 Hosts as among 50"
-    bench.check(f"{finding}; target the same, within a half", ratio < 1.5)
 
 
-def measure(bench: Bench, scale: int) -> Cost:
-    pools, goldens, size = 10 * scale, 2 * scale, 50 * scale
+def measure(bench: Bench, pools: int) -> Cost:
+    goldens, size = min(pools // 5, 200), min(pools * 5, 5000)
     print(f"\n{pools:,} Talos pools, {goldens} goldens, {size:,} Hosts", flush=True)
-    with Cluster(bench.work / str(scale), crds=crds()) as cluster:
+    with new_cluster(bench.work / str(pools)) as cluster:
         install_cdi(cluster)
         clusterapi.install(cluster)
         hosts.add_nodes(cluster, size)
-        with Operator(cluster) as operator, hosts.heartbeats(cluster):
+        with Operator(cluster) as operator, hosts.heartbeats(cluster, size):
             talos.import_goldens(cluster, goldens)
+            before_pools = cpu_seconds(operator)
             talos.add_pools(cluster, pools, goldens)
+            each = (cpu_seconds(operator) - before_pools) / pools
+            print(f"  {each * 1000:.0f} ms of CPU for each Talos pool", flush=True)
             hosts.roll_out(cluster, size)
             await_rest(operator)
             filling, first_peak = cpu_seconds(operator), peak_mib(operator)
@@ -68,8 +84,8 @@ def measure(bench: Bench, scale: int) -> Cost:
             print(f"  {report * 1000:.1f} ms of CPU for one host's report")
             _edit(bench, operator, pools)
 
-            mib = max(first_peak, peak_mib(operator))
-            bench.check(f"{mib:.0f} MiB at the peak; target 500", mib < 500)
+            mib, most = max(first_peak, peak_mib(operator)), 500 if pools <= 1000 else 1536
+            bench.check(f"{mib:.0f} MiB at the peak; target {most:,}", mib < most)
             kib, kind = _largest_object(cluster)
             bench.check(f"the largest object is a {kind} of {kib} KiB; etcd takes 1,536", kib < 150)
             return Cost(filling, restart, report, mib)
