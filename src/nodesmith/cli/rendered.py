@@ -76,7 +76,7 @@ async def print_rendered(request: Request, target: Target) -> int:
 
 
 @dataclass
-class _Part:
+class _Output:
     """What some of the manifests come to."""
 
     shown: list[Any] = field(default_factory=list)  # objects for JSON, or else their YAML
@@ -84,8 +84,8 @@ class _Part:
     refusals: list[str] = field(default_factory=list)
 
 
-async def _render_part(reader: Reader, request: Request, keys: Sequence[Key]) -> _Part:
-    part = _Part()
+async def _render_part(reader: Reader, request: Request, keys: Sequence[Key]) -> _Output:
+    part = _Output()
     for key in keys:
         try:
             real, masked = await render_objects(reader, key, request.cluster_api)
@@ -98,7 +98,7 @@ async def _render_part(reader: Reader, request: Request, keys: Sequence[Key]) ->
     return part
 
 
-def _print_parts(parts: list[_Part], request: Request) -> int:
+def _print_parts(parts: list[_Output], request: Request) -> int:
     if refusals := [refusal for part in parts for refusal in part.refusals]:
         for refusal in refusals:
             complain(refusal)
