@@ -29,7 +29,7 @@ def test_every_answer_and_error_is_that_of_the_root(root):
     plain, snapshot = Root(root), RootSnapshot(root)
     for parts in itertools.product(names, repeat=3):
         path = "/" + "/".join(parts)
-        for question in ("locate", "read", "names", "content"):
+        for question in ("locate", "canonical", "read", "names", "content"):
             assert answer(snapshot, question, path) == answer(plain, question, path), path
         assert (answer(snapshot, "stat", path) or ())[:2] == (answer(plain, "stat", path) or ())[:2]
 

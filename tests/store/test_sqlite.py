@@ -155,6 +155,14 @@ def test_a_store_from_a_newer_version_is_refused(tmp_path):
         SqliteStore(tmp_path / "state")
 
 
+async def test_a_store_that_a_newer_version_takes_over_gets_no_more_writes(local_store):
+    await local_store.apply(resource("Host", "a", {}), manager="user")
+    with closing(sqlite3.connect(local_store.directory / FILE_NAME)) as database:
+        database.execute(f"PRAGMA user_version = {SCHEMA_VERSION + 1}")
+    with pytest.raises(Rejected, match="upgrade nodesmith"):
+        await local_store.apply(resource("Host", "b", {}), manager="user")
+
+
 def test_a_damaged_file_is_explained_and_kept(tmp_path):
     (tmp_path / FILE_NAME).write_bytes(b"not a database" * 100)
     with pytest.raises(Unavailable, match="from a backup"):

@@ -27,7 +27,7 @@ _ABSENT = (FileNotFoundError, NotADirectoryError)
 _LABEL = "security.selinux"
 
 
-class Place(NamedTuple):
+class Located(NamedTuple):
     """Where a path leads."""
 
     path: str
@@ -81,9 +81,9 @@ class Root:
         """Follow links to the end, which need not exist."""
         return self.locate(path).path
 
-    def locate(self, path: str) -> Place:
+    def locate(self, path: str) -> Located:
         with self._walk(path) as (_, reached, missing):
-            return Place("/" + "/".join([*reached, *missing]), not missing)
+            return Located("/" + "/".join([*reached, *missing]), not missing)
 
     def outside(self, path: str) -> Path:
         """A file as this process must spell it, for code that opens files itself."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from nodesmith.agent.root import Place, Root
+from nodesmith.agent.root import Located, Root
 from nodesmith.agent.root_snapshot import RootSnapshot
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ class WatchedRoot(RootSnapshot):
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
         self._began = time.time_ns()
-        self._followed: dict[str, Place | None] = {}  # None where that failed
+        self._followed: dict[str, Located | None] = {}  # None where that failed
         self._stamps: dict[str, _Stamp] = {}
 
     def has_changed(self) -> bool:
@@ -33,7 +33,7 @@ class WatchedRoot(RootSnapshot):
             for path, stamp in self._stamps.items()
         ) or any(self._leads_to(path) != place for path, place in self._followed.items())
 
-    def _follow(self, path: str) -> Place:
+    def _follow(self, path: str) -> Located:
         place = None
         try:
             place = super()._follow(path)
@@ -54,7 +54,7 @@ class WatchedRoot(RootSnapshot):
             return None
         return found.st_ctime_ns, found.st_ino, found.st_size
 
-    def _leads_to(self, path: str) -> Place | None:
+    def _leads_to(self, path: str) -> Located | None:
         try:
             return super()._follow(path)
         except OSError:

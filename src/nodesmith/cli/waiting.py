@@ -30,8 +30,7 @@ from nodesmith.store.sqlite.store import SqliteStore
 _CONFIRM_READY, _CONFIRM_STALLED = 0.2, 1.5
 _HINT_AFTER = 10.0  # seconds without a controller
 _CHECK_SECONDS = 2.0
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 3.0  # between two looks
-_BUSY_REST = 30  # times as long as a look took
+_SHORTEST_PAUSE, _PAUSE_FOR_AN_OBJECT = 0.02, 0.004  # between two looks
 _LONGEST_RESTART = 120.0  # a rollout may drain the operator's own node
 _LONG_WAITS = (Reason.SOAKING, Reason.WAITING_FOR_WINDOW, Reason.WAITING_FOR_STAGE)
 _FINALIZING = Fault(Reason.DELETING, "a finalizer holds it", waiting=True)
@@ -214,13 +213,13 @@ async def _settle(
         if ours is not False or now - started > 0.5:  # until then, it is the last run's status
             draw(_tree(objects))
         if ours is False:  # nothing settles until our controllers rest, and looking slows them
-            await _until_idle(idle, min(_BUSY_REST * cost, timeout - (time.monotonic() - started)))
+            pause = _PAUSE_FOR_AN_OBJECT * len(objects)
+            await _until_idle(idle, min(time.monotonic() + pause, started + timeout))
         else:
             await asyncio.sleep(max(_SHORTEST_PAUSE if ours else 0.2, 4 * cost))
 
 
-async def _until_idle(idle: Idle, seconds: float) -> None:
-    deadline = time.monotonic() + min(seconds, _LONGEST_PAUSE)
+async def _until_idle(idle: Idle, deadline: float) -> None:
     await asyncio.sleep(_SHORTEST_PAUSE)
     while idle() is False and time.monotonic() < deadline:
         await asyncio.sleep(_SHORTEST_PAUSE)

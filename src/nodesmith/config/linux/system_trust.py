@@ -3,12 +3,13 @@
 import posixpath
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.linux.facts import HostFacts
 from nodesmith.config.linux.plan import Action, HostPlan, PlannedFile, Verb
 from nodesmith.config.linux.runtimes import runtimes
-from nodesmith.trust.certificates import parse_bundle
+from nodesmith.trust.certificates import Bundle, parse_bundle
 
 
 @dataclass(frozen=True)
@@ -130,12 +131,17 @@ def reloading(family: Family, facts: HostFacts) -> list[Action]:
     return [Action(Verb.UPDATE_TRUST, family.name), *restarts]
 
 
+@lru_cache(maxsize=2)  # each host of a pool has the same
+def _system_bundle(pem: str) -> Bundle:
+    return parse_bundle(pem, "trust.system")
+
+
 def render_system_trust(plan: HostPlan, pem: str) -> None:
     """Adds a file for each CA."""
     if not pem:
         return
     family = family_of(plan.facts)
     actions = reloading(family, plan.facts)
-    for certificate in parse_bundle(pem, "trust.system").certificates:
+    for certificate in _system_bundle(pem).certificates:
         path = plan.anchors[certificate.sha256] = family.anchor(certificate.sha256)
         plan.add(path, PlannedFile(certificate.pem.encode()), *actions)

@@ -104,7 +104,7 @@ def _make_private(directory: Path) -> None:
     directory.chmod(mode & 0o700)
 
 
-def _version(database: sqlite3.Connection, directory: Path) -> int:
+def readable_version(database: sqlite3.Connection, directory: Path) -> int:
     version: int = database.execute("PRAGMA user_version").fetchone()[0]
     if version > SCHEMA_VERSION:
         raise Rejected(
@@ -117,11 +117,14 @@ def _version(database: sqlite3.Connection, directory: Path) -> int:
 
 def _migrate(database: sqlite3.Connection, directory: Path) -> None:
     database.execute("PRAGMA secure_delete = ON")
-    if _version(database, directory) == SCHEMA_VERSION:
+    database.execute("PRAGMA temp_store = MEMORY")  # or a savepoint may put Secrets in /tmp
+    if readable_version(database, directory) == SCHEMA_VERSION:
         return
     _use_write_ahead_log(database)
     with transaction(database):
-        for step in _MIGRATIONS[_version(database, directory) :]:  # another process may have won
+        for step in _MIGRATIONS[
+            readable_version(database, directory) :
+        ]:  # another process may have won
             for statement in step:
                 database.execute(statement)
         database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")

@@ -10,7 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from nodesmith.store.protocol import Unavailable
-from nodesmith.store.sqlite.database import FILE_NAME, connect, explained, transaction
+from nodesmith.store.sqlite.database import (
+    FILE_NAME,
+    connect,
+    explained,
+    readable_version,
+    transaction,
+)
 from nodesmith.threads import in_thread
 
 T = TypeVar("T")
@@ -110,6 +116,7 @@ class DatabaseFile:
                 database = kept[0] if kept else connect(self._directory, create=False)
                 with ExitStack() as on_failure:
                     on_failure.callback(database.close)
+                    readable_version(database, self._directory)  # a newer release may have come
                     _commit_together(database, writes)
                     on_failure.pop_all()
             except Exception as error:
