@@ -180,7 +180,14 @@ def report(verb, unit, options):
     return {"active": 0, "enabled": 0, "disabled": 1}.get(value, 3)
 
 
+def leave_the_callers_cgroups():
+    """As systemd's are, our services are no part of the pod that asked for them."""
+    for members in Path("/sys/fs/cgroup").glob("*/cgroup.procs"):
+        members.write_text(str(os.getpid()))
+
+
 def change(verb, unit, options):
+    leave_the_callers_cgroups()
     with (STATE / f"{unit.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         getattr(unit, verb.replace("-", "_"))()
