@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
-from typing import Any
+from typing import Any, cast
 
 from grpclib.client import Channel, Handler
 from grpclib.const import Cardinality
@@ -44,9 +44,31 @@ async def _deadline(seconds: float) -> AsyncIterator[None]:
             timer.cancel()
 
 
+class _BatchingTransport:
+    """Joins the frames of one turn of the loop. grpclib would encrypt and send each by itself."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._frames = transport, bytearray()
+        self.get_extra_info, self.is_closing = transport.get_extra_info, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if not self._frames:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._frames += data
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        frames, self._frames = self._frames, bytearray()
+        if frames and not self.is_closing():
+            self._transport.write(frames)
+
+
 class _TalosProtocol(H2Protocol):
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(cast(asyncio.Transport, _BatchingTransport(transport)))
         # An error is sent as a header, and may hold a whole config's diff.
         http2 = self.connection._connection
         http2.update_settings({SettingCodes.MAX_HEADER_LIST_SIZE: MAX_REPLY_SIZE})

@@ -19,8 +19,6 @@ from nodesmith.formats.tls import CertificateRefused
 from nodesmith.formats.x509.rules import Rule
 from nodesmith.talosapi.methods import TalosMethod
 from nodesmith.talosapi.talosconfig import ADMIN, RENEW, Talosconfig
-from nodesmith.trust.dial import authority, connection_fault
-from nodesmith.trust.handshake import handshake_fault, readable
 
 _MAINTENANCE_NAME = "CN=maintenance-service.talos.dev"
 _NEEDS_REBOOT = "can't be applied in immediate mode"
@@ -39,6 +37,9 @@ def see_log(service: str, host: str) -> str:
 
 def network_fault(error: BaseException, host: str, port: int, talosconfig: Talosconfig) -> Fault:
     """Explains a call that got no status from Talos."""
+    from nodesmith.trust.dial import authority, connection_fault  # it loads an HTTP client
+    from nodesmith.trust.handshake import handshake_fault
+
     endpoint = authority(host, port)
     if isinstance(error, CertificateRefused):
         return _server_certificate_fault(error, host, port, talosconfig)
@@ -58,6 +59,9 @@ def network_fault(error: BaseException, host: str, port: int, talosconfig: Talos
 def _server_certificate_fault(
     error: CertificateRefused, host: str, port: int, talosconfig: Talosconfig
 ) -> Fault:
+    from nodesmith.trust.dial import authority
+    from nodesmith.trust.handshake import handshake_fault, readable
+
     endpoint = authority(host, port)
     if any(_MAINTENANCE_NAME in leaf.subject for leaf in readable(error.chain[:1])):
         seen = f"{endpoint} is in maintenance mode, so it has no config to adopt"

@@ -2,7 +2,6 @@
 
 import io
 import ipaddress
-import tarfile
 import zlib
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
@@ -25,7 +24,6 @@ from nodesmith.talosapi import faults, methods
 from nodesmith.talosapi.channel import MAX_REPLY_SIZE, ReplyTooLarge, TalosChannel
 from nodesmith.talosapi.methods import TalosMethod
 from nodesmith.talosapi.talosconfig import ADMIN, Talosconfig
-from nodesmith.trust.dial import authority
 
 PORT = 50000
 
@@ -104,6 +102,8 @@ class TalosMachine:
     _version: str = ""
 
     def __str__(self) -> str:
+        from nodesmith.trust.dial import authority  # it loads an HTTP client
+
         return self._node or authority(self.host, self.port)
 
     @property
@@ -219,9 +219,14 @@ class TalosMachine:
         await self._call(methods.ETCD_FORFEIT)
 
     async def kubeconfig(self) -> str:
+        import tarfile  # only a drain needs it
+
         packed = b"".join(chunk.data for chunk in await self._call(methods.KUBECONFIG))
         # Talos does not finish the archive, so only its first file can be read.
-        with self._reading("a kubeconfig"), tarfile.open(None, "r:gz", io.BytesIO(packed)) as tar:
+        with (
+            self._reading("a kubeconfig", tarfile.TarError, zlib.error),
+            tarfile.open(None, "r:gz", io.BytesIO(packed)) as tar,
+        ):
             file = tar.extractfile(next(iter(tar), "kubeconfig"))
             return file.read(MAX_REPLY_SIZE).decode() if file else ""
 
@@ -272,9 +277,9 @@ class TalosMachine:
             raise faults.network_fault(error, self.host, self.port, self._talosconfig) from None
 
     @contextmanager
-    def _reading(self, what: str) -> Iterator[None]:
+    def _reading(self, what: str, *errors: type[Exception]) -> Iterator[None]:
         try:
             yield
-        except (ValueError, TypeError, LookupError, EOFError, tarfile.TarError, zlib.error):
+        except (ValueError, TypeError, LookupError, EOFError, *errors):
             seen = f"{self} sent {what} in a form that nodesmith cannot read"
             raise Fault(Reason.REJECTED, seen, "check that it runs Talos 1.11 to 1.14") from None

@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from cryptography import x509
-
 from nodesmith.api.hints import hint
 from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats import yaml
 from nodesmith.formats.terminal import one_line, some
 from nodesmith.formats.tls import ClientContext
+from nodesmith.formats.x509.certificate import parse_certificate
+from nodesmith.formats.x509.der import SET, Fields
 from nodesmith.formats.x509.roots import blocks_go_finds
 from nodesmith.store.kube.credentials import private_file
 
@@ -30,6 +30,7 @@ RENEW = hint(
     ADMIN,
 )
 
+_ORGANIZATION = "2.5.4.10"
 _AS_WRITTEN = "use the file unedited, as it came from talosctl"
 
 
@@ -50,7 +51,9 @@ class Talosconfig:
     source: str
     endpoints: tuple[str, ...]
     ca: str = field(repr=False)
-    certificate: x509.Certificate = field(repr=False)
+    certificate: bytes = field(repr=False)
+    roles: list[str] = field(repr=False, compare=False)
+    expires: datetime = field(repr=False, compare=False)
     tls: GrpcContext = field(repr=False, compare=False)
 
     @staticmethod
@@ -60,14 +63,9 @@ class Talosconfig:
             raise _invalid(source, f"larger than the limit of {MAX_SIZE >> 20} MiB", _AS_WRITTEN)
         return _parse(text, source, context)
 
-    @property
-    def roles(self) -> list[str]:
-        names = self.certificate.subject.get_attributes_for_oid(x509.NameOID.ORGANIZATION_NAME)
-        return [role for name in names if (role := str(name.value).strip())]
-
     def check_expiry(self) -> None:
-        if (end := self.certificate.not_valid_after_utc) < datetime.now(UTC):
-            seen = f"the client certificate in {self.source} expired on {end:%Y-%m-%d}"
+        if self.expires < datetime.now(UTC):
+            seen = f"the client certificate in {self.source} expired on {self.expires:%Y-%m-%d}"
             raise Fault(Reason.TALOSCONFIG_EXPIRED, seen, RENEW)
 
 
@@ -83,12 +81,20 @@ def _parse(text: str, source: str, context: str | None) -> Talosconfig:
         raise _invalid(place, "ca holds no certificate", _AS_WRITTEN)
     tls = GrpcContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        certificate = x509.load_pem_x509_certificate(crt.encode())
+        certificate = parse_certificate(blocks_go_finds(crt)[0])
+        roles = _organizations(certificate.raw_subject)
         # Talos gives a PKCS #8 key a label of its own, which OpenSSL does not know.
         tls.prepare(ca, f"{crt}\n{key.replace('ED25519 PRIVATE KEY', 'PRIVATE KEY')}\n")
-    except (ValueError, ssl.SSLError):
+    except (IndexError, ValueError, ssl.SSLError):
         raise _invalid(place, "crt and key are not a matching pair", _AS_WRITTEN) from None
-    return Talosconfig(source, _endpoints(entry, place), ca, certificate, tls)
+    endpoints = _endpoints(entry, place)
+    return Talosconfig(source, endpoints, ca, certificate.der, roles, certificate.not_after, tls)
+
+
+def _organizations(name: bytes) -> list[str]:
+    parts = (part for group in Fields(name).inside().each(SET) for part in group.each())
+    values = (part.any()[1] for part in parts if part.oid() == _ORGANIZATION)
+    return [role for value in values if (role := value.decode(errors="replace").strip())]
 
 
 def _contexts_file(text: str, source: str) -> Json:
