@@ -119,6 +119,9 @@ def test_a_control_plane_shows_its_state(talos, talosctl, get):
     services = [line.split()[1:4] for line in talosctl(machine, "service").splitlines()]
     assert ["etcd", "Running", "OK"] in services
     assert "no such file" in talosctl(machine, "read", "/missing", fails=True)
+    machine.say("the end")
+    assert talosctl(machine, "logs", "machined", "--tail=1").endswith(" the end\n")
+    assert "boot sequence" in talosctl(machine, "logs", "machined")
 
 
 def test_a_trial_reverts_and_frees_the_machine_that_it_cut_off(talos, talosctl):

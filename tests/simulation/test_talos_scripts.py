@@ -152,22 +152,30 @@ def test_a_registry_that_refuses_is_named_in_seconds_and_nothing_is_drained(vers
     assert len(scripted(script, "cp-1", version).talos.reboots) == 1
 
 
-def test_a_layer_that_was_added_while_nothing_ran_can_withdraw_a_reboot(monkeypatch):
+@pytest.mark.parametrize("by", ["a new layer", "an edit"])
+def test_a_reboot_that_was_withdrawn_while_no_pool_ran_is_dropped(monkeypatch, by):
     async def script(world):
         world.talos.protected = {"cp-1"}
-        world.layer("boot", files=FILES)
+        world.layer("boot", files=FILES) if by == "a new layer" else world.upgrade(
+            version="v1.13.9"
+        )
         await world.shows("DrainBlocked")
         alone = TalosHostController(cluster=False, waits=WAITS, clock=world.loop.wall_time)
         with monkeypatch.context() as patched:
             patched.setattr(world, "controllers", lambda: [alone])
             world.processes[0].kill(0, 0)
-            world.layer("later", remove={"files": ["/var/motd"]})
+            if by == "a new layer":
+                world.layer("later", files=[], remove={"files": ["/var/motd"]})
+            else:
+                world.revert()
             world.talos.protected = set()
             await world.shows("waits for its pool to take in an edit", 30)
-        world.delete("MachineConfig", "boot")
         world.processes[0].kill(0, 0)
+        await world.until(lambda: world.claims_ready(world.get("NodePool", "metal")))
+        assert world.talos.reboots == [] and not world.checks.cordoned()
+        world.delete("MachineConfig", "boot")
 
-    assert scripted(script, "cp-1").talos.reboots == []
+    scripted(script, "cp-1")
 
 
 def test_an_edited_static_pod_is_not_ready_on_the_status_of_its_last_version():
@@ -278,5 +286,54 @@ def test_a_node_stays_cordoned_and_nothing_is_written_for_as_long_as_its_upgrade
         before = world.talos.api.get("Node", "cp-1"), world.tally["writes"]
         await world._pause(20)
         assert (world.talos.api.get("Node", "cp-1"), world.tally["writes"]) == before
+
+    scripted(script, "cp-1")
+
+
+def test_a_control_plane_that_waits_for_etcd_lets_the_sick_member_be_changed():
+    async def script(world):
+        other = world.pool()
+        other["metadata"]["name"] = "other"
+        other["spec"]["hosts"]["selector"]["matchLabels"]["pool"] = "other"
+        world.unseen.update(world.talos.machines)
+        world.apply(other), world.label("cp-3", "other")
+        world.talos["cp-3"].etcd_lag = 100_000
+        world.upgrade(version="v1.13.9")
+        await world.shows("EtcdUnsafe")
+        world.layer("cure", pools=["other"], timeServers=["ntp.example"])
+        await world.until(lambda: "ntp.example" in world.talos["cp-3"].saved, 30)
+        world.talos["cp-3"].etcd_lag = 0
+        world.delete("NodePool", "other"), world.delete("MachineConfig", "cure")
+
+    scripted(script, THREE)
+
+
+def test_one_of_two_etcd_members_is_never_rebooted():
+    async def script(world):
+        world.layer("boot", files=FILES)
+        await world.shows("two members")
+        await world._pause(30)
+        world.delete("MachineConfig", "boot")
+
+    assert scripted(script, "cp-1 cp-2").talos.reboots == []
+
+
+def test_an_api_server_is_ready_only_once_it_has_restarted():
+    async def script(world):
+        world.talos["cp-1"].stuck = {"kube-apiserver"}
+        world.layer("flags", talosPatches=["cluster: {apiServer: {extraArgs: {v: '4'}}}"])
+        await world.shows("kube-apiserver has not turned ready since the change", 10)
+        world.talos["cp-1"].stuck = set()
+
+    scripted(script, "cp-1")
+
+
+def test_a_trial_that_ended_while_nothing_could_be_noted_is_not_repeated():
+    async def script(world):
+        world.talos.after = lambda call: call.changes and world.processes[0].kill(0, 60)
+        world.layer("trial", certSANs=["a.example"])
+        await world.shows("Talos took that back")
+        assert world.talos.steps("cp-1") == ["ApplyConfiguration TRY"]
+        world.talos.after = None
 
     scripted(script, "cp-1")

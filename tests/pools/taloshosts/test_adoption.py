@@ -1,6 +1,7 @@
 """Taking a machine in, letting it go, and what others do to it meanwhile."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -10,6 +11,7 @@ from nodesmith.api.reasons import Reason
 from nodesmith.config.talos.masking import secrets_of_text
 from nodesmith.pools.taloshosts.record import MachineRecord, record_key
 from nodesmith.store.protocol import Selection
+from nodesmith.talosapi import methods
 from tests.harness import eventually
 
 SWAPPINESS = {"sysctls": {"vm.swappiness": "10"}}
@@ -170,12 +172,14 @@ async def test_each_fault_of_a_talosconfig_is_the_cause_of_the_pool(site):
         await site.reaches(reason)
 
 
-async def test_a_dead_machine_is_unknown_and_delays_no_other(site):
-    site.talos.add("dead", silent=True)
+async def test_a_dead_machine_is_unknown_and_delays_no_other(site, monkeypatch):
+    monkeypatch.setattr(methods, "VERSION", replace(methods.VERSION, seconds=3600))
+    dead = site.talos.add("dead", silent=True)
     site.talos.add("w")
     await site.apply(*site.objects(), site.pool(rollout={"maxUnavailable": 2}))
     await site.world.ready(site.key("w"))
     assert "status" not in await site.store.get(site.key("dead")), "its deadline is still running"
+    dead.power_off()
     await site.stalls("dead", Reason.CONNECTION_FAILED)
     assert condition(await site.store.get(site.key("dead")), "Ready")["status"] == "Unknown"
 

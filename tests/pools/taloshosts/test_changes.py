@@ -9,7 +9,6 @@ from nodesmith.api.reasons import Reason
 from nodesmith.config.disruption import Disruption
 from tests.harness import eventually, resource
 from tests.lab.pki import make_ca
-from tests.pools.taloshosts.site import QUICK
 
 LIVE, STAGED, TRY = (f"ApplyConfiguration {mode}" for mode in ("NO_REBOOT", "STAGED", "TRY"))
 INTERFACE = "machine: {network: {interfaces: [{interface: eth0, addresses: [192.0.2.9/24]}]}}"
@@ -70,12 +69,8 @@ async def test_a_system_ca_is_not_ready_until_containerd_has_it(site):
     assert ca.pem in machine.containerd_roots and site.cordoned() == []
 
 
-@pytest.mark.parametrize("keeps_connections", [True, False])
-async def test_a_change_that_cuts_us_off_is_taken_back_and_not_tried_again(site, keeps_connections):
-    knobs = {
-        "cut_off_when": lambda text: "192.0.2.9" in text,
-        "keeps_connections": keeps_connections,
-    }
+async def test_a_change_that_cuts_us_off_is_taken_back_and_not_tried_again(site):
+    knobs = {"cut_off_when": lambda text: "192.0.2.9" in text}
     machine, other = site.talos.add("a", **knobs), site.talos.add("b", **knobs)
     base = machine.active
     await site.adopt()
@@ -101,16 +96,6 @@ async def test_a_setting_that_is_accepted_and_has_no_effect_is_not_ready(site):
     await site.apply(site.layer(sysctls={"vm.swappiness": "10"}))
     await site.world.until(site.key("w"), State.WAITING, Reason.NOT_IN_EFFECT)
     await site.reaches("RollingOut", says="vm.swappiness")
-    machine.stuck = set()
-    await site.reaches("RolledOut")
-
-
-async def test_an_api_server_is_ready_only_once_it_has_restarted(site):
-    machine = site.talos.add("cp", "controlplane")
-    await site.adopt()
-    machine.stuck = {"kube-apiserver"}
-    await site.apply(site.layer(talosPatches=["cluster: {apiServer: {extraArgs: {v: '4'}}}"]))
-    await site.world.waiting(site.key("cp"), Reason.POD_NOT_READY)
     machine.stuck = set()
     await site.reaches("RolledOut")
 
@@ -143,18 +128,6 @@ async def test_a_reboot_waits_for_its_window_and_a_live_change_does_not(site):
     await site.roll_out(site.layer(talosPatches=["machine: {sysctls: {vm.swappiness: '1'}}"]))
     await site.roll_out(site.layer("20-proxy", **PROXY), reason="WaitingForWindow")
     assert site.talos.steps("w") == [LIVE]
-
-
-async def test_a_trial_that_ended_while_nothing_could_be_noted_is_not_repeated(idle_site):
-    site, machine = idle_site, idle_site.talos.add("cp", "controlplane")
-    async with site.running(waits=QUICK._replace(effect=3600)):
-        await site.adopt()
-        await site.apply(site.layer(talosPatches=[INTERFACE]))
-        await eventually(lambda: machine.on_trial)
-    machine.expire_trial()
-    async with site.running(waits=QUICK._replace(trial=0)):
-        await site.stalls("cp", Reason.TRIAL_FAILED)
-    assert site.talos.steps("cp") == [TRY]
 
 
 async def test_a_network_change_that_is_valid_only_with_a_reboot_is_not_blamed_on_its_layer(site):

@@ -10,7 +10,7 @@ from tests.harness import nodesmith
 def test_it_finds_an_edit_itself_and_leaves_no_machine_half_changed(idle_site, tmp_path):
     site, talos = idle_site, idle_site.talos
     talos.add("cp", "controlplane")
-    first, second = talos.add("a", reverts_upgrade=True), talos.add("b")
+    first, second = talos.add("a", install_exit_code=1), talos.add("b")
     project = tmp_path / "project"
     subprocess.run(["git", "init", "-q", project], check=True)
 
@@ -30,7 +30,7 @@ def test_it_finds_an_edit_itself_and_leaves_no_machine_half_changed(idle_site, t
     run("resolve", "host/a", "--keep")
 
     assert "nodesmith resolve host/a" in apply(expect=1, version="v1.13.9")
-    first.reverts_upgrade = False
+    first.install_exit_code = 0
     run("resolve", "host/a", "--retry")
     assert (first.version, second.version, site.cordoned()) == ("v1.13.9", "v1.13.9", [])
     assert "a.b" in first.active

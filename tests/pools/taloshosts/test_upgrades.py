@@ -1,24 +1,24 @@
-"""Upgrades of Talos and of Kubernetes."""
+"""Upgrades of Talos and of Kubernetes. Their failures and waits are in tests/simulation."""
 
 import pytest
 
-from nodesmith.api.reasons import Reason
+from nodesmith.api.kinds import Kind
+from nodesmith.api.reasons import Fault
 from nodesmith.config.disruption import Disruption
-from nodesmith.pools.taloshosts.controller import TalosHostController
-from tests.harness import eventually, running
+from nodesmith.config.talos.documents import parse_config
+from nodesmith.config.talos.versions import PROGRAMS
+from nodesmith.pools.taloshosts.removals import REMOVED_APIS, refuse_removed
 from tests.lab.talos import DEFAULT_SCHEMATIC
-from tests.pools.taloshosts.site import QUICK
 
 OWN_SCHEMATIC = "ab" * 32
-STEPS = [("v1.12.6", "v1.13.6"), ("v1.13.6", "v1.14.0")]
 
 
 def control_planes(site, version="v1.13.6", count=3):
     return [site.talos.add(f"cp-{n}", "controlplane", version) for n in range(1, count + 1)]
 
 
-@pytest.mark.parametrize(("old", "new"), STEPS)
-async def test_talos_is_upgraded_one_control_plane_at_a_time_with_its_extensions(site, old, new):
+async def test_talos_is_upgraded_one_control_plane_at_a_time_with_its_extensions(site):
+    old, new = "v1.12.6", "v1.13.6"
     control_planes(site, old)
     worker = site.talos.add("w", version=old, schematic=OWN_SCHEMATIC)
     wide = {"maxUnavailable": "100%"}
@@ -44,28 +44,56 @@ async def test_talos_is_upgraded_one_control_plane_at_a_time_with_its_extensions
     assert site.talos.changes == [], "without a version, the machines stay as they are"
 
 
+UNSUPPORTED = [
+    ({"version": "v1.14.0"}, "would skip a minor version"),
+    ({"version": "v1.11.6"}, "may not be able to read"),
+    ({"kubernetesVersion": "v1.35.0"}, "is not the same minor version or the next"),
+    ({"kubernetesVersion": "v1.32.0"}, "is not the same minor version or the next"),
+    ({"version": "v1.12.6", "kubernetesVersion": "v1.36.0"}, "runs Kubernetes 1.30 to 1.35"),
+    (
+        {"version": "v1.12.7", "installerImage": f"r.example/installer/{OWN_SCHEMATIC}"},
+        "is of another schematic",
+    ),
+    ({"kubernetesVersion": "v1.34.3"}, "the flag cloud-config, which Kubernetes 1.34 has removed"),
+]
+
+
+async def test_a_path_that_is_not_supported_is_refused_before_any_change(site):
+    patch = "machine: {kubelet: {extraArgs: {cloud-config: /var/cloud}}}"
+    site.talos.add("w", version="v1.12.6", patch=patch)
+    await site.adopt()
+    for talos, says in UNSUPPORTED:
+        change = site.pool(**talos), site.layer(sysctls={"vm.swappiness": "1"})
+        fault = (await site.plan(*change)).blocks[0].fault
+        assert says in fault.seen
+        await site.apply(*change)
+        await site.reaches(fault.reason, says=fault.seen)
+    assert site.talos.changes == []
+
+
 @pytest.mark.parametrize(
-    ("talos", "says"),
+    "text",
     [
-        ({"version": "v1.14.0"}, "would skip a minor version"),
-        ({"version": "v1.11.6"}, "may not be able to read"),
-        ({"kubernetesVersion": "v1.35.0"}, "is not the same minor version or the next"),
-        ({"kubernetesVersion": "v1.32.0"}, "is not the same minor version or the next"),
-        ({"version": "v1.12.6", "kubernetesVersion": "v1.36.0"}, "runs Kubernetes 1.30 to 1.35"),
-        (
-            {"version": "v1.12.7", "installerImage": f"r.example/installer/{OWN_SCHEMATIC}"},
-            "is of another schematic",
-        ),
+        "cluster: {apiServer: {extraArgs: {feature-gates: 'A=true,LegacySidecarContainers=true'}}}",
+        "machine: {kubelet: {extraConfig: {featureGates: {LegacySidecarContainers: true}}}}",
+        "{apiVersion: v1alpha1, kind: KubeletConfig, "
+        "config: {featureGates: {LegacySidecarContainers: true}}}",
     ],
 )
-async def test_a_path_that_is_not_supported_is_refused_before_any_change(site, talos, says):
-    site.talos.add("w", version="v1.12.6")
+def test_a_feature_gate_is_refused_only_by_the_version_that_removes_it(text):
+    config = parse_config(text, "config")
+    refuse_removed(config, dict.fromkeys(PROGRAMS, "v1.33.9"))
+    with pytest.raises(Fault, match="the feature gate LegacySidecarContainers"):
+        refuse_removed(config, dict.fromkeys(PROGRAMS, "v1.34.0"))
+
+
+async def test_an_api_server_waits_while_objects_of_a_removed_api_are_stored(site, monkeypatch):
+    control_planes(site, count=1)
     await site.adopt()
-    change = site.pool(**talos), site.layer(sysctls={"vm.swappiness": "1"})
-    fault = (await site.plan(*change)).blocks[0].fault
-    assert says in fault.seen
-    await site.apply(*change)
-    await site.reaches(fault.reason, says=says)
+    stored = Kind("apps", "DaemonSet", "daemonsets", ("v1",))
+    monkeypatch.setitem(REMOVED_APIS, 34, [*REMOVED_APIS[37], stored])
+    pool = site.pool(kubernetesVersion="v1.34.3")
+    await site.roll_out(pool, reason="VersionSkew", says="still has daemonsets")
     assert site.talos.changes == []
 
 
@@ -76,115 +104,11 @@ async def test_an_installer_that_cannot_be_pulled_stops_the_upgrade_before_the_d
     pool = site.pool(version="v1.13.9", imageFactoryURL="https://mirror.example")
     image = f"mirror.example/metal-installer/{DEFAULT_SCHEMATIC}:v1.13.9"
     await site.roll_out(pool, reason="UpgradeFailed", says=f"cannot pull {image}")
+    site.talos.refused_images = site.talos.missing_images
+    await site.reaches("UpgradeFailed", says="connection refused")
     assert site.cordoned() == [] and site.talos.reboots == []
-    site.talos.missing_images = set()
+    site.talos.missing_images = site.talos.refused_images = set()
     await site.reaches("RolledOut")
-
-
-@pytest.mark.parametrize(
-    ("knobs", "says"),
-    [
-        ({"reverts_upgrade": True}, "it came back with Talos v1.13.6"),
-        ({"install_exit_code": 1}, "exited with 1"),
-        ({"never_returns": True}, "it is not back"),
-    ],
-    ids=["reverts", "install fails", "never returns"],
-)
-async def test_a_failed_upgrade_halts_the_pool_at_that_machine(site, knobs, says):
-    control_planes(site, count=1)
-    machine, other = site.talos.add("a", **knobs), site.talos.add("b")
-    await site.adopt(site.pool(role="worker"))
-    rollout = {"progressDeadline": "2s" if machine.never_returns else "15m"}
-    await site.apply(site.pool(role="worker", rollout=rollout, version="v1.13.9"))
-    assert says in (await site.stalls("a", Reason.UPGRADE_FAILED)).seen
-    await site.reaches("UpgradeFailed", says="halted at host/a")
-    await site.visits("b")
-    assert site.talos.steps("b") == [] and len(site.talos.reboots) <= 1
-
-    if machine.never_returns:
-        machine.power_on()
-    else:
-        await eventually(lambda: site.cordoned() == [])
-        machine.reverts_upgrade, machine.install_exit_code = False, 0
-        await site.decide("a", "retry")
-    await site.reaches("RolledOut")
-    assert machine.version == other.version == "v1.13.9"
-
-
-async def test_no_control_plane_reboots_while_etcd_cannot_spare_it(site):
-    _, _, third = control_planes(site)
-    await site.adopt()
-    await site.apply(site.host("cp-3", site="elsewhere"))
-    third.etcd_lag = 100_000
-    await site.roll_out(
-        site.pool(version="v1.13.9"), reason="EtcdUnsafe", says="cp-3 has not caught"
-    )
-    third.etcd_errors, third.etcd_lag = ["NOSPACE"], 0
-    await site.reaches("EtcdUnsafe", says="cp-3 reports NOSPACE")
-    third.etcd_learner, third.etcd_errors = True, []
-    await site.reaches("EtcdUnsafe", says="cp-3 is still a learner")
-    third.power_off()
-    third.etcd_learner = False
-    await site.reaches("EtcdUnsafe", says="cp-3 does not answer")
-    assert site.talos.reboots == [] and site.cordoned() == []
-    third.power_on()
-    await site.reaches("RolledOut")
-
-
-async def test_a_node_stays_cordoned_for_as_long_as_its_upgrade_drains(site):
-    control_planes(site, count=1)
-    await site.adopt()
-    site.start_pod("cp-1")
-    with site.pod_protected():
-        await site.roll_out(site.pool(version="v1.13.9"), reason="DrainBlocked")
-        await site.world.idle()
-        site.world.writes.clear()
-        node = site.talos.kubernetes.get("Node", "cp-1")
-        await site.visits("cp-1")
-        assert site.talos.kubernetes.get("Node", "cp-1") == node and site.world.writes == []
-    await site.reaches("RolledOut")
-
-
-async def test_an_upgrade_that_was_withdrawn_while_nothing_ran_is_dropped(idle_site):
-    site = idle_site
-    control_planes(site, count=1)
-    site.start_pod("cp-1")
-    with site.pod_protected():
-        async with site.running():
-            await site.adopt()
-            await site.roll_out(site.pool(version="v1.13.9"), reason="DrainBlocked")
-    await site.apply(site.pool())
-    async with running(site.store, [TalosHostController(cluster=False, waits=QUICK)]):
-        await site.visits("cp-1", 5)
-    async with site.running():
-        await site.reaches("RolledOut")
-    assert site.talos.reboots == [] and site.cordoned() == []
-
-
-async def test_a_control_plane_keeps_its_turn_until_its_api_server_is_seen(site):
-    first, *_ = control_planes(site)
-    await site.adopt()
-    first.lists_pods = False
-    await site.roll_out(site.pool(version="v1.13.9"), reason="RollingOut", says="kube-apiserver")
-    await site.visits("cp-1")
-    assert [reboot.machine for reboot in site.talos.reboots] == ["cp-1"]
-
-
-async def test_a_control_plane_that_waits_for_etcd_lets_the_sick_member_be_changed(site):
-    _, _, sick = control_planes(site)
-    await site.apply(*site.objects(), site.host("cp-3", role="other"))
-    await site.apply(site.pool(), site.pool("other", role="other"))
-    await site.reaches("RolledOut"), await site.reaches("RolledOut", pool="other")
-    sick.etcd_lag = 100_000
-    await site.roll_out(site.pool(version="v1.13.9"), reason="EtcdUnsafe")
-    await site.roll_out(site.layer(pools=["other"], timeServers=["ntp.example"]), pool="other")
-
-
-async def test_one_of_two_etcd_members_is_never_rebooted(site):
-    control_planes(site, count=2)
-    await site.adopt()
-    await site.roll_out(site.pool(version="v1.13.9"), reason="EtcdUnsafe", says="two members")
-    assert site.talos.reboots == []
 
 
 async def test_kubernetes_is_upgraded_api_servers_first_and_stays_so(site):
