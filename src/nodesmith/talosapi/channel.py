@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 from typing import Any, cast
 
 from grpclib.client import Channel, Handler
@@ -73,6 +74,8 @@ class _TalosProtocol(H2Protocol):
         http2 = self.connection._connection
         http2.update_settings({SettingCodes.MAX_HEADER_LIST_SIZE: MAX_REPLY_SIZE})
         self.connection.flush()
+        # Huffman coding in Python costs more than the few bytes that it saves.
+        http2.encoder.encode = partial(http2.encoder.encode, huffman=False)  # type: ignore[method-assign]
 
 
 def _limit(stream: Any) -> None:

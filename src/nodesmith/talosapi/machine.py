@@ -278,8 +278,9 @@ class TalosMachine:
 
     @contextmanager
     def _reading(self, what: str, *errors: type[Exception]) -> Iterator[None]:
+        errors += (ValueError, TypeError, LookupError, EOFError)
         try:
             yield
-        except (ValueError, TypeError, LookupError, EOFError, *errors):
+        except errors:
             seen = f"{self} sent {what} in a form that nodesmith cannot read"
             raise Fault(Reason.REJECTED, seen, "check that it runs Talos 1.11 to 1.14") from None

@@ -45,8 +45,9 @@ def _check(base: Config, config: Config, settings: NodeConfig) -> None:
             *checks.kubelet_problems(of, kubelet),
         ]
 
-    known = {problem.seen for problem in problems(base)}
-    found = [problem for problem in problems(config) if problem.seen not in known]
+    if found := problems(config):
+        known = {problem.seen for problem in problems(base)}
+        found = [problem for problem in found if problem.seen not in known]
     if base and _TYPE.read(config) != _TYPE.read(base):
         found.append(ConfigError(f"a patch changes {_TYPE}, which takes a reset", "remove it"))
     if found:
