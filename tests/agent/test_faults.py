@@ -59,6 +59,7 @@ def apply_in_a_child(root, wanted, kill_at):
         return None if killed else int(pipe.read())
 
 
+@pytest.mark.timeout(300 + 5 * KILLS)
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_kill_9_at_any_point_leaves_the_old_host_or_the_new_one(root, applier, tmp_path):
     lay_out(root, THEIRS)
