@@ -11,7 +11,7 @@ from nodesmith.config import layerstatus
 from nodesmith.pools import render_cache
 from nodesmith.store import table
 from nodesmith.store.reader import Overlay
-from nodesmith.store.table import Entry, by_label
+from nodesmith.store.table import Entry, PackingEntry, by_label
 from tests.harness import eventually, resource, running
 from tests.runtime.test_runtime import FINE, Scripted
 
@@ -72,11 +72,21 @@ async def test_a_census_follows_objects_out_of_its_bucket_and_starts_over_on_a_n
 
 
 def test_only_the_latest_models_are_kept():
-    entries = [Entry(resource("Host", "a", {})) for _ in range(table._MOST_PARSED + 1)]
+    entries = [Entry(resource("Host", "a", {})) for _ in range(table._MOST_AT_FULL_SIZE + 1)]
     models = [weakref.ref(entry.parse(Host)) for entry in entries]
     gc.collect()
     assert [model() is None for model in models].count(True) == 1
     assert entries[0].parse(Host).name == "a"
+
+
+def test_an_object_that_was_not_read_lately_is_packed_and_comes_back_whole():
+    obj = resource("ConfigMap", "a", data={"text": "\ud800 é", "rest": [1, 1.0, True, None, {}]})
+    entry, last = PackingEntry(obj), obj
+    for _ in range(2):
+        for _ in range(table._MOST_AT_FULL_SIZE):
+            PackingEntry({})
+        assert entry.obj is not last and repr(entry.obj) == repr(obj)
+        last = entry.obj
 
 
 async def test_only_the_renderings_of_the_latest_active_pools_are_kept(monkeypatch):

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from nodesmith.api.conditions import content
-from nodesmith.api.kinds import Json, Key, Kind
+from nodesmith.api.kinds import READY_KINDS, Json, Key, Kind
 from nodesmith.store.protocol import Trim
-from nodesmith.store.table import Bucket, Name, Table, name_of
+from nodesmith.store.table import Bucket, Entry, Name, PackingEntry, Table, name_of
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,8 @@ class Change:
 
 class Copies:
     def __init__(self, kind: Kind, trim: Trim | None, changed: Callable[[Change], None]) -> None:
-        self.table = Table()
+        # Metrics and policies go through all objects that have a Ready condition.
+        self.table = Table(new_entry=Entry if kind in READY_KINDS else PackingEntry)
         self.ahead: set[Name] = set()  # known from a reply, which the watch has yet to confirm
         self._kind = kind
         self._trim = trim

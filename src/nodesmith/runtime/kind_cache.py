@@ -100,13 +100,13 @@ class KindCache:
 
     async def reread(self, key: Key, cause: object = None) -> None:
         name = key.namespace, key.name
-        before = self._copies.get(name)
+        before, entry = self._copies.get(name), self.table.entries.get(name)
         deleted = frozenset(self._copies.deleted_uids)
         with suppress(Rejected):  # the watch will have to do
             obj = await self._read(name)
             if obj and _is_back(obj, deleted):
                 self._copies.confirm_removal(obj)
-            untouched = self._copies.get(name) is before
+            untouched = self.table.entries.get(name) is entry
             if obj is None:
                 self._deleted(before, cause)
             elif self._wanted(obj):

@@ -1,8 +1,11 @@
 """Objects of one kind in memory, with indexes that are built when first used."""
 
+import marshal
 import weakref
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from nodesmith.api.kinds import Json
@@ -19,9 +22,9 @@ Index = Callable[[Json], Iterable[str]]
 Name = tuple[str, str]  # namespace and name
 Bucket = tuple[Index, str | None, str]  # index, namespace or None for all, value
 
-# Models take more memory than the objects themselves, so only the latest are kept.
-_MOST_PARSED = 8192
-_PARSED: deque["weakref.ref[Entry]"] = deque()
+# A fleet's entries would not fit in memory at their full size, so all but the latest shrink.
+_MOST_AT_FULL_SIZE = 8192
+_AT_FULL_SIZE: deque["weakref.ref[Entry]"] = deque()
 
 
 def everything(_: Json) -> Iterable[str]:
@@ -55,9 +58,7 @@ class Entry:
     def parse(self, model: type[R]) -> R:
         if (models := self._models) is None:
             models = self._models = {}
-            _PARSED.append(weakref.ref(self))
-            if len(_PARSED) > _MOST_PARSED and (oldest := _PARSED.popleft()()):
-                oldest._models = None
+            self._note_growth()
         if model not in models:
             models[model] = model.parse(self.obj)
         return cast(R, models[model])
@@ -70,10 +71,44 @@ class Entry:
             self._derived[function] = function(self)
         return cast(T, self._derived[function])
 
+    def _note_growth(self) -> None:
+        _AT_FULL_SIZE.append(weakref.ref(self))
+        if len(_AT_FULL_SIZE) > _MOST_AT_FULL_SIZE and (oldest := _AT_FULL_SIZE.popleft()()):
+            oldest._shrink()
+
+    def _shrink(self) -> None:
+        self._models = None
+
+
+class PackingEntry(Entry):
+    """An entry that also compresses its object when it shrinks, to a quarter of the memory."""
+
+    __slots__ = ("_packed",)
+
+    def __init__(self, obj: Json) -> None:
+        super().__init__(obj)
+        self._packed = b""
+        self._note_growth()
+
+    def __getattr__(self, name: str) -> Json:
+        """Unpacks `obj`. Python calls this only while that is unset."""
+        if name != "obj":
+            raise AttributeError(name)
+        obj = self.obj = cast(Json, marshal.loads(zlib.decompress(self._packed)))
+        self._note_growth()
+        return obj
+
+    def _shrink(self) -> None:
+        super()._shrink()
+        self._packed = self._packed or zlib.compress(marshal.dumps(self.obj), level=1)
+        with suppress(AttributeError):  # it has shrunk before
+            del self.obj
+
 
 class Table:
-    def __init__(self, objects: Iterable[Json] = ()) -> None:
-        self.entries = {name_of(obj): Entry(obj) for obj in objects}
+    def __init__(self, objects: Iterable[Json] = (), new_entry: type[Entry] = Entry) -> None:
+        self.entries = {name_of(obj): new_entry(obj) for obj in objects}
+        self._new_entry = new_entry
         self._indexes: set[Index] = set()
         self._buckets = Multimap[Bucket, Name]()
 
@@ -95,7 +130,7 @@ class Table:
         before = _buckets(old.obj, self._indexes) if old else set()
         after = _buckets(obj, self._indexes) if obj else set()
         if obj:
-            self.entries[name] = Entry(obj)
+            self.entries[name] = self._new_entry(obj)
         for bucket in before - after:
             self._buckets.discard(bucket, name)
         for bucket in after - before:
