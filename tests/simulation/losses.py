@@ -78,6 +78,12 @@ class LostRecords(LocalImages):
         self._left[path] = _contents(path)
         return f"lose the record of {path.parent.name}/{path.name}, and the end of a disk"
 
+    def write_data(self, name):
+        """A Ready from just before the loss lets the workload write to what is left."""
+        super().write_data(name)
+        if (path := Path(self._disk_path(name))) in self._left:
+            self._left[path] = _contents(path)
+
     def check(self):
         super().check()
         for path, left in self._left.items():
