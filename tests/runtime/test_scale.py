@@ -71,6 +71,22 @@ async def test_a_census_follows_objects_out_of_its_bucket_and_starts_over_on_a_n
             await eventually(lambda expected=expected: alike == expected)
 
 
+def test_an_index_that_is_built_in_steps_shows_what_changed_meanwhile(monkeypatch):
+    monkeypatch.setattr(table, "_INDEXED_AT_ONCE", 3)
+
+    def host(name, team):
+        return resource("Host", name, {}, labels={"team": team})
+
+    hosts = table.Table(host(name, "red") for name in "abcdef")
+    assert not hosts.build_index(by_label)
+    for name, team in zip("abcdefg", ["blue", None, "red"] * 2 + ["red"], strict=True):
+        hosts.put(("default", name), team and host(name, team))
+
+    for team, names in {"red": "cfg", "blue": "ad"}.items():
+        found = hosts.find((by_label, None, f"team={team}"))
+        assert [entry.obj["metadata"]["name"] for entry in found] == list(names)
+
+
 def test_only_the_latest_models_are_kept():
     entries = [Entry(resource("Host", "a", {})) for _ in range(table._MOST_AT_FULL_SIZE + 1)]
     models = [weakref.ref(entry.parse(Host)) for entry in entries]

@@ -1,6 +1,7 @@
 """The operator: every controller, over a cluster, for as long as it holds the Lease."""
 
 import asyncio
+import gc
 import logging
 import secrets
 import socket
@@ -48,6 +49,7 @@ class Operator:
             await self._leadership.run(self._lead)
 
     async def _lead(self) -> None:
+        gc.collect()  # the cache of an earlier term, which would otherwise double the memory
         events = EventRecorder(self._store.client)
         self._runtime = runtime = Runtime(
             self._store,

@@ -172,7 +172,10 @@ class Pass(Reader):
         return entry
 
     async def entries(self, kind: Kind, bucket: Bucket, *, spec_only: bool = False) -> list[Entry]:
-        return self._follow(kind, (kind, bucket), edits_only=spec_only).table.find(bucket)
+        table = self._follow(kind, (kind, bucket), edits_only=spec_only).table
+        while not table.build_index(bucket[0]):
+            await asyncio.sleep(0)  # a fleet's indexes take seconds, and the Lease cannot wait
+        return table.find(bucket)
 
     def changes(self, kind: Kind, namespace: str | None = None) -> dict[Key, Entry | None]:
         """The objects that changed since the last pass asked, and at first all; None is deleted.

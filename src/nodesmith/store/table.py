@@ -22,6 +22,7 @@ Index = Callable[[Json], Iterable[str]]
 Name = tuple[str, str]  # namespace and name
 Bucket = tuple[Index, str | None, str]  # index, namespace or None for all, value
 
+_INDEXED_AT_ONCE = 200
 # A fleet's entries would not fit in memory at their full size, so all but the latest shrink.
 _MOST_AT_FULL_SIZE = 8192
 _AT_FULL_SIZE: deque["weakref.ref[Entry]"] = deque()
@@ -109,16 +110,26 @@ class Table:
     def __init__(self, objects: Iterable[Json] = (), new_entry: type[Entry] = Entry) -> None:
         self.entries = {name_of(obj): new_entry(obj) for obj in objects}
         self._new_entry = new_entry
-        self._indexes: set[Index] = set()
+        self._indexes: dict[
+            Index, list[Name]
+        ] = {}  # each with the names that it has yet to take in
         self._buckets = Multimap[Bucket, Name]()
 
     def find(self, bucket: Bucket) -> list[Entry]:
-        if (index := bucket[0]) not in self._indexes:
-            self._indexes.add(index)
-            for name, entry in self.entries.items():
-                for each in _buckets(entry.obj, [index]):
-                    self._buckets.add(each, name)
+        while not self.build_index(bucket[0]):
+            pass
         return [self.entries[name] for name in sorted(self._buckets[bucket])]
+
+    def build_index(self, index: Index) -> bool:
+        """Takes some more objects into the index, and returns whether it is complete."""
+        if index not in self._indexes:
+            self._indexes[index] = list(self.entries)
+        left = self._indexes[index]
+        for _ in range(min(len(left), _INDEXED_AT_ONCE)):
+            if entry := self.entries.get(name := left.pop()):
+                for bucket in _buckets(entry.obj, [index]):
+                    self._buckets.add(bucket, name)
+        return not left
 
     def find_one(self, bucket: Bucket, name: Name) -> Entry | None:
         """The object, if it is in a bucket that has been searched before."""

@@ -124,6 +124,25 @@ async def test_a_list_is_read_in_pages(store, namespace, monkeypatch):
     assert await store.list(Selection(CONFIG_MAP, namespace)) == stored
 
 
+async def test_watches_read_their_long_lists_one_after_the_other(store, namespace, monkeypatch):
+    monkeypatch.setattr(client, "PAGE_SIZE", 1)
+    names, read, received = list("abcde"), [], watch._received
+    for kind in ("ConfigMap", "Secret"):
+        objects = [resource(kind, name, namespace=namespace) for name in names]
+        await store.apply_all(objects, manager="user")
+
+    def noting(obj, endpoint, selection, for_watch):
+        if obj["metadata"]["name"] != "a":  # a first page waits for no turn
+            read.append(selection.kind)
+        return received(obj, endpoint, selection, for_watch)
+
+    monkeypatch.setattr(watch, "_received", noting)
+    maps, secrets = (store.watch(Selection(kind, namespace)) for kind in (CONFIG_MAP, SECRET))
+    async with aclosing(maps), aclosing(secrets):
+        assert await asyncio.gather(told(maps), told(secrets)) == [(Listed, names)] * 2
+    assert read == [read[0]] * 4 + [read[-1]] * 4
+
+
 async def test_a_watch_carries_the_largest_object(store, cluster, namespace):
     async with aclosing(store.watch(Selection(CONFIG_MAP, namespace))) as events:
         await told(events)

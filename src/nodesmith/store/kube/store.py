@@ -1,5 +1,6 @@
 """The store protocol over the Kubernetes API."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from itertools import groupby
 
@@ -24,6 +25,7 @@ from nodesmith.store.protocol import (
 class KubeStore:
     def __init__(self, client: KubeClient) -> None:
         self.client = client
+        self._long_lists = asyncio.Lock()
 
     @property
     def description(self) -> str:
@@ -51,7 +53,7 @@ class KubeStore:
             return []
 
     def watch(self, selection: Selection) -> AsyncGenerator[Event]:
-        return Watch(self.client, selection).events()
+        return Watch(self.client, selection, self._long_lists).events()
 
     async def was_applied(self, live: Json, path: Sequence[str]) -> bool:
         return is_from_apply(live, path)

@@ -5,7 +5,7 @@ import logging
 import random
 import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -32,15 +32,29 @@ _LONGEST_RETRY_SECONDS = 5.0
 
 
 async def list_selected(
-    client: KubeClient, endpoint: ServedKind, selection: Selection, *, for_watch: bool = False
+    client: KubeClient,
+    endpoint: ServedKind,
+    selection: Selection,
+    *,
+    for_watch: bool = False,
+    turn: asyncio.Lock | None = None,
 ) -> tuple[list[Json], str]:
-    """The objects, and the resourceVersion from which to watch them."""
+    """The objects, and the resourceVersion from which to watch them.
+
+    A list of several pages holds `turn` after its first. A fleet's kinds, all decoded at once,
+    would keep the loop from renewing the operator's Lease.
+    """
     objects: list[Json] = []
     position = ""
     accept = _accept(selection, _METADATA_LIST)
-    async for page in client.pages(endpoint.path(selection.namespace), _query(selection), accept):
-        objects += (_received(item, endpoint, selection, for_watch) for item in page["items"])
-        position = page["metadata"]["resourceVersion"]
+    path = endpoint.path(selection.namespace)
+    async with AsyncExitStack() as held:
+        async for page in client.pages(path, _query(selection), accept):
+            objects += (_received(item, endpoint, selection, for_watch) for item in page["items"])
+            position = page["metadata"]["resourceVersion"]
+            if turn and page["metadata"].get("continue"):
+                await held.enter_async_context(turn)
+                turn = None
     objects.sort(key=name_of)
     return objects, position
 
@@ -51,8 +65,9 @@ class Watch:
     After any refusal or outage it starts from a new list, since etcd may have been restored.
     """
 
-    def __init__(self, client: KubeClient, selection: Selection) -> None:
+    def __init__(self, client: KubeClient, selection: Selection, turn: asyncio.Lock) -> None:
         self._client = client
+        self._turn = turn
         self._selection = selection
         self._position: str | None = None
         self._restores = client.history.restores
@@ -88,7 +103,7 @@ class Watch:
         while self._position is None:
             cached = await self._version(endpoint, resourceVersion="0") if self._went_back else 0
             objects, position = await list_selected(
-                self._client, endpoint, selection, for_watch=True
+                self._client, endpoint, selection, for_watch=True, turn=self._turn
             )
             self._absent = False
             yield Listed(objects, endpoint.version)
