@@ -14,6 +14,10 @@ from tests.simulation.sequences import play
 from tests.simulation.test_sequences import SEQUENCES, answering
 
 
+def test_a_disk_that_outwaits_its_lost_golden_stalls_with_a_fix():
+    assert play(500412, losses.LostRecords).tally["passes"]
+
+
 @pytest.mark.timeout(300 + SEQUENCES)
 @pytest.mark.parametrize("scene", losses.LOSSES)
 def test_no_loss_breaks_a_promise(scene):

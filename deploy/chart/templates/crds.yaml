@@ -2759,7 +2759,7 @@ spec:
                                 pattern: "^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$"
                                 type: string
                   onDrift:
-                    description: "What to do about a hand edit to a managed file. Default: Repair."
+                    description: "What to do about a hand edit to a managed file. A Talos machine is repaired only if this is written out. Default: Repair."
                     enum:
                     - Repair
                     - Report

@@ -1,6 +1,5 @@
 """What the agent would do to a root, by its own rendering and comparing. It writes nothing."""
 
-import posixpath
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,13 +35,6 @@ class HostForecast:
     warnings: tuple[str, ...] = ()  # as its status will have them
 
 
-class _AbsentRoot(Root):
-    """A directory that the first revision will create, and that reads as empty until then."""
-
-    def resolve(self, path: str) -> str:
-        return posixpath.normpath(path)
-
-
 def forecast(
     host: Host, root: Path | LiveHost, revision: str, config: NodeConfig
 ) -> HostForecast | None:
@@ -52,7 +44,7 @@ def forecast(
             return None
         applier = Applier(root.root, root)
     else:
-        applier = Applier(_directory(root))
+        applier = Applier(Root(root))
         config = with_manifests(config, applier.root, host.name)
     survey = applier.survey(config, revision, may_edit_runtime=host.spec.runtime_config == "Manage")
     if survey is None:
@@ -121,14 +113,6 @@ def _config_path_by(plan: HostPlan) -> str:
     if CONTAINERD.name in plan.unread:
         return "Nobody"
     return "Agent" if any(planned.on_write for planned in plan.files.values()) else "Host"
-
-
-def _directory(path: Path) -> Root:
-    try:
-        path.stat()
-    except FileNotFoundError:
-        return _AbsentRoot(path)
-    return Root(path)
 
 
 def _actions(survey: Survey, machine: LiveHost | None) -> list[Action]:

@@ -82,8 +82,11 @@ class Root:
         return self.locate(path).path
 
     def locate(self, path: str) -> Located:
-        with self._walk(path) as (_, reached, missing):
-            return Located("/" + "/".join([*reached, *missing]), not missing)
+        try:
+            with self._walk(path) as (_, reached, missing):
+                return Located("/" + "/".join([*reached, *missing]), not missing)
+        except FileNotFoundError:  # a root that its first revision will create reads as empty
+            return Located(posixpath.normpath(path), is_directory=False)
 
     def outside(self, path: str) -> Path:
         """A file as this process must spell it, for code that opens files itself."""

@@ -39,7 +39,9 @@ CountOrPercent = (
 class HostPool(Model):
     selector: Selector = Field(description="Selects the pool's Hosts by label.")
     on_drift: Literal["Repair", "Report"] = Field(
-        default="Repair", description="What to do about a hand edit to a managed file."
+        default="Repair",
+        description="What to do about a hand edit to a managed file. A Talos machine "
+        "is repaired only if this is written out.",
     )
     runtime_config: Literal["Manage", "Report"] = Field(
         default="Manage", description="Whether to set containerd's config_path where it is needed."

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from nodesmith.api.hints import see_why
 from nodesmith.api.images import Disk, Origin
 from nodesmith.api.kinds import GOLDEN_IMAGE, Key
 from nodesmith.api.reasons import Fault, Reason
@@ -90,9 +91,9 @@ class FileDisks(FileVolumes, DiskVolumes):
             if golden is None:
                 blank_disk(made, volume.size or 0)
             elif not _clone(golden, made, volume.size, job):
-                self._report_golden(Key(GOLDEN_IMAGE, *golden.parent.parts[-2:]))
+                self._report_golden(key := Key(GOLDEN_IMAGE, *golden.parent.parts[-2:]))
                 message = f"{golden} is lost or damaged; waiting for it to be imported again"
-                raise Fault(Reason.IMAGE_IMPORTING, message, waiting=True)
+                raise Fault(Reason.IMAGE_IMPORTING, message, see_why(key), waiting=True)
             if not path.exists():
                 made_as = Record(origin=volume.origin, size=made.stat().st_size)
                 write_record(path, made_as)
