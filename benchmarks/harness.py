@@ -3,6 +3,7 @@
 import compileall
 import os
 import platform
+import ssl
 import statistics
 import subprocess
 import sys
@@ -137,5 +138,5 @@ def describe_machine() -> str:
     return (
         f"{next(models, platform.machine())}, {len(os.sched_getaffinity(0))} cores, "
         f"{memory:.0f} GiB, Linux {platform.release()}, Python {platform.python_version()}, "
-        f"load {os.getloadavg()[0]:.1f}"
+        f"{ssl.OPENSSL_VERSION}, load {os.getloadavg()[0]:.1f}"
     )

@@ -47,7 +47,8 @@ def run(bench: Bench) -> None:
             ours, title = [importer(bench, server, [file])], packing[0]
             if decoder.startswith("xz"):
                 shipped = {"LD_LIBRARY_PATH": str(program("liblzma.so.5").parent)}
-                ours = [_with_liblzma(ours[0], env) for env in ({}, shipped)]
+                variants = (_with_liblzma(ours[0], env) for env in (shipped, {}))
+                ours = list({one.name: one for one in variants}.values())
                 title += f" (the peer's {_last_line(['xz', '--version'], {})})"
             title += f", {file.stat().st_size >> 20} MiB"
             *mine, theirs = bench.measure(title, *ours, pipeline)
