@@ -17,12 +17,15 @@ _LISTED = {
     r"pages/control-plane.* (the exit code|\.pools\[\]\.hosts\[\].*)$": "a host that would stall",
     r"--format cloud-init.* \.runcmd": "cloud-init's `runcmd`",
 }
+# A probe that fails for a moment on a busy machine moves these, in either release.
+_OF_THE_MOMENT = r"get staticpods.*\.(resourceVersion|lastTransitionTime)$"
 
 
 def unlisted(line, before, after):
     """Each result is an exit code and what was printed."""
     page = " ".join(_PAGE.read_text().split())
     allowed = [pattern for pattern, words in _LISTED.items() if words in page]
+    allowed.append(_OF_THE_MOMENT)
     found = [("the exit code", before[0], after[0])] if before[0] != after[0] else []
     found += lost(_content(line, before[1]), _content(line, after[1]))
     return [one for one in found if not any(re.search(p, f"{line} {one[0]}") for p in allowed)]
