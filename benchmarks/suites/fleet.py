@@ -6,8 +6,10 @@ NODESMITH_FLEET=10,1000 runs only the fleets with those numbers of pools.
 
 import json
 import os
+import re
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 
 from benchmarks.fleet import hosts, talos
 from benchmarks.fleet.server import new_cluster
@@ -19,7 +21,7 @@ from tests.lab.cdi import install_cdi
 from tests.lab.cluster import Cluster
 from tests.lab.operator import Operator
 
-_SIZES = (10, 100, 1000, 10_000)
+_SIZES = "10,100,1000,10000"
 _REST = 60.0  # three looks at the heartbeats
 _WRITTEN_KINDS = [
     *(crd["spec"]["names"]["kind"] for crd in crds()),
@@ -38,27 +40,25 @@ class Cost:
 
 
 def run(bench: Bench) -> None:
-    wanted = os.environ.get("NODESMITH_FLEET", ",".join(map(str, _SIZES))).split(",")
-    if not set(wanted) <= set(map(str, _SIZES)):
-        raise BenchmarkError(f"NODESMITH_FLEET takes any of {_SIZES}, with commas between them")
-    costs = {pools: measure(bench, pools) for pools in sorted(set(map(int, wanted)))}
-    for pools in costs:
-        if pools >= 1000 and pools // 10 in costs:  # below that, start-up is most of the cost
-            _check_growth(bench, pools, costs[pools], costs[pools // 10])
-        if pools >= 1000 and 10 in costs:
-            ratio = costs[pools].report / costs[10].report
+    wanted = os.environ.get("NODESMITH_FLEET", _SIZES)
+    if not re.fullmatch(r"[1-9][0-9]*0(,[1-9][0-9]*0)*", wanted):
+        raise BenchmarkError(f"NODESMITH_FLEET takes numbers of pools in tens, such as {_SIZES}")
+    costs = {pools: measure(bench, pools) for pools in sorted(set(map(int, wanted.split(","))))}
+    for fewer, pools in pairwise(costs):
+        if pools < 1000:  # start-up is most of the cost, and there are fewer Hosts
+            continue
+        print(f"\nFrom {fewer:,} pools to {pools:,}, it takes")
+        whole, part, most = costs[pools], costs[fewer], pools / fewer
+        for what, ratio in {
+            "CPU to fill": whole.filling / part.filling,
+            "CPU to restart": whole.restart / part.restart,
+            "memory": whole.mib / part.mib,
+        }.items():
+            bench.check(f"{ratio:.1f} times the {what}; target {most:g}", ratio <= most)
+        if 10 in costs:
+            ratio = whole.report / costs[10].report
             finding = f"a report costs {ratio:.2f} times as much among 5,000 Hosts as among 50"
-            bench.check(f"beside {pools:,} pools, {finding}; target 1.2 times", ratio <= 1.2)
-
-
-def _check_growth(bench: Bench, pools: int, whole: Cost, tenth: Cost) -> None:
-    print(f"\nFrom {pools // 10:,} pools to {pools:,}, it takes")
-    for what, ratio in {
-        "CPU to fill": whole.filling / tenth.filling,
-        "CPU to restart": whole.restart / tenth.restart,
-        "memory": whole.mib / tenth.mib,
-    }.items():
-        bench.check(f"{ratio:.1f} times the {what}; target 10", ratio <= 10)
+            bench.check(f"{finding}; target 1.2 times", ratio <= 1.2)
 
 
 def measure(bench: Bench, pools: int) -> Cost:
@@ -77,11 +77,11 @@ def measure(bench: Bench, pools: int) -> Cost:
             hosts.roll_out(cluster, size)
             await_rest(operator)
             filling, first_peak = cpu_seconds(operator), peak_mib(operator)
-            print(f"  all Ready after {filling:.1f} s of the operator's CPU", flush=True)
+            print(f"  all Ready after {filling:.1f} s of CPU, in {first_peak:.0f} MiB", flush=True)
 
             restart, rest = _restart_and_rest(bench, operator)
             report = hosts.report_cost(cluster, operator, size, rest)
-            print(f"  {report * 1000:.1f} ms of CPU for one host's report")
+            print(f"  {report * 1000:.1f} ms of CPU for one host's report", flush=True)
             _edit(bench, operator, pools)
 
             mib, most = max(first_peak, peak_mib(operator)), 500 if pools <= 1000 else 1536
