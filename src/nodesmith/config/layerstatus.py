@@ -39,6 +39,7 @@ class LayerController(Controller[MachineConfig]):
     subject = MachineConfig
     inputs = (MACHINE_CONFIG, NODE_POOL)
     workers = 2
+    rest_factor = 10.0
 
     async def reconcile(self, subject: MachineConfig, run: Pass) -> Outcome | None:
         if subject.spec.namespaces and subject.namespace != run.install_namespace:
