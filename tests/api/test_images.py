@@ -1,6 +1,7 @@
 import pytest
 
-from nodesmith.api.images import Disk, ImageCatalog
+from nodesmith.api.catalog import ImageCatalog
+from nodesmith.api.disk import Disk
 from nodesmith.api.reasons import Fault
 from tests.images.manifests import catalog, disk, image
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from nodesmith.api.images import GoldenImageStatus, ImageCatalog, Origin
+from nodesmith.api.catalog import ImageCatalog
+from nodesmith.api.golden import GoldenImageStatus, Origin
 from nodesmith.images.drift import decide_golden, replacement_name
 from nodesmith.images.entries import goldens_of
 from nodesmith.images.volumes import Transfer, Volume

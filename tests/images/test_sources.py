@@ -2,7 +2,7 @@
 
 To add a source:
 
-1. Add its field to the catalog's entry, the entry's `ONE_OF` and the golden, in `api/images.py`.
+1. Add its field to the entry and its `ONE_OF` in `api/catalog.py`, and to `api/golden.py`.
 2. Add a row to `SOURCES` in `images/sources.py`. The row says which field identifies the image,
    what the local importer reads, and how a DataVolume spells it. Either backend may refuse it.
 3. Add CDI's form of it to `api/cdi.py`, unless that is `http`.
@@ -17,8 +17,9 @@ from pathlib import Path
 
 import pytest
 
+from nodesmith.api.catalog import ImageCatalog, ImageEntry, ImageSettings
 from nodesmith.api.cdi import DataVolume
-from nodesmith.api.images import GoldenImageSpec, ImageCatalog, ImageEntry, ImageSettings, Origin
+from nodesmith.api.golden import GoldenImageSpec, Origin
 from nodesmith.api.reasons import Fault
 from nodesmith.images.access import Access
 from nodesmith.images.cdi.messages import classify

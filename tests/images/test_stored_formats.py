@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from nodesmith.api.catalog import ImageCatalog
 from nodesmith.api.cdi import DataVolume
-from nodesmith.api.images import Disk, ImageCatalog, TransferStatus
+from nodesmith.api.disk import Disk
+from nodesmith.api.images import TransferStatus
 from nodesmith.api.kinds import GOLDEN_IMAGE, Key
 from nodesmith.api.reasons import Fault
 from nodesmith.images.access import Access

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from nodesmith.api.images import ImageCatalog
+from nodesmith.api.catalog import ImageCatalog
 from nodesmith.formats.yaml import dump, dump_all
 from nodesmith.images.entries import goldens_of
 from nodesmith.manifests.cozystack.convert import convert

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nodesmith.api.images import GoldenImage
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.reasons import Fault
 from nodesmith.images.access import resolve_access
 from nodesmith.store.reader import Overlay

@@ -29,9 +29,9 @@ class ModelTable(Mapping[Kind, type[Resource]]):
 MODELS = ModelTable(
     {
         kinds.TRUST_BUNDLE: "trustbundle",
-        kinds.IMAGE_CATALOG: "images",
-        kinds.GOLDEN_IMAGE: "images",
-        kinds.DISK: "images",
+        kinds.IMAGE_CATALOG: "catalog",
+        kinds.GOLDEN_IMAGE: "golden",
+        kinds.DISK: "disk",
         kinds.MACHINE_CONFIG: "machineconfig",
         kinds.RENDERED_CONFIG: "revision",
         kinds.NODE_POOL: "nodepool",

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from nodesmith.api.catalog import ImageCatalog
 from nodesmith.api.conditions import full_name
-from nodesmith.api.images import ImageCatalog
 from nodesmith.api.kinds import IMAGE_CATALOG, MACHINE_CONFIG, NODE_POOL, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason

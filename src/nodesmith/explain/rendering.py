@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from nodesmith.api.images import Disk, ImageCatalog
+from nodesmith.api.catalog import ImageCatalog
+from nodesmith.api.disk import Disk
 from nodesmith.api.kinds import DISK, IMAGE_CATALOG, NODE_POOL, Json, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.explain.scrubbing import hide_object

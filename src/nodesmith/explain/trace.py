@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Literal
 
+from nodesmith.api.catalog import ImageCatalog
 from nodesmith.api.conditions import State, health
-from nodesmith.api.images import GoldenImage, ImageCatalog
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.kinds import IMAGE_CATALOG, NODE_POOL, TRUST_BUNDLE, Key, Kind
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason

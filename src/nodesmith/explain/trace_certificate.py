@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
+from nodesmith.api.catalog import ImageCatalog
 from nodesmith.api.conditions import State, health
-from nodesmith.api.images import GoldenImage, ImageCatalog
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.kinds import (
     GOLDEN_IMAGE,
     HOST,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from nodesmith.api.core import Secret
-from nodesmith.api.images import GoldenImage
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.images.entries import trust_field
 from nodesmith.images.importer.source import ImageCredentials, Remote, Source

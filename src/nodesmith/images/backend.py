@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nodesmith.api.images import Disk, GoldenImage
+from nodesmith.api.disk import Disk
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.kinds import Key
 from nodesmith.images.access import Access
 from nodesmith.images.use import CloneSource

@@ -1,8 +1,8 @@
 """Keeps a GoldenImage for each entry of a catalog, and sums up their health."""
 
+from nodesmith.api.catalog import ImageCatalog, ImageCatalogStatus, ImageSummary
 from nodesmith.api.conditions import cause_of, health
 from nodesmith.api.deletion import Deleted
-from nodesmith.api.images import ImageCatalog, ImageCatalogStatus, ImageSummary
 from nodesmith.api.kinds import CATALOG_LABEL, GOLDEN_IMAGE, Json, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.terminal import some

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from typing import NoReturn
 
-from nodesmith.api.images import Disk, GoldenImage, ImageCatalog, Origin
+from nodesmith.api.catalog import ImageCatalog
+from nodesmith.api.disk import Disk
+from nodesmith.api.golden import GoldenImage, Origin
 from nodesmith.api.kinds import Json, Key
 from nodesmith.formats.quantity import to_bytes
 from nodesmith.images.backend import Backend, DiskVolumes, GoldenVolumes

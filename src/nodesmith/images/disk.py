@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from nodesmith.api.deletion import Deleted
-from nodesmith.api.images import Disk, VolumeStatus
+from nodesmith.api.disk import Disk
+from nodesmith.api.images import VolumeStatus
 from nodesmith.api.kinds import Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.quantity import format_quantity, to_bytes

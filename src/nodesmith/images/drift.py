@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from nodesmith.api.conditions import State, health
-from nodesmith.api.images import Disk, GoldenImage, Origin
+from nodesmith.api.disk import Disk
+from nodesmith.api.golden import GoldenImage, Origin
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.sharing import split_reference
 from nodesmith.formats.digest import short_digest

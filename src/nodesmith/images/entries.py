@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from nodesmith.api.images import GoldenImage, GoldenImageSpec, ImageCatalog, ImageEntry
+from nodesmith.api.catalog import ImageCatalog, ImageEntry
+from nodesmith.api.golden import GoldenImage, GoldenImageSpec
 from nodesmith.api.kinds import (
     CATALOG_LABEL,
     GOLDEN_IMAGE,

@@ -5,8 +5,8 @@ from dataclasses import replace
 from nodesmith.api.base import Condition
 from nodesmith.api.cdi import DATA_VOLUME
 from nodesmith.api.deletion import Deleted
+from nodesmith.api.golden import GoldenImage, GoldenImageStatus
 from nodesmith.api.hints import hint
-from nodesmith.api.images import GoldenImage, GoldenImageStatus
 from nodesmith.api.kinds import (
     CATALOG_LABEL,
     CONFIG_MAP,

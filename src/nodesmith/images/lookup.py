@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nodesmith.api.images import GoldenImage, Resolution
+from nodesmith.api.golden import GoldenImage, Resolution
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.checksums import MAX_LIST_SIZE, ChecksumListError, listed_checksum
 from nodesmith.formats.text import TextError, decode_text

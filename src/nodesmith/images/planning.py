@@ -3,7 +3,9 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from nodesmith.api.images import Disk, GoldenImage, ImageCatalog
+from nodesmith.api.catalog import ImageCatalog
+from nodesmith.api.disk import Disk
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.kinds import CATALOG_LABEL, Key
 from nodesmith.api.reasons import Fault
 from nodesmith.formats.redact import redact_url

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from nodesmith.api.conditions import State, health
-from nodesmith.api.images import GoldenImage
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.kinds import FINALIZER, GOLDEN_IMAGE, Key
 from nodesmith.api.reasons import Fault
 from nodesmith.images.backend import Backend

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from nodesmith.api.golden import GoldenImage, Resolution
 from nodesmith.api.hints import hint
-from nodesmith.api.images import GoldenImage, Resolution
 from nodesmith.api.kinds import Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.images.access import resolve_access

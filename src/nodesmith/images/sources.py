@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from nodesmith.api.images import GoldenImage, GoldenImageSpec, ImageEntry
+from nodesmith.api.catalog import ImageEntry
+from nodesmith.api.golden import GoldenImage, GoldenImageSpec
 from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.oci import ImageAddress

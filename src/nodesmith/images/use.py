@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from nodesmith.api.cdi import STORAGE_CLASS, StorageClass
 from nodesmith.api.conditions import cause_of
+from nodesmith.api.disk import Disk
 from nodesmith.api.factory import FactoryImage
-from nodesmith.api.images import Disk, GoldenImage, GoldenImageSpec
+from nodesmith.api.golden import GoldenImage, GoldenImageSpec
 from nodesmith.api.kinds import GOLDEN_IMAGE, GROUP, IMAGE_CATALOG, Key, envelope
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.sharing import split_reference

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nodesmith.api.images import RECORD_VERSION, Origin
+from nodesmith.api.golden import RECORD_VERSION, Origin
 from nodesmith.api.kinds import Key
 from nodesmith.api.reasons import Fault, Reason
 

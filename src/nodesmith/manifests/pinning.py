@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from nodesmith.api.images import GoldenImage, ImageCatalog
+from nodesmith.api.catalog import ImageCatalog
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.kinds import Key
 from nodesmith.durable import write_atomically
 from nodesmith.formats.files import read_limited

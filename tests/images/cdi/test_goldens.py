@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from nodesmith.api.catalog import ImageCatalog
 from nodesmith.api.conditions import condition, health
-from nodesmith.api.images import ImageCatalog
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.images.cdi.rendering import render_catalog
 from nodesmith.images.controllers import cluster_backend

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from nodesmith.api.catalog import ImageCatalog
 from nodesmith.api.cdi import DataVolume
-from nodesmith.api.images import ImageCatalog
 from nodesmith.api.kinds import GOLDEN_IMAGE, Key
 from nodesmith.formats.duration import parse_time
 from nodesmith.images.access import Access

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from nodesmith.api.images import Disk, ImageCatalog
+from nodesmith.api.catalog import ImageCatalog
+from nodesmith.api.disk import Disk
 from nodesmith.api.kinds import Key
 from nodesmith.images.controllers import local_backend
 from nodesmith.images.planning import plan_catalog, plan_disk

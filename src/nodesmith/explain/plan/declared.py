@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Self
 
+from nodesmith.api.catalog import ImageCatalog
 from nodesmith.api.clusterapi import InstanceType, Service
 from nodesmith.api.conditions import full_name, input_hash
-from nodesmith.api.images import ImageCatalog
 from nodesmith.api.kinds import CONFIG_MAP, IMAGE_CATALOG, NODE_POOL, SECRET, Json, Key, Kind
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 
-from nodesmith.api.images import ImageCatalog
+from nodesmith.api.catalog import ImageCatalog
 from nodesmith.api.kinds import IMAGE_CATALOG, NODE_POOL, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason

@@ -3,8 +3,10 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from nodesmith.api.catalog import ImageCatalog
 from nodesmith.api.conditions import cause_of
-from nodesmith.api.images import Disk, GoldenImage, ImageCatalog
+from nodesmith.api.disk import Disk
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.kinds import CATALOG_LABEL, DISK, GOLDEN_IMAGE, IMAGE_CATALOG, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.explain.plan.comparison import Comparison

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from nodesmith.api.cdi import DATA_VOLUME, Claim
-from nodesmith.api.images import Disk
+from nodesmith.api.disk import Disk
 from nodesmith.api.kinds import GROUP, Json, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.quantity import format_quantity

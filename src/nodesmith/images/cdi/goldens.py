@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from nodesmith.api.cdi import DATA_SOURCE, DATA_VOLUME, Claim, DataVolume
-from nodesmith.api.images import GoldenImage
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.kinds import (
     CONFIG_MAP,
     GOLDEN_IMAGE,

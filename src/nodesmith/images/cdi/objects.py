@@ -4,7 +4,8 @@ import base64
 from collections.abc import Sequence
 
 from nodesmith.api.cdi import BIND_IMMEDIATELY, CA_KEY, CDI, DATA_SOURCE, DATA_VOLUME
-from nodesmith.api.images import Disk, GoldenImage, Origin
+from nodesmith.api.disk import Disk
+from nodesmith.api.golden import GoldenImage, Origin
 from nodesmith.api.kinds import (
     CATALOG_LABEL,
     CONFIG_MAP,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nodesmith.api.base import Foreign
 from nodesmith.api.cdi import DATA_VOLUME, Claim, DataVolume
-from nodesmith.api.images import Origin
+from nodesmith.api.golden import Origin
 from nodesmith.api.kinds import CLAIM, DISK, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.quantity import format_quantity

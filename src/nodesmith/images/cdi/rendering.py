@@ -2,8 +2,10 @@
 
 from contextlib import suppress
 
+from nodesmith.api.catalog import ImageCatalog
+from nodesmith.api.disk import Disk
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.hints import hint
-from nodesmith.api.images import Disk, GoldenImage, ImageCatalog
 from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.images.access import resolve_access

@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from nodesmith.api.disk import Disk
+from nodesmith.api.golden import Origin
 from nodesmith.api.hints import see_why
-from nodesmith.api.images import Disk, Origin
 from nodesmith.api.kinds import GOLDEN_IMAGE, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.quantity import to_bytes

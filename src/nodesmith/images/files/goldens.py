@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
-from nodesmith.api.images import GoldenImage, Origin
+from nodesmith.api.golden import GoldenImage, Origin
 from nodesmith.api.kinds import GOLDEN_IMAGE, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.duration import to_seconds

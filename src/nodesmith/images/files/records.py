@@ -9,7 +9,7 @@ from pathlib import Path
 from isal.isal_zlib import crc32
 
 from nodesmith.api.base import Observed
-from nodesmith.api.images import Origin
+from nodesmith.api.golden import Origin
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.images.importer.disks import data_extents
 from nodesmith.images.importer.staging import publish, scratch_in

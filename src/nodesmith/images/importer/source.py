@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nodesmith.api.golden import DEFAULT_ARCH
 from nodesmith.api.hints import hint
-from nodesmith.api.images import DEFAULT_ARCH
 from nodesmith.api.reasons import Fault
 from nodesmith.formats.duration import format_age
 from nodesmith.formats.oci import ImageAddress

@@ -8,7 +8,7 @@ from nodesmith.api.base import Model
 from nodesmith.api.cdi import CA_KEY, DataVolume
 from nodesmith.api.clusterapi import DEPLOYMENT_LABEL, KubevirtMachine, MachineDeployment, claims_of
 from nodesmith.api.factory import FactoryImage, TalosImage
-from nodesmith.api.images import GoldenImage
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.kinds import CONFIG_MAP, GROUP, Json
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.sharing import split_reference

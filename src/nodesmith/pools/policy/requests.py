@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from nodesmith.api.conditions import State, full_name
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.hints import see_why
-from nodesmith.api.images import GoldenImage
 from nodesmith.api.kinds import GOLDEN_IMAGE, Json, Key
 from nodesmith.api.nodepool import NodePool, golden_reference
 from nodesmith.api.reasons import Fault, Reason
