@@ -5,15 +5,17 @@ import weakref
 
 from nodesmith.api.conditions import health
 from nodesmith.api.host import Host
-from nodesmith.api.kinds import HOST, Key
+from nodesmith.api.kinds import HOST, TRUST_BUNDLE, Key
 from nodesmith.api.nodepool import NodePool
+from nodesmith.api.trustbundle import TrustBundle
 from nodesmith.config import layerstatus
 from nodesmith.pools import render_cache
+from nodesmith.runtime.copies import Change
 from nodesmith.store import table
 from nodesmith.store.reader import Overlay
 from nodesmith.store.table import Entry, PackingEntry, by_label
 from tests.harness import eventually, resource, running
-from tests.runtime.test_runtime import FINE, Scripted
+from tests.runtime.test_runtime import BUNDLE, FINE, Scripted
 
 POOL = {"hosts": {"selector": {}}}
 
@@ -69,6 +71,23 @@ async def test_a_census_follows_objects_out_of_its_bucket_and_starts_over_on_a_n
         ]:
             await world.apply(*edits)
             await eventually(lambda expected=expected: alike == expected)
+
+
+async def test_an_inputs_status_visits_none_of_those_that_read_its_spec(local_store, monkeypatch):
+    async def read_bundle(host, run):
+        await run.input(TrustBundle, "default", "corp")
+        return FINE
+
+    hosts = [resource("Host", name, {}) for name in "abc"]
+    bundle, *_ = await local_store.apply_all([BUNDLE, *hosts], manager="test")
+    async with running(local_store, [Scripted(read_bundle)]) as world:
+        await world.idle()
+        seen, visited = [], []
+        world.runtime.cache.listeners[TRUST_BUNDLE].append(seen.append)
+        monkeypatch.setattr(Change, "is_edit_beyond", lambda *given: visited.append(given))
+        await local_store.write_status(Key.of(bundle), {"a": 1}, uid=bundle["metadata"]["uid"])
+        await eventually(lambda: seen)
+    assert not visited
 
 
 def test_an_index_that_is_built_in_steps_shows_what_changed_meanwhile(monkeypatch):

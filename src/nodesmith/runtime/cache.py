@@ -53,7 +53,9 @@ class Cache:
             for kind, of_kind in watches.items()
         }
         self.listeners: dict[Kind, list[Callable[[Change], None]]] = defaultdict(list)
-        self._subscribers = Multimap[Topic, Subscriber]()
+        # Apart, so that a shared input's status visits none of the pools that read only its spec.
+        self._of_edits = Multimap[Topic, Subscriber]()
+        self._of_all_changes = Multimap[Topic, Subscriber]()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -61,17 +63,25 @@ class Cache:
                 tasks.create_task(mirror.run())
 
     def subscribe(self, subscriber: Subscriber, topic: Topic, *, edits_only: bool) -> None:
-        if topic not in subscriber.topics:
-            self._subscribers.add(topic, subscriber)
-        subscriber.topics[topic] = edits_only
+        edits_only = edits_only and topic not in subscriber.changed
+        if subscriber.topics.get(topic) != edits_only:
+            self._unsubscribe(subscriber, topic)
+            (self._of_edits if edits_only else self._of_all_changes).add(topic, subscriber)
+            subscriber.topics[topic] = edits_only
+
+    def _unsubscribe(self, subscriber: Subscriber, topic: Topic) -> None:
+        self._of_edits.discard(topic, subscriber)
+        self._of_all_changes.discard(topic, subscriber)
 
     def keep_only(self, subscriber: Subscriber, topics: Iterable[Topic]) -> None:
         for topic in subscriber.topics.keys() - topics:
             del subscriber.topics[topic]
             subscriber.changed.pop(topic, None)
             subscriber.censuses.pop(topic, None)
-            self._subscribers.discard(topic, subscriber)
-            if isinstance(topic, Key) and not self._subscribers[topic]:
+            self._unsubscribe(subscriber, topic)
+            if isinstance(topic, Key) and not (
+                self._of_edits[topic] or self._of_all_changes[topic]
+            ):
                 self.mirrors[topic.kind].release(topic)
 
     async def write(self, subscriber: Subscriber, key: Key, request: Awaitable[Reply]) -> Reply:
@@ -91,14 +101,14 @@ class Cache:
     def _on_change(self, change: Change) -> None:
         woken: dict[Subscriber, bool] = {}
         for topic in (change.key, *((change.key.kind, bucket) for bucket in change.buckets)):
-            for subscriber in self._subscribers[topic]:
-                edits_only = subscriber.topics[topic]
+            for subscriber in self._of_all_changes[topic]:
                 if topic in subscriber.changed:
                     subscriber.changed[topic].add(change.key)
-                if not edits_only or change.is_edit_beyond(subscriber.unread_annotations):
+                woken.setdefault(subscriber, False)
+            for subscriber in self._of_edits[topic] if change.edited else ():
+                if change.is_edit_beyond(subscriber.unread_annotations):
                     # Its own write is no edit to wait out, but it must see the result.
-                    edit = edits_only and subscriber is not change.cause
-                    woken[subscriber] = woken.get(subscriber, False) or edit
+                    woken[subscriber] = subscriber is not change.cause
         for subscriber, edit in woken.items():
             narrow = Lane.EDIT if edit else Lane.OBSERVATION
             subscriber.wake(narrow if len(woken) < _MANY else Lane.BULK, edit)
@@ -106,5 +116,5 @@ class Cache:
             listener(change)
 
     def _on_served(self, kind: Kind) -> None:
-        for subscriber in self._subscribers[kind]:
+        for subscriber in self._of_all_changes[kind]:
             subscriber.wake(Lane.BULK, False)
