@@ -1,6 +1,8 @@
 """A TrustBundle is Ready once its sources parse. Its status also shows how far it has got."""
 
 from collections.abc import Mapping
+from functools import partial
+from itertools import chain, islice
 
 from nodesmith.api.conditions import State, full_name, health, input_hash, inputs
 from nodesmith.api.kinds import CONFIG_MAP, GOLDEN_IMAGE, NODE_POOL, SECRET, Json
@@ -33,24 +35,17 @@ class TrustBundleController(Controller[TrustBundle]):
         try:
             bundle = await read_bundle(run, subject)
         except Fault as fault:
-            return Outcome.of(fault, _status(Bundle(), await _users(run, subject)))
+            return Outcome.of(fault, await _status(run, subject, Bundle()))
         run.again_in(_EXPIRY_CHECK_SECONDS)
-        status = _status(bundle, await _users(run, subject))
+        status = await _status(run, subject, bundle)
         message = count(len(bundle.certificates), "certificate")
         if warnings := bundle.warnings:
             message += f", with {count(len(warnings), 'warning')}: {warnings[0]}"
         return ready(Reason.VALID, message, status)
 
 
-async def _users(run: Pass, bundle: TrustBundle) -> list[BundleUser]:
-    name = full_name(bundle.key)
-    # A user has this content only if it has also read each source as it is now.
-    content = {**run.input_hashes, name: input_hash(await run.get_raw(bundle.key))}
-    return [
-        _user(obj, content)
-        for kind in (NODE_POOL, GOLDEN_IMAGE)
-        for obj in await run.find_raw(kind, by_input, name)
-    ]
+def _is_current(content: Mapping[str, str], obj: Json) -> bool:
+    return content.items() <= inputs(obj).items() and health(obj).state is State.READY
 
 
 def _user(obj: Json, content: Mapping[str, str]) -> BundleUser:
@@ -63,13 +58,23 @@ def _user(obj: Json, content: Mapping[str, str]) -> BundleUser:
         kind=obj["kind"],
         namespace=obj["metadata"]["namespace"],
         name=obj["metadata"]["name"],
-        current=has_read and readiness.state is State.READY,
+        current=_is_current(content, obj),
         reason=readiness.reason if has_read or refused else Reason.NOT_RECONCILED,
         machines=f"{updated}/{status['wanted']}" if "wanted" in status else None,
     )
 
 
-def _status(bundle: Bundle, users: list[BundleUser]) -> TrustBundleStatus:
+async def _status(run: Pass, subject: TrustBundle, bundle: Bundle) -> TrustBundleStatus:
+    name = full_name(subject.key)
+    # A user has this content only if it has also read each source as it is now.
+    content = {**run.input_hashes, name: input_hash(await run.get_raw(subject.key))}
+    kinds = [
+        await run.census(kind, (by_input, None, name), content, partial(_is_current, content))
+        for kind in (NODE_POOL, GOLDEN_IMAGE)
+    ]
+    behind_first = (
+        users.first(MAX_LISTED, current) for current in (False, True) for users in kinds
+    )
     return TrustBundleStatus(
         certificates=[
             CertificateStatus(
@@ -78,7 +83,7 @@ def _status(bundle: Bundle, users: list[BundleUser]) -> TrustBundleStatus:
             for c in bundle.certificates
         ],
         warnings=list(bundle.warnings),
-        users=len(users),
-        current=sum(user.current for user in users),
-        used_by=sorted(users, key=lambda user: user.current)[:MAX_LISTED],
+        users=sum(map(len, kinds)),
+        current=sum(users.count(True) for users in kinds),
+        used_by=[_user(obj, content) for obj in islice(chain(*behind_first), MAX_LISTED)],
     )
