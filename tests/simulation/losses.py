@@ -154,7 +154,9 @@ class MovedSources(LocalImages):
         for golden in self.server.all("GoldenImage"):
             refused = health(golden).reason == Reason.IMMUTABLE_FIELD
             moved = golden["spec"]["file"].startswith(str(self._home))
-            if refused and moved and not self._lack(golden, golden["spec"]):
+            # The refusal of another image is right, even while a lost volume is refilled with that.
+            same = health(golden).message.count(f"/{Path(golden['spec']['file']).name}") == 2
+            if refused and moved and same:
                 self.fail(MOVE_IS_NO_CHANGE, health(golden).message)
 
     def _lack(self, golden, declared):
