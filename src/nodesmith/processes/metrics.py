@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -23,6 +24,7 @@ from nodesmith.formats.duration import parse_time
 from nodesmith.runtime.loop import Report
 from nodesmith.runtime.runtime import Runtime
 from nodesmith.store.protocol import Conflict
+from nodesmith.store.table import Entry
 
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
@@ -71,9 +73,33 @@ def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"nodesmith_{name}", meaning, labels=labels)
 
 
-def _objects(runtime: Runtime, kind: Kind) -> Iterator[tuple[tuple[str, str], Json]]:
+def _entries(runtime: Runtime, kind: Kind) -> dict[tuple[str, str], Entry]:
     mirror = runtime.cache.mirrors.get(kind)
-    return ((name, entry.obj) for name, entry in (mirror.table.entries if mirror else {}).items())
+    return mirror.table.entries if mirror else {}
+
+
+def _objects(runtime: Runtime, kind: Kind) -> Iterator[tuple[tuple[str, str], Json]]:
+    return ((name, entry.obj) for name, entry in _entries(runtime, kind).items())
+
+
+class _Gauged(NamedTuple):
+    """What a scrape reads of an object. It is kept, as a fleet is too large to read again."""
+
+    state: State
+    reason: str
+    machines: tuple[tuple[str, int], ...]
+    waiting_until: str | None
+
+
+def _gauged(entry: Entry) -> _Gauged:
+    (state, reason, _), status = health(entry.obj), entry.obj.get("status", {})
+    counts = ((name, status.get(name)) for name in ("wanted", "updated", "ready"))
+    machines = tuple((name, number) for name, number in counts if number is not None)
+    return _Gauged(state, reason, machines, status.get("waitingUntil"))
+
+
+def _all_gauged(runtime: Runtime, kind: Kind) -> Iterator[tuple[tuple[str, str], _Gauged]]:
+    return ((name, entry.derive(_gauged)) for name, entry in _entries(runtime, kind).items())
 
 
 def _queues_and_kinds(runtime: Runtime) -> Iterator[GaugeMetricFamily]:
@@ -96,8 +122,7 @@ def _states(runtime: Runtime) -> Iterator[GaugeMetricFamily]:
     unready = _gauge("not_ready", "1 for each object that is not Ready, except Hosts.", *labels)
     for kind in READY_KINDS:
         counts = dict.fromkeys(State, 0)
-        for name, obj in _objects(runtime, kind):
-            state, reason, _ = health(obj)
+        for name, (state, reason, _, _) in _all_gauged(runtime, kind):
             counts[state] += 1
             if state is not State.READY and kind != HOST:  # There may be thousands.
                 unready.add_metric([kind.name, *name, state, reason], 1)
@@ -107,8 +132,8 @@ def _states(runtime: Runtime) -> Iterator[GaugeMetricFamily]:
 
 
 def _hosts(runtime: Runtime) -> Iterator[GaugeMetricFamily]:
-    states = (health(host) for _, host in _objects(runtime, HOST))
-    reasons = collections.Counter(reason for state, reason, _ in states if state is not State.READY)
+    hosts = (host for _, host in _all_gauged(runtime, HOST))
+    reasons = collections.Counter(host.reason for host in hosts if host.state is not State.READY)
     unready = _gauge("hosts_not_ready", "Hosts that are not Ready, by reason.", "reason")
     for reason, number in reasons.items():
         unready.add_metric([reason], number)
@@ -129,20 +154,18 @@ def _imports(runtime: Runtime) -> GaugeMetricFamily:
 def _machines(runtime: Runtime) -> GaugeMetricFamily:
     meaning = "A pool's machines that are wanted, updated and ready."
     gauge = _gauge("pool_machines", meaning, "namespace", "name", "state")
-    for name, pool in _objects(runtime, NODE_POOL):
-        for state in ("wanted", "updated", "ready"):
-            if (number := pool.get("status", {}).get(state)) is not None:
-                gauge.add_metric([*name, state], number)
+    for name, pool in _all_gauged(runtime, NODE_POOL):
+        for state, number in pool.machines:
+            gauge.add_metric([*name, state], number)
     return gauge
 
 
 def _waits(runtime: Runtime) -> GaugeMetricFamily:
     meaning = "When a pool's soak, or its wait for a window or a stage, ends."
     gauge = _gauge("pool_waiting_until_timestamp_seconds", meaning, "namespace", "name", "reason")
-    for name, pool in _objects(runtime, NODE_POOL):
-        state, reason, _ = health(pool)
-        if state is State.WAITING and (until := pool.get("status", {}).get("waitingUntil")):
-            gauge.add_metric([*name, reason], parse_time(until))
+    for name, pool in _all_gauged(runtime, NODE_POOL):
+        if pool.state is State.WAITING and pool.waiting_until:
+            gauge.add_metric([*name, pool.reason], parse_time(pool.waiting_until))
     return gauge
 
 

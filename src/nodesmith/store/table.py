@@ -110,9 +110,8 @@ class Table:
     def __init__(self, objects: Iterable[Json] = (), new_entry: type[Entry] = Entry) -> None:
         self.entries = {name_of(obj): new_entry(obj) for obj in objects}
         self._new_entry = new_entry
-        self._indexes: dict[
-            Index, list[Name]
-        ] = {}  # each with the names that it has yet to take in
+        # Each index has the names that it has yet to take in.
+        self._indexes: dict[Index, list[Name]] = {}
         self._buckets = Multimap[Bucket, Name]()
 
     def find(self, bucket: Bucket) -> list[Entry]:

@@ -122,9 +122,8 @@ def _migrate(database: sqlite3.Connection, directory: Path) -> None:
         return
     _use_write_ahead_log(database)
     with transaction(database):
-        for step in _MIGRATIONS[
-            readable_version(database, directory) :
-        ]:  # another process may have won
+        done = readable_version(database, directory)  # another process may have won
+        for step in _MIGRATIONS[done:]:
             for statement in step:
                 database.execute(statement)
         database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
