@@ -189,15 +189,23 @@ class LocalImages(Images):
 
     def check(self):
         super().check()
-        for golden in self.server.all("GoldenImage"):
-            name, metadata = golden["metadata"]["name"], golden["metadata"]
-            if (
-                condition(golden, "Available").get("status") == "True"
-                and name not in self.unseen
-                and "deletionTimestamp" not in metadata
-                and self.content(golden) is None
-            ):
-                self.fail(USED_IS_KEPT, f"the file that {name} offers for cloning is gone")
+        for name in self._offering_lost_files() - self.unseen:
+            self.fail(USED_IS_KEPT, f"the file that {name} offers for cloning is gone")
+
+    def _lies(self, *, at_rest):
+        """A golden that is Stalled for another reason must notice the loss of its file too."""
+        if at_rest and (lost := self._offering_lost_files()):
+            return f"{min(lost)} offers a file that is gone"
+        return super()._lies(at_rest=at_rest)
+
+    def _offering_lost_files(self):
+        return {
+            golden["metadata"]["name"]
+            for golden in self.server.all("GoldenImage")
+            if condition(golden, "Available").get("status") == "True"
+            and "deletionTimestamp" not in golden["metadata"]
+            and self.content(golden) is None
+        }
 
     def _disk_path(self, name):
         return f"{self.directory}/disks/{NAMESPACE}/{name}/disk.raw"

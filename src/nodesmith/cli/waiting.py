@@ -30,7 +30,8 @@ from nodesmith.store.sqlite.store import SqliteStore
 _CONFIRM_READY, _CONFIRM_STALLED = 0.2, 1.5
 _HINT_AFTER = 10.0  # seconds without a controller
 _CHECK_SECONDS = 2.0
-_SHORTEST_PAUSE, _PAUSE_FOR_AN_OBJECT = 0.02, 0.004  # between two looks
+# Between two looks. The longer ones hold while our own controllers work or have no news.
+_SHORTEST_PAUSE, _LONG_PAUSE, _PAUSE_FOR_AN_OBJECT = 0.01, 0.5, 0.004
 _LONGEST_RESTART = 120.0  # a rollout may drain the operator's own node
 _LONG_WAITS = (Reason.SOAKING, Reason.WAITING_FOR_WINDOW, Reason.WAITING_FOR_STAGE)
 _FINALIZING = Fault(Reason.DELETING, "a finalizer holds it", waiting=True)
@@ -40,7 +41,9 @@ Idle = Callable[[], bool | None]
 
 
 @asynccontextmanager
-async def controllers_running(store: Store, target: Target) -> AsyncIterator[Idle]:
+async def controllers_running(
+    store: Store, target: Target, after_pass: Callable[[], None] = lambda: None
+) -> AsyncIterator[Idle]:
     if not isinstance(store, SqliteStore):
         yield lambda: None
         return
@@ -57,7 +60,7 @@ async def controllers_running(store: Store, target: Target) -> AsyncIterator[Idl
         store,
         local_controllers,
         install_namespace=target.install_namespace,
-        observers=[stop_if_unwritable],
+        observers=[stop_if_unwritable, lambda _: after_pass()],
     )
     async with in_background(runner.run()):
         await asyncio.sleep(0)  # its first try at the lock
@@ -93,9 +96,11 @@ async def wait_and_report(
     settling = Settling(store, keys, target.install_namespace, applied or {})
     attendance = _Attendance(store, target.install_namespace)
     await attendance.check()
-    async with controllers_running(store, target) as idle:
+    news = asyncio.Event()
+    news.set()  # for a store in which no pass has anything to do
+    async with controllers_running(store, target, news.set) as idle:
         with _progress() as draw:
-            objects, settled, late = await _settle(settling, attendance, idle, timeout, draw)
+            objects, settled, late = await _settle(settling, attendance, idle, news, timeout, draw)
         tree = _tree(objects)
         freshness = await Freshness.of(store, target.install_namespace)
         freshness = await freshness.with_agents(store, tree_faults(tree))
@@ -184,6 +189,7 @@ async def _settle(
     settling: Settling,
     attendance: _Attendance,
     idle: Idle,
+    news: asyncio.Event,
     timeout: float,
     draw: Callable[[list[Branch]], None],
 ) -> tuple[list[ObjectHealth], bool, bool]:
@@ -194,6 +200,8 @@ async def _settle(
     hinted = False
     while True:
         now, ours = time.monotonic(), idle()
+        if ours:
+            news.clear()
         try:
             objects = await settling.look()
             settled = all(obj.settled for obj in objects) and False not in (ours, idle())
@@ -212,16 +220,17 @@ async def _settle(
             hinted = _hint_if_unreconciled(objects)
         if ours is not False or now - started > 0.5:  # until then, it is the last run's status
             draw(_tree(objects))
-        if ours is False:  # nothing settles until our controllers rest, and looking slows them
-            pause = _PAUSE_FOR_AN_OBJECT * len(objects)
-            await _until_idle(idle, min(time.monotonic() + pause, started + timeout))
-        else:
-            await asyncio.sleep(max(_SHORTEST_PAUSE if ours else 0.2, 4 * cost))
+        if ours is None:
+            await asyncio.sleep(max(0.2, 4 * cost))
+        else:  # each look holds up an import's threads, and our controllers
+            pause = max(_LONG_PAUSE, _PAUSE_FOR_AN_OBJECT * len(objects))
+            await _until_rested(idle, news, min(time.monotonic() + pause, started + timeout))
 
 
-async def _until_idle(idle: Idle, deadline: float) -> None:
+async def _until_rested(idle: Idle, news: asyncio.Event, deadline: float) -> None:
+    """Waits until a pass has run and no other is due, since nothing settles before that."""
     await asyncio.sleep(_SHORTEST_PAUSE)
-    while idle() is False and time.monotonic() < deadline:
+    while not (news.is_set() and idle()) and time.monotonic() < deadline:
         await asyncio.sleep(_SHORTEST_PAUSE)
 
 
