@@ -120,8 +120,7 @@ def _fault_with(pool: Json, layer: str, wanted: str) -> Fault | None:
 def _outcome(layer: MachineConfig, wanted: str, pools: Census[_Standing]) -> Outcome:
     def names(*groups: _Standing) -> str:
         first = [origin_name(Key.of(pool), layer) for pool in pools.first(_NAMED, *groups)]
-        more = pools.count(*groups) - len(first)
-        return ", ".join(first) + (f" and {more} more" if more else "")
+        return some(first, _NAMED, total=pools.count(*groups))
 
     behind = pools.count(*_BEHIND)
     status = MachineConfigStatus(pools=len(pools), ready=len(pools) - behind)

@@ -20,10 +20,14 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def some(names: list[str], most: int = 3) -> str:
-    """The first few names, so that a message does not grow with the fleet."""
+def some(names: list[str], most: int = 3, *, total: int = 0) -> str:
+    """The first few names, so that a message does not grow with the fleet.
+
+    `total` is how many there are, for a caller that has fetched only the first.
+    """
     shown = ", ".join(
         name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..."
         for name in names[:most]
     )
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+    more = (total or len(names)) - most
+    return f"{shown} and {more} more" if more > 0 else shown
