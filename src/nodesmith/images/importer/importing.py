@@ -222,10 +222,10 @@ class ImageFetch:
             "if the file is the right one, correct the image's checksum, which covers the bytes as "
             "downloaded, before decompression"
         )
-        if algorithm == "sha512" and not isinstance(self.source, RegistryImage):
-            fix += "; b2sum's BLAKE2 looks like SHA-512, and cannot be used"
         if isinstance(self.source, RegistryImage):
             seen, fix = f"a layer of {seen}", "check the registry's storage, and push it again"
+        elif algorithm == "sha512":
+            fix += "; b2sum's BLAKE2 looks like SHA-512, and cannot be used"
         raise Fault(Reason.CHECKSUM_MISMATCH, seen, fix)
 
     def _too_large(self) -> Fault:
