@@ -1,7 +1,8 @@
 """Go durations, such as `1h30m`, and Kubernetes timestamps."""
 
 import re
-from datetime import UTC, datetime
+import time
+from datetime import datetime
 
 PATTERN = r"^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
 # All that Go itself reads, which is what Kubernetes takes.
@@ -31,7 +32,7 @@ def format_age(seconds: float) -> str:
 
 
 def format_time(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
 def parse_time(text: str) -> float:

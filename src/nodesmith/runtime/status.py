@@ -1,5 +1,7 @@
 """The one status writer: turns an outcome into conditions that kstatus and Flux understand."""
 
+from functools import lru_cache
+
 from nodesmith.api.conditions import State, cause_json
 from nodesmith.api.hints import commands_in
 from nodesmith.api.kinds import Json, Key
@@ -10,6 +12,7 @@ from nodesmith.formats.terminal import printable
 from nodesmith.runtime.outcome import Outcome
 
 _LONGEST_MESSAGE = 2000
+_VERDICTS = frozenset(State)
 
 
 def next_status(obj: Json, outcome: Outcome, inputs: dict[str, str], now: float) -> Json:
@@ -33,7 +36,7 @@ def next_status(obj: Json, outcome: Outcome, inputs: dict[str, str], now: float)
         verdict = {"Ready": "True"}
     else:  # kstatus takes the first condition that it knows, so Ready comes second
         verdict = {outcome.state.value: "True", "Ready": "Unknown" if outcome.unknown else "False"}
-    others = {type_: found for type_, found in earlier.items() if type_ not in set(State)}
+    others = {type_: found for type_, found in earlier.items() if type_ not in _VERDICTS}
     for extra in outcome.conditions:
         others[extra.type] = stamp(extra.type, extra.status, extra.reason, extra.message)
 
@@ -65,6 +68,7 @@ def _fields(outcome: Outcome) -> Json:
     return {name: value for name, value in fields.items() if value not in ([], {})}
 
 
+@lru_cache(maxsize=64)  # one status has its message two or three times
 def _fit(message: str) -> str:
     text = printable(redact(message))
     if len(text) <= _LONGEST_MESSAGE:
