@@ -32,9 +32,10 @@ def import_goldens(cluster: Cluster, count: int) -> None:
         _await_all(cluster, "ImageCatalog", _IMAGES, "Imported")
 
 
-def add_pools(cluster: Cluster, count: int, goldens: int) -> None:
+def add_pools(cluster: Cluster, numbers: range, goldens: int) -> None:
     shared = samples.layer("all", INSTALL_NAMESPACE, namespaces=["*"], trust={"system": ["corp"]})
-    cluster.apply(samples.bundle(namespace=INSTALL_NAMESPACE), shared)
+    if not numbers.start:
+        cluster.apply(samples.bundle(namespace=INSTALL_NAMESPACE), shared)
     creator = Creator(cluster)
 
     def add_tenant(first: int) -> ClusterApi:
@@ -54,7 +55,7 @@ def add_pools(cluster: Cluster, count: int, goldens: int) -> None:
         stand_in.populate()
 
     join_config = samples.worker_config()
-    stand_ins = each(add_tenant, range(0, count, _POOLS_EACH))
+    stand_ins = each(add_tenant, numbers[::_POOLS_EACH])
     each(add_machines, stand_ins)
     for stand_in in stand_ins:
         _await_all(cluster, "NodePool", stand_in.namespace, "RolledOut")

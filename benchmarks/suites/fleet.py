@@ -22,6 +22,7 @@ from tests.lab.cluster import Cluster
 from tests.lab.operator import Operator
 
 _SIZES = "10,100,1000,10000"
+_POOLS_AT_ONCE = 1000
 _REST = 60.0  # three looks at the heartbeats
 _WRITTEN_KINDS = [
     *(crd["spec"]["names"]["kind"] for crd in crds()),
@@ -70,10 +71,8 @@ def measure(bench: Bench, pools: int) -> Cost:
         hosts.add_nodes(cluster, size)
         with Operator(cluster) as operator, hosts.heartbeats(cluster, size):
             talos.import_goldens(cluster, goldens)
-            before_pools = cpu_seconds(operator)
-            talos.add_pools(cluster, pools, goldens)
-            each = (cpu_seconds(operator) - before_pools) / pools
-            print(f"  {each * 1000:.0f} ms of CPU for each Talos pool", flush=True)
+            for first in range(0, pools, _POOLS_AT_ONCE):
+                _add_pools(operator, range(pools)[first : first + _POOLS_AT_ONCE], goldens)
             hosts.roll_out(cluster, size)
             await_rest(operator)
             filling, first_peak = cpu_seconds(operator), peak_mib(operator)
@@ -89,6 +88,14 @@ def measure(bench: Bench, pools: int) -> Cost:
             kib, kind = _largest_object(cluster)
             bench.check(f"the largest object is a {kind} of {kib} KiB; etcd takes 1,536", kib < 150)
             return Cost(filling, restart, report, mib)
+
+
+def _add_pools(operator: Operator, numbers: range, goldens: int) -> None:
+    before = cpu_seconds(operator)
+    talos.add_pools(operator.cluster, numbers, goldens)
+    each = 1000 * (cpu_seconds(operator) - before) / len(numbers)
+    which = f"pools {numbers.start + 1:,} to {numbers.stop:,}"
+    print(f"  {each:.0f} ms of CPU for each of {which}; {peak_mib(operator):.0f} MiB", flush=True)
 
 
 def _restart_and_rest(bench: Bench, operator: Operator) -> tuple[float, float]:
