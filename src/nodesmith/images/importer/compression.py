@@ -1,8 +1,7 @@
 """Recognises a compression by its first bytes, and decodes it to the very end of the input."""
 
-import sys
 from collections.abc import Iterator
-from typing import Literal, Protocol
+from typing import Literal
 
 from nodesmith.images.importer import xzframing
 from nodesmith.images.importer.output import Output
@@ -15,16 +14,6 @@ _GZIP_MAGIC = b"\x1f\x8b\x08"
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _INPUT_STEP = 256 << 10
 _OUTPUT_STEP = 256 << 10
-
-
-class _Decompressor(Protocol):
-    @property
-    def eof(self) -> bool: ...
-    @property
-    def needs_input(self) -> bool: ...
-    @property
-    def unused_data(self) -> bytes: ...
-    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
 
 
 def detect_compression(head: bytes) -> Compression | None:
@@ -58,21 +47,16 @@ def decompressed(compression: Literal["zstd", "gzip"] | None, stream: Stream) ->
 
 
 def _from_zstd(stream: Stream) -> Iterator[bytes]:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
+    from nodesmith.images.importer.zstd import decode_frame, skip_frame
 
-    options = {zstd.DecompressionParameter.window_log_max.value: MAX_DICTIONARY.bit_length() - 1}
-    try:
-        while not stream.at_end():
-            start = stream.peek(4)
-            if detect_compression(start) != "zstd" and not _ZSTD_MAGIC.startswith(start):
-                raise TrailingBytes("zstd")
-            decoder = zstd.ZstdDecompressor(options=options)
-            yield from _from_member(decoder, stream)
-    except zstd.ZstdError as error:
-        raise Damaged(str(error).rpartition(": ")[2].lower()) from error
+    while not stream.at_end():
+        start = stream.peek(4)
+        if _ZSTD_MAGIC.startswith(start):
+            yield from decode_frame(stream, MAX_DICTIONARY)
+        elif detect_compression(start) == "zstd":
+            skip_frame(stream)
+        else:
+            raise TrailingBytes("zstd")
 
 
 def _from_gzip(stream: Stream) -> Iterator[bytes]:
@@ -82,16 +66,12 @@ def _from_gzip(stream: Stream) -> Iterator[bytes]:
         while not stream.at_end():
             stream.peek(4096)  # ISA-L mis-parses a header that comes in parts
             decoder = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
-            yield from _from_member(decoder, stream)
+            while not decoder.eof:
+                piece = stream.read_some(_INPUT_STEP) if decoder.needs_input else b""
+                yield decoder.decompress(piece, _OUTPUT_STEP)
+            stream.unread(len(decoder.unused_data))
             stream.skip_zeros()
             if not _GZIP_MAGIC.startswith(stream.peek(2)):
                 stream.skip_rest()  # as gzip does, for the signatures that some publishers append
     except igzip_lib.IsalError as error:  # type: ignore[misc]  # its stub has the wrong type
         raise Damaged(str(error).split(" ", 2)[-1].lower()) from error
-
-
-def _from_member(decoder: _Decompressor, stream: Stream) -> Iterator[bytes]:
-    while not decoder.eof:
-        piece = stream.read_some(_INPUT_STEP) if decoder.needs_input else b""
-        yield decoder.decompress(piece, _OUTPUT_STEP)
-    stream.unread(len(decoder.unused_data))

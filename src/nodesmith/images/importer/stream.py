@@ -66,6 +66,13 @@ class Stream:
         while not self.at_end():
             self.read_some(1 << 20)
 
+    def skip_repeats(self, unit: bytes) -> int:
+        """Skips the copies of `unit` that have arrived so far, and returns their number."""
+        start = self._position
+        while self._buffer.startswith(unit, self._position):
+            self._position += len(unit)
+        return (self._position - start) // len(unit)
+
     def skip_zeros(self) -> int:
         skipped = 0
         while not self.at_end():
