@@ -1,16 +1,20 @@
 """Input far past each stated limit is refused by name, in a process with little memory."""
 
+import asyncio
 import json
 import multiprocessing
 import os
 import resource
+import subprocess
 import tarfile
+import zlib
 from itertools import chain, repeat
 from pathlib import Path
 
 import pytest
 
 from nodesmith.api.reasons import Fault
+from nodesmith.api.taloshosts import TalosconfigSource
 from nodesmith.formats.checksums import MAX_LIST_SIZE
 from nodesmith.formats.oci import ImageAddress
 from nodesmith.images.importer import containerdisk
@@ -24,8 +28,14 @@ from nodesmith.manifests.read import read_valid
 from nodesmith.manifests.selection import FileSelection
 from nodesmith.manifests.talhelper.read import read_talhelper
 from nodesmith.manifests.talm.read import read_talm
+from nodesmith.pools.taloshosts.access import talosconfig_from
+from nodesmith.store.reader import Overlay
+from nodesmith.talosapi import channel, methods
 from tests.harness import resource as manifest
 from tests.lab.imageserver import ImageServer
+from tests.lab.talos import TalosCluster
+from tests.lab.talos.server import Listener
+from tests.talosapi.test_machine import to
 
 MEMORY = 400 << 20
 HUGE = None  # in place of a file's text: 2 GiB of zeros
@@ -129,6 +139,23 @@ def test_a_program_that_never_stops_printing(program, pipe, monkeypatch):
     assert f"{program} prints more than the limit of 64 MiB" in refusal(work[program])
 
 
+@pytest.mark.parametrize(
+    ("size", "levels", "limit"),
+    [(1 << 20, 4, "500,000 files or 4 GiB"), (0, 9, "the limit of 64 MiB")],
+)
+def test_a_commit_past_a_limit(size, levels, limit):
+    def git(*words, stdin=""):
+        return subprocess.check_output(["git", *words], input=stdin, text=True).strip()
+
+    git("init", "--quiet")
+    entry = "100644 blob " + git("hash-object", "-w", "--stdin", stdin="a" * size)
+    for _ in range(levels):  # each holds ten times the one below
+        tree = git("mktree", stdin="".join(f"{entry}\t{str(n) * 40}\n" for n in range(10)))
+        entry = f"040000 tree {tree}"
+
+    assert limit in refusal(lambda: read_at(tree, FileSelection((".",)), "a"))
+
+
 def talconfig(machines=1, worker=None, **node):
     nodes = [{"hostname": f"n{number}", **node} for number in range(machines)]
     cluster = {"clusterName": "a", "endpoint": "https://a", "talosVersion": "v1.11.1"}
@@ -221,3 +248,48 @@ def test_a_layer_without_end(first, again, limit, monkeypatch):
     layer = Stream(chain([first], repeat(again)))
 
     assert limit in refusal(lambda: list(containerdisk.disk_in(layer)))
+
+
+def test_a_talosconfig_past_the_limit():
+    write({"talosconfig": HUGE})
+    source = TalosconfigSource(file=str(Path("talosconfig").absolute()))
+
+    assert "limit of 1 MiB" in refusal(
+        lambda: asyncio.run(talosconfig_from(Overlay([]), "a", source))
+    )
+
+
+def endless_header():
+    packer = zlib.compressobj(wbits=31)
+    start, again = (
+        packer.compress(data) + packer.flush(zlib.Z_FULL_FLUSH)
+        for data in (header(tarfile.XHDTYPE, 1 << 30), bytes(1 << 20))
+    )
+    return start + again * 2000
+
+
+@pytest.mark.parametrize(
+    ("make", "limit"),
+    [
+        (lambda: repeat({2: bytes(1 << 20)}, 1000), "the limit of 16 MiB"),
+        (lambda: repeat({}, 10_000), "the limit of 2,000 messages"),
+        (lambda: [{2: endless_header()}], "a form that nodesmith cannot read"),
+    ],
+    ids=["bytes", "messages", "packed"],
+)
+def test_a_talos_machines_reply_past_a_limit(make, limit, monkeypatch):
+    usual = Listener.reply
+
+    async def reply(self, path, *rest):
+        return make() if path == methods.KUBECONFIG.path else await usual(self, path, *rest)
+
+    async def ask():
+        async with to(lab) as machine:
+            await machine.kubeconfig()
+
+    monkeypatch.setattr(Listener, "reply", reply)
+    monkeypatch.setattr(channel, "MAX_MESSAGES", 2000)  # the real one only takes longer to reach
+    with TalosCluster() as talos:
+        lab = talos.add("cp-1", "controlplane")
+
+        assert limit in refusal(lambda: asyncio.run(ask()))

@@ -2,15 +2,20 @@
 
 import json
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from nodesmith.formats.quantity import format_size
 from nodesmith.manifests.kustomize import kustomization_in
 from nodesmith.manifests.problems import ManifestError, Problem
 from nodesmith.manifests.programs import ProgramFailed, output_of
 from nodesmith.manifests.read import Manifests, read_selection
 from nodesmith.manifests.selection import FileSelection
+
+MAX_FILES = 500_000
+MAX_TREE_SIZE = 4 * 2**30
 
 
 def read_at(ref: str, selection: FileSelection, namespace: str) -> tuple[Manifests, list[Problem]]:
@@ -63,6 +68,7 @@ def _check_out(top: Path, ref: str, tree: Path) -> None:
     except ProgramFailed:
         advice = "is not in this repository; correct it, or fetch it if this clone is shallow"
         raise _refusal(f"--from {ref}", advice) from None
+    _require_small(top, ref, name)
     # With an index of its own. An archive would leave out what is marked export-ignore.
     env = {**os.environ, "GIT_INDEX_FILE": str(tree.with_name("index")), "GIT_LFS_SKIP_SMUDGE": "1"}
     git = "git", "-C", str(top), "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false"
@@ -71,6 +77,19 @@ def _check_out(top: Path, ref: str, tree: Path) -> None:
         output_of(*git, "checkout-index", "--all", f"--prefix={tree}/", env=env)
     except ProgramFailed as failure:
         raise _refusal(f"--from {ref}", f"must name one commit, but {failure}") from None
+
+
+def _require_small(top: Path, ref: str, name: str) -> None:
+    """All files are checked out, since a kustomization or a `file` may name any of them."""
+    try:
+        listing = output_of("git", "-C", top, "ls-tree", "-r", "--long", name)
+    except ProgramFailed as failure:
+        raise _refusal(f"--from {ref}", f"must name one commit to list, but {failure}") from None
+    sizes = [int(size) for size in re.findall(rb"(?m)^\d+ blob \w+ +(\d+)\t", listing)]
+    if len(sizes) > MAX_FILES or sum(sizes) > MAX_TREE_SIZE:
+        limits = f"{MAX_FILES:,} files or {format_size(MAX_TREE_SIZE)}"
+        advice = "keep large files in Git LFS, or leave out --from to compare with a store"
+        raise _refusal(f"--from {ref}", f"is past the limit of {limits}; {advice}")
 
 
 def _git(directory: Path, *arguments: str) -> str:

@@ -14,11 +14,12 @@ from h2.settings import SettingCodes
 from nodesmith.talosapi.methods import TalosMethod
 
 MAX_REPLY_SIZE = 16 * 2**20
+MAX_MESSAGES = 100_000  # in one reply; even an empty one takes memory
 _TICK = 0.1  # seconds
 
 
 class ReplyTooLarge(Exception):
-    pass
+    """Its text is the limit."""
 
 
 @asynccontextmanager
@@ -85,7 +86,7 @@ def _limit(stream: Any) -> None:
     async def within_limit(size: int) -> Any:
         nonlocal left
         if (left := left - size) < 0:
-            raise ReplyTooLarge
+            raise ReplyTooLarge(f"{MAX_REPLY_SIZE >> 20} MiB")
         return await receive(size)
 
     stream.recv_data = within_limit
@@ -131,7 +132,11 @@ class TalosChannel(Channel):
             async with asyncio.timeout(method.silent_seconds):
                 await stream.recv_initial_metadata()
             _limit(stream._stream)
-            replies = [reply async for reply in stream]
+            replies = []
+            async for reply in stream:
+                replies.append(reply)
+                if len(replies) > MAX_MESSAGES:
+                    raise ReplyTooLarge(f"{MAX_MESSAGES:,} messages")
             # Left to itself, grpclib skips the status if the connection is closing.
             await stream.recv_trailing_metadata()
         return replies

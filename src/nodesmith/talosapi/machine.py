@@ -27,6 +27,7 @@ from nodesmith.talosapi.talosconfig import ADMIN, Talosconfig
 
 PORT = 50000
 
+_GZIP = 16 + zlib.MAX_WBITS
 _CRI_DRIVER = 1  # the containerd that keeps its images on disk
 _SYSTEM_NAMESPACE, _CRI_NAMESPACE = 1, 2
 
@@ -223,12 +224,11 @@ class TalosMachine:
 
         packed = b"".join(chunk.data for chunk in await self._call(methods.KUBECONFIG))
         # Talos does not finish the archive, so only its first file can be read.
-        with (
-            self._reading("a kubeconfig", tarfile.TarError, zlib.error),
-            tarfile.open(None, "r:gz", io.BytesIO(packed)) as tar,
-        ):
-            file = tar.extractfile(next(iter(tar), "kubeconfig"))
-            return file.read(MAX_REPLY_SIZE).decode() if file else ""
+        with self._reading("a kubeconfig", tarfile.TarError, zlib.error, RecursionError):
+            archive = zlib.decompressobj(_GZIP).decompress(packed, MAX_REPLY_SIZE)
+            with tarfile.open(None, "r:", io.BytesIO(archive)) as tar:
+                file = tar.extractfile(next(iter(tar), "kubeconfig"))
+                return file.read(MAX_REPLY_SIZE).decode() if file else ""
 
     async def _pull(self, method: TalosMethod, image: str, **fields: Any) -> None:
         with self._explained(method):
@@ -269,8 +269,8 @@ class TalosMachine:
             yield
         except GRPCError as error:
             raise faults.status_fault(error, method, self.name, self._talosconfig, config) from None
-        except ReplyTooLarge:
-            seen = f"{self} sent a reply past the limit of {MAX_REPLY_SIZE >> 20} MiB"
+        except ReplyTooLarge as limit:
+            seen = f"{self} sent a reply past the limit of {limit}"
             raise Fault(Reason.REJECTED, seen, "check what it was asked to read") from None
         # grpclib asserts that a message is whole.
         except (OSError, StreamTerminatedError, DecodeError, AssertionError) as error:
