@@ -76,7 +76,7 @@ async def listed_entry(
 ) -> tuple[ImageCatalog, ImageEntry] | None:
     catalog_name, _, image = name.partition(".")
     try:
-        catalog = await reader.get(ImageCatalog, namespace, catalog_name)
+        catalog = await reader.get(ImageCatalog, namespace, catalog_name, spec_only=True)
     except Fault:  # a broken catalog changes nothing about its goldens
         return None
     if catalog is None or catalog.metadata.deletion_timestamp:

@@ -40,8 +40,12 @@ class _Recorder(Reader):
     async def served_version(self, kind: Kind) -> str | None:
         return await self._record(lambda r: r.served_version(kind), False)
 
-    async def entry(self, key: Key, *, as_input: bool = False) -> Entry | None:
-        return await self._record(lambda r: r.entry(key, as_input=as_input), as_input)
+    async def entry(
+        self, key: Key, *, as_input: bool = False, spec_only: bool = False
+    ) -> Entry | None:
+        return await self._record(
+            lambda r: r.entry(key, as_input=as_input, spec_only=spec_only), as_input or spec_only
+        )
 
     async def shared_entry(self, key: Key, user: str) -> Entry | None:
         return await self._record(lambda r: r.shared_entry(key, user), True)

@@ -159,8 +159,10 @@ class Pass(Reader):
     async def served_version(self, kind: Kind) -> str | None:
         return self._follow(kind, kind, edits_only=False).version
 
-    async def entry(self, key: Key, *, as_input: bool = False) -> Entry | None:
-        entry = await self._follow(key.kind, key, edits_only=as_input).get(key)
+    async def entry(
+        self, key: Key, *, as_input: bool = False, spec_only: bool = False
+    ) -> Entry | None:
+        entry = await self._follow(key.kind, key, edits_only=as_input or spec_only).get(key)
         if as_input:
             self.input_hashes[full_name(key)] = entry.derive(_hash) if entry else input_hash(None)
         return entry

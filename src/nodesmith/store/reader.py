@@ -24,7 +24,9 @@ class Reader(ABC):
     async def served_version(self, kind: Kind) -> str | None: ...
 
     @abstractmethod
-    async def entry(self, key: Key, *, as_input: bool = False) -> Entry | None: ...
+    async def entry(
+        self, key: Key, *, as_input: bool = False, spec_only: bool = False
+    ) -> Entry | None: ...
 
     @abstractmethod
     async def entries(
@@ -43,8 +45,11 @@ class Reader(ABC):
         census.update({Key(kind, *name_of(entry.obj)): entry for entry in found}, group_of)
         return census
 
-    async def get(self, model: type[R], namespace: str, name: str) -> R | None:
-        entry = await self.entry(Key(model.KIND, namespace, name))
+    async def get(
+        self, model: type[R], namespace: str, name: str, *, spec_only: bool = False
+    ) -> R | None:
+        """With `spec_only`, as in the other reads, a controller is not woken by its status."""
+        entry = await self.entry(Key(model.KIND, namespace, name), spec_only=spec_only)
         return entry.parse(model) if entry else None
 
     async def input(self, model: type[R], namespace: str, name: str) -> R | None:
@@ -130,7 +135,9 @@ class LiveReader(Reader):
     async def served_version(self, kind: Kind) -> str | None:
         return await self.store.served_version(kind)
 
-    async def entry(self, key: Key, *, as_input: bool = False) -> Entry | None:
+    async def entry(
+        self, key: Key, *, as_input: bool = False, spec_only: bool = False
+    ) -> Entry | None:
         if table := self._covering(key.kind, key.namespace):
             return table.entries.get((key.namespace, key.name))
         if key not in self._fetched:
@@ -188,7 +195,9 @@ class Overlay(Reader):
         own = self._tables.get(kind)
         return Kind.of(next(iter(own.entries.values())).obj).versions[0] if own else None
 
-    async def entry(self, key: Key, *, as_input: bool = False) -> Entry | None:
+    async def entry(
+        self, key: Key, *, as_input: bool = False, spec_only: bool = False
+    ) -> Entry | None:
         if key in self._encrypted:
             raise Forbidden(
                 f"{key} is encrypted, and sops cannot decrypt it here", "give sops the key"

@@ -466,6 +466,15 @@ async def test_a_pool_follows_its_golden(lab):
             offline = (await samples.render(pool, catalog("v1.12.6"))).blueprint
             assert lab.references() == (offline.config_template, offline.machine_template)
 
+            def passes():
+                return sum(report.key.name == "md0" for report in world.reports)
+
+            await world.idle()
+            earlier = passes()
+            lab.api.patch_status("ImageCatalog", "base", lab.ns, {"inputs": {"Secret/a/b": "v1"}})
+            await world.idle()
+            assert passes() == earlier  # a whole fleet may share the catalog
+
             first = claim()
             cdi.hold("v1.13.6")
             await world.apply(catalog("v1.13.6"), lab.layer(searchDomains=["corp.example"]))

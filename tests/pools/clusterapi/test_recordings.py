@@ -85,7 +85,7 @@ async def test_no_recorded_deployment_status_makes_old_machines_ready(version):
 
 
 class KeptFromTokens(Overlay):
-    async def entry(self, key, *, as_input=False):
+    async def entry(self, key, **options):
         if key.kind.name.startswith("TalosConfig"):
             raise Forbidden(f"may not read {key}")
         return await super().entry(key)

@@ -68,7 +68,9 @@ class _InputReader(LiveReader):
 
     inputs: dict[str, str]
 
-    async def entry(self, key: Key, *, as_input: bool = False) -> Entry | None:
+    async def entry(
+        self, key: Key, *, as_input: bool = False, spec_only: bool = False
+    ) -> Entry | None:
         entry = await super().entry(key)
         if as_input:
             self.inputs[full_name(key)] = entry.derive(_hash) if entry else input_hash(None)
