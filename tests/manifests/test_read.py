@@ -163,7 +163,7 @@ def test_what_kubectl_get_prints_reads_as_what_was_applied():
 
 
 def test_a_directory_gives_its_manifests_once_without_backups_or_subdirectories():
-    names = ["a.yaml", "b.YML", "a.yaml~", "a.yaml.bak", ".#a.yaml", "._a.yaml", "a.schema.json"]
+    names = ["a.yaml", "b\n.YML", "a.yaml~", "a.yaml.bak", ".#a.yaml", "._a.yaml", "a.schema.json"]
     for index, name in enumerate([*names, "kustomization.yaml", "sub/c.json", ".git/d.yaml"]):
         read(layer(name=f"n{index}"), name)
 

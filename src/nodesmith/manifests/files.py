@@ -16,7 +16,7 @@ from nodesmith.manifests.problems import MAX_PROBLEMS, ManifestError, ObjectLoca
 
 STDIN = "-"
 _MANIFEST_NAME = re.compile(
-    r"(?![.#~]|kustomization\.ya?ml$|.*\.schema\.json$).*\.(ya?ml|json)", re.IGNORECASE
+    r"(?![.#~]|kustomization\.ya?ml$|.*\.schema\.json$).*\.(ya?ml|json)", re.IGNORECASE | re.DOTALL
 )
 _DOCUMENT_START = re.compile(r"---(\s|$)")
 _MAX_SYNTAX_ERRORS = 10
