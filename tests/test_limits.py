@@ -153,7 +153,11 @@ def test_a_commit_past_a_limit(size, levels, limit):
         tree = git("mktree", stdin="".join(f"{entry}\t{str(n) * 40}\n" for n in range(10)))
         entry = f"040000 tree {tree}"
 
-    assert limit in refusal(lambda: read_at(tree, FileSelection((".",)), "a"))
+    commit = git(
+        "-c", "user.name=a", "-c", "user.email=a@example.invalid", "commit-tree", "-m.", tree
+    )
+
+    assert limit in refusal(lambda: read_at(commit, FileSelection((".",)), "a"))
 
 
 def talconfig(machines=1, worker=None, **node):

@@ -10,6 +10,7 @@ from tests.harness import resource
 from tests.lab.pki import make_ca
 from tests.pools.clusterapi import samples
 from tests.pools.clusterapi.samples import join_secret, layer
+from tests.repository.conftest import Repository
 
 QUICKSTART = Path(__file__).parents[2] / "examples/quickstart"
 REBOOTING = {"files": [{"path": "/etc/a", "content": "a", "onChange": {"reboot": True}}]}
@@ -170,6 +171,7 @@ def test_a_directory_that_is_new_or_hidden_from_archives_is_read_rightly(reposit
     ("arguments", "said"),
     [
         (["--from", "origin/main"], "fetch it"),
+        (["--from", "HEAD:fleet"], "must name one commit"),
         (["--from=--output=x"], "is not in this repository"),
         (["--from", "HEAD", "--cluster"], "takes no cluster"),
         (["--from", "HEAD", "-f", QUICKSTART], "one repository at a time"),
@@ -179,3 +181,20 @@ def test_a_comparison_that_cannot_be_made_is_named(repository, arguments, said, 
     monkeypatch.delenv("NODESMITH_STATE")
     repository.commit(samples.pool())
     assert said in run("plan", "-f", "fleet", *arguments, expect=2).err
+
+
+def test_a_submodule_is_read_at_the_commit_that_the_ref_records(repository):
+    (path := repository.top / "fleet/vendor").mkdir(parents=True)
+    vendor = Repository(path)
+    vendor.commit(layer(searchDomains=["old.example"]))
+    repository.commit(workers())
+
+    command = "plan", "-R", "-f", "fleet", "--from", "HEAD"
+
+    assert data(*command)["objects"] == []
+    vendor.commit(layer(searchDomains=["new.example"]))
+    assert [one["action"] for one in data(*command)["objects"]] == ["update"]
+
+    shutil.rmtree(path / ".git")
+    Repository(path).commit()
+    assert "fleet/vendor: lacks the commit" in run(*command).err
