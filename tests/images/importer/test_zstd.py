@@ -92,3 +92,9 @@ def test_zeros_past_the_window_are_not_decoded(monkeypatch):
     assert decoded(data, "zstd") == content
 
     assert sum(map(len, pieces)) < 2 * MIB
+
+
+def test_a_window_past_the_limit_is_named_with_the_flag_that_made_it(refusal):
+    fault = refusal(run_zstd(CONTENT, "--long=31").stdout)
+
+    assert "window of more than 1024 MiB" in fault.seen and "--long=30" in fault.fix

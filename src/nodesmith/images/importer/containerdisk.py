@@ -9,7 +9,7 @@ from typing import IO, cast
 from nodesmith.formats.terminal import one_line
 from nodesmith.images.importer.compression import decompressed, detect_compression
 from nodesmith.images.importer.content import NotADisk
-from nodesmith.images.importer.stream import Damaged, Stream
+from nodesmith.images.importer.stream import Damaged, Stream, Unsupported
 
 MAX_OTHER_FILES = 16 << 30
 MAX_MEMBERS = 200_000
@@ -73,14 +73,15 @@ def _members(tar: Stream) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
         nonlocal skipped
         for piece in pieces:
             if (skipped := skipped + len(piece)) > MAX_OTHER_FILES:
-                raise Damaged(f"its layer has over {MAX_OTHER_FILES >> 30} GiB of other files")
+                seen = f"its layer has over {MAX_OTHER_FILES >> 30} GiB of other files"
+                raise Unsupported(seen, _REPACK)
 
     with tarfile.open(fileobj=cast(IO[bytes], file), mode="r|", bufsize=_STEP) as archive:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # or it would keep them all
             archive.pax_headers = {}  # global ones would pile up, and runtimes ignore them
             if (members := members + 1) > MAX_MEMBERS:
-                raise Damaged(f"its layer has over {MAX_MEMBERS:,} files")
+                raise Unsupported(f"its layer has over {MAX_MEMBERS:,} files", _REPACK)
             file.allowance = member.size + _MAX_HEADER
             content = _content(archive, member)
             yield member, content

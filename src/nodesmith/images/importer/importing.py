@@ -21,7 +21,7 @@ from nodesmith.images.importer.registry import disk_layers, look_up
 from nodesmith.images.importer.source import RegistryImage, Remote, Source
 from nodesmith.images.importer.sparse import SparseWriter
 from nodesmith.images.importer.staging import publish, scratch_in, storage_faults
-from nodesmith.images.importer.stream import CutShort, Damaged, Stream, TrailingBytes
+from nodesmith.images.importer.stream import CutShort, Damaged, Stream, Unsupported
 from nodesmith.images.importer.transfer import ReadAhead
 
 DEFAULT_SIZE_LIMIT = 2 << 40
@@ -133,6 +133,8 @@ class ImageFetch:
     @contextmanager
     def _content_faults(self) -> Iterator[None]:
         again = "publish the file again, or check the mirror that serves it"
+        if isinstance(self.source, Path):
+            again = "copy or make the file again"
         try:
             yield
         except NotADisk as error:
@@ -141,12 +143,8 @@ class ImageFetch:
         except CutShort as error:
             message = f"{self.source} is cut short: {str(error) or 'it ends in mid-stream'}"
             raise Fault(Reason.CORRUPT_IMAGE, message, again) from None
-        except TrailingBytes as error:
-            fix = (
-                "publish the file without the extra bytes, and put any signature in a file of "
-                "its own"
-            )
-            raise Fault(Reason.CORRUPT_IMAGE, f"{self.source}: {error}", fix) from None
+        except Unsupported as error:
+            raise Fault(Reason.CORRUPT_IMAGE, f"{self.source}: {error}", error.fix) from None
         except Damaged as error:
             message = f"{self.source} cannot be decoded: {error}"
             raise Fault(Reason.CORRUPT_IMAGE, message, again) from error

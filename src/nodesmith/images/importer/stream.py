@@ -11,13 +11,22 @@ class Damaged(Exception):
     """The input breaks its format. The message says how."""
 
 
-class TrailingBytes(Damaged):
+class Unsupported(Damaged):
+    """The input was made in a way that cannot be taken, so another copy of it would not help."""
+
+    def __init__(self, seen: str, fix: str) -> None:
+        super().__init__(seen)
+        self.fix = fix
+
+
+class TrailingBytes(Unsupported):
     """Other data follows the end of a format that allows none."""
 
     def __init__(self, compression: str) -> None:
         super().__init__(
             f"trailing bytes follow the end of its {compression} data, "
-            f"which {compression} refuses too"
+            f"which {compression} refuses too",
+            "publish the file without the extra bytes, and put any signature in a file of its own",
         )
 
 
