@@ -1,6 +1,5 @@
 """Runs contenders in turn, checks that their outputs are equal, and prints how they compare."""
 
-import compileall
 import os
 import platform
 import ssl
@@ -11,9 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests.lab.releases import FIRST_RELEASE, NotInHistory, unpack_release
+
 REPOSITORY = Path(__file__).parent.parent
 NODESMITH = Path(sys.executable).with_name("nodesmith")
-FIRST_RELEASE = "975b962"
 
 _STOPWATCH = [sys.executable, "-I", "-S", str(Path(__file__).with_name("stopwatch.py"))]
 
@@ -96,16 +96,13 @@ class Bench:
 
     def earlier(self, commit: str = FIRST_RELEASE) -> list[str | Path]:
         """The command that runs nodesmith as it was at a commit, on today's libraries."""
-        folder = self.inputs / commit
+        folder = self.inputs / f"release-{commit}"
         if not folder.exists():
-            git = ["git", "-C", str(REPOSITORY), "archive", f"{commit}:src"]
-            archive = subprocess.run(git, capture_output=True)
-            if archive.returncode != 0:
-                raise BenchmarkError(f"this checkout lacks the commit {commit}")
-            folder.mkdir()
-            subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
-            compileall.compile_dir(folder, quiet=1)
-        return ["env", f"PYTHONPATH={folder}", NODESMITH]
+            try:
+                unpack_release(commit, folder)
+            except NotInHistory as lack:
+                raise BenchmarkError(str(lack)) from None
+        return ["env", f"PYTHONPATH={folder / 'src'}", NODESMITH]
 
     def check(self, finding: str, met: bool) -> None:
         print(f"  {'met' if met else 'MISSED'}: {finding}", flush=True)

@@ -1,9 +1,7 @@
 """The previous release as a program that really runs, taken from the repository's history."""
 
-import compileall
 import json
 import os
-import subprocess
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -16,21 +14,17 @@ from tests.lab.cluster import CONTROLLERS
 from tests.lab.nodes.joined import SandboxCluster
 from tests.lab.nodes.sandbox import Sandbox
 from tests.lab.operator import SOURCE, Operator
-
-COMMIT = "975b962"  # 0.1.0
+from tests.lab.releases import FIRST_RELEASE, NotInHistory, unpack_release
 
 
 @pytest.fixture(scope="session")
 def previous(tmp_path_factory):
     """A directory with that release's src/, docs/, examples/ and README.md."""
-    wanted = ["src", "docs", "examples", "README.md"]
-    git = ["git", "-C", SOURCE.parent, "archive", COMMIT, *wanted]
-    archive = subprocess.run(git, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout's history lacks {COMMIT}: {archive.stderr.decode().strip()}")
     directory = tmp_path_factory.mktemp("previous")
-    subprocess.run(["tar", "-x", "-C", directory], input=archive.stdout, check=True)
-    compileall.compile_dir(directory / "src", quiet=1)  # nodes cannot write bytecode there
+    try:
+        unpack_release(FIRST_RELEASE, directory)
+    except NotInHistory as lack:
+        pytest.skip(str(lack))
     assert run(directory / "src", "--version").stdout == "nodesmith 0.1.0\n"
     return directory
 
