@@ -15,6 +15,9 @@ from nodesmith.runtime.controller import Pass
 from nodesmith.store.protocol import Store
 from nodesmith.store.reader import Reader
 
+# A controller gives its pass, so that late news of a deleted volume cannot make anything Ready.
+Deleter = Store | Pass
+
 
 class Volumes(ABC):
     inputs: Sequence[Source] = ()
@@ -22,7 +25,7 @@ class Volumes(ABC):
     look_again_in: float | None = None  # seconds; None where a watch tells of every change
 
     @abstractmethod
-    async def remove(self, store: Store, volume: Volume) -> None:
+    async def remove(self, deleter: Deleter, volume: Volume) -> None:
         """Deletes a volume of ours, with its contents."""
 
     async def release(self, owner: Key | None = None) -> None:  # noqa: B027

@@ -45,7 +45,7 @@ class DiskController(FinalizingController[Disk]):
         if subject.spec.deletes:
             volume = await self._volumes.observe(run, subject.key)
             if volume and volume.owner:
-                await self._volumes.remove(run.store, volume)
+                await self._volumes.remove(run, volume)
         await run.set_finalizer(subject, present=False)
 
     async def forget(self, key: Key, run: Pass) -> None:
@@ -64,7 +64,7 @@ class DiskController(FinalizingController[Disk]):
             fresh = await self._volumes.observe(LiveReader(run.store), disk.key)
             if fresh and fresh.filled:
                 raise Conflict(f"the volume of {disk.key} has just been filled")
-            await self._volumes.remove(run.store, *decision.discard)
+            await self._volumes.remove(run, *decision.discard)
             raise starting_over()
         if decision.serving is None:
             return await self._create(disk, decision.pending, run)

@@ -100,7 +100,7 @@ class GoldenController(FinalizingController[GoldenImage]):
                     "keep its volumes",
                 )
             for volume in ours:
-                await self._volumes.remove(run.store, volume)
+                await self._volumes.remove(run, volume)
         await run.set_finalizer(subject, present=False)
         return None
 
@@ -123,7 +123,7 @@ class GoldenController(FinalizingController[GoldenImage]):
 
     async def _carry_out(self, golden: GoldenImage, decision: Decision, run: Pass) -> Outcome:
         for volume in decision.discard:
-            await self._volumes.remove(run.store, volume)
+            await self._volumes.remove(run, volume)
         serving, busy = decision.serving, decision.pending
         if decision.fault:
             raise decision.fault

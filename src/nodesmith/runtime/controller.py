@@ -230,13 +230,16 @@ class Pass(Reader):
             return live
         return await self._write(key, self.store.patch(key, patch, manager=manager))
 
-    async def delete(self, key: Key) -> bool:
-        """Deletes the object that the cache shows under that name. True once it is gone."""
+    async def delete(self, key: Key, *, uid: str | None = None) -> bool:
+        """Deletes the object that the cache shows, unless `uid` names one. True once it is gone."""
         self._require_output(key.kind)
         live = await self.get_raw(key)
         if live is None or live["metadata"].get("deletionTimestamp"):
             return live is None
-        return await self._write(key, self.store.delete(key, uid=live["metadata"]["uid"])) is None
+        return (
+            await self._write(key, self.store.delete(key, uid=uid or live["metadata"]["uid"]))
+            is None
+        )
 
     async def set_finalizer(self, subject: Foreign, *, present: bool) -> None:
         """Adds or removes the finalizer that makes a deletion wait for the controller."""

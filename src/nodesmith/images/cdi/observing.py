@@ -9,12 +9,12 @@ from nodesmith.api.golden import Origin
 from nodesmith.api.kinds import CLAIM, DISK, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.quantity import format_quantity
-from nodesmith.images.backend import Volumes
+from nodesmith.images.backend import Deleter, Volumes
 from nodesmith.images.cdi.objects import MADE_FOR, ORIGIN
 from nodesmith.images.cdi.status import is_lost, transfer_of
 from nodesmith.images.entries import trust_field
 from nodesmith.images.volumes import Transfer, Volume, require_known_version
-from nodesmith.store.protocol import Selection, Store
+from nodesmith.store.protocol import Selection
 from nodesmith.store.reader import Reader
 
 CLAIMS = Selection(CLAIM, on_demand=True)
@@ -22,8 +22,8 @@ _DISK_TRUST = "the trustBundle of the image's catalog"
 
 
 class CdiVolumes(Volumes):
-    async def remove(self, store: Store, volume: Volume) -> None:
-        await store.delete(Key(DATA_VOLUME, volume.namespace, volume.name), uid=volume.uid)
+    async def remove(self, deleter: Deleter, volume: Volume) -> None:
+        await deleter.delete(Key(DATA_VOLUME, volume.namespace, volume.name), uid=volume.uid)
 
 
 async def require_cdi(reader: Reader) -> None:

@@ -13,7 +13,7 @@ from nodesmith.api.hints import see_why
 from nodesmith.api.kinds import GOLDEN_IMAGE, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.quantity import to_bytes
-from nodesmith.images.backend import DiskVolumes
+from nodesmith.images.backend import Deleter, DiskVolumes
 from nodesmith.images.drift import disk_origin
 from nodesmith.images.files import records
 from nodesmith.images.files.goldens import check_contents, golden_path, intact_record
@@ -25,7 +25,6 @@ from nodesmith.images.importer.staging import publish, scratch_in, storage_fault
 from nodesmith.images.use import CloneSource
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.controller import Pass
-from nodesmith.store.protocol import Store
 from nodesmith.store.reader import Reader
 from nodesmith.threads import in_thread
 
@@ -66,7 +65,7 @@ class FileDisks(FileVolumes, DiskVolumes):
         record = Record(origin=volume.origin, size=volume.recorded_size)
         await in_thread(write_record, self._path(volume.namespace, volume.name), record)
 
-    async def remove(self, store: Store, volume: Volume) -> None:
+    async def remove(self, deleter: Deleter, volume: Volume) -> None:
         await self.release(volume.owner)
         directory = self._path(volume.namespace, volume.name).parent
         with storage_faults(directory), suppress(FileNotFoundError):

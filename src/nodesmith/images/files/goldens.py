@@ -16,7 +16,7 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.duration import to_seconds
 from nodesmith.formats.quantity import to_bytes
 from nodesmith.images.access import Access
-from nodesmith.images.backend import GoldenVolumes
+from nodesmith.images.backend import Deleter, GoldenVolumes
 from nodesmith.images.files import records
 from nodesmith.images.files.moves import has_moved_to
 from nodesmith.images.files.records import Record, read_record, write_record
@@ -26,7 +26,6 @@ from nodesmith.images.importer.source import Source
 from nodesmith.images.importer.staging import publish, remove_leftovers, scratch_in, storage_faults
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.controller import Pass
-from nodesmith.store.protocol import Store
 from nodesmith.store.reader import Reader
 from nodesmith.threads import in_thread
 
@@ -93,7 +92,7 @@ class FileGoldens(FileVolumes, GoldenVolumes):
         if serving and golden.spec.file:
             await in_thread(_record_origin, Path(serving.location), serving.origin)
 
-    async def remove(self, store: Store, volume: Volume) -> None:
+    async def remove(self, deleter: Deleter, volume: Volume) -> None:
         assert volume.owner is not None
         await self.release(volume.owner)
         path = golden_path(self._state, volume.namespace, volume.owner.name, volume.name)
