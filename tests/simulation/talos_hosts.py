@@ -244,6 +244,8 @@ class TalosHosts(World):
     def upgrade(self, **versions):
         for field, version in versions.items():
             self._asked[field].append(version)
+        if not self.get("NodePool", "metal"):  # nobody has looked at the machines meanwhile
+            self.unseen.update(self.talos.machines)
         self.edit(self.pool(**self.declared().get("talos", {}) | versions))
         return f"ask for {versions}"
 
