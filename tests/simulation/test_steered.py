@@ -26,6 +26,10 @@ def test_no_steered_rollout_breaks_a_promise(scene):
         assert play(seed, scene).tally["changes begun"]
 
 
+def test_a_golden_that_is_replaced_during_a_pass_does_not_count_as_soaked():
+    assert play(1014137, SteeredTalos).tally["changes begun"]
+
+
 class UnseenRelapse(SteeredClusterHosts):
     """The canary's Node is NotReady for a while, and no operator runs meanwhile."""
 

@@ -20,7 +20,7 @@ from nodesmith.config.revision import prune_revisions
 from nodesmith.formats.duration import format_time
 from nodesmith.pools.driver import DRIVERS, Driver, Drivers, R
 from nodesmith.pools.holds import HOLD_INPUTS
-from nodesmith.pools.policy.requests import with_stage
+from nodesmith.pools.policy.requests import golden_claim, with_stage
 from nodesmith.pools.revision_choice import RevisionChoice, choose_revision, last_good
 from nodesmith.pools.rollout.history import history_limit
 from nodesmith.pools.rollout.schedule import Goal, Step, late_joiners
@@ -81,6 +81,7 @@ class NodePoolController(FinalizingController[NodePool]):
 
 async def _roll_out(driver: Driver[Any], stored: NodePool, run: Pass) -> Outcome | None:
     pool = await _with_first_history(driver, stored, run)
+    golden = await golden_claim(run, pool)
     choice = await _render(driver, pool, run)
 
     rollout = RolloutPass(driver, run, pool, choice)
@@ -96,7 +97,7 @@ async def _roll_out(driver: Driver[Any], stored: NodePool, run: Pass) -> Outcome
     if outcome is None:
         return None
     outcome = _without_needless_history(stored, outcome)
-    return await with_stage(run, stored, outcome, rollout.hold, state.fresh_from)
+    return await with_stage(run, stored, outcome, rollout.hold, state.fresh_from, golden)
 
 
 async def _render(driver: Driver[R], pool: NodePool, run: Pass) -> RevisionChoice[R]:

@@ -35,6 +35,12 @@ def golden_of(namespace: str, spec: Json) -> Key | None:
     return Key(GOLDEN_IMAGE, *split_reference(reference, namespace)) if reference else None
 
 
+async def golden_claim(reader: Reader, pool: NodePool) -> dict[str, str]:
+    with suppress(Fault):  # rendering reports an invalid golden
+        return (await _golden_input(reader, pool))[0]
+    return {}
+
+
 async def stage_hold(
     reader: Reader, pool: NodePool, placement: Placement, inputs: Mapping[str, str]
 ) -> Hold | None:
@@ -59,13 +65,23 @@ async def stage_hold(
 
 
 async def with_stage(
-    run: Pass, pool: NodePool, outcome: Outcome, hold: Hold | None, fresh_from: float
+    run: Pass,
+    pool: NodePool,
+    outcome: Outcome,
+    hold: Hold | None,
+    fresh_from: float,
+    golden_before: dict[str, str],
 ) -> Outcome:
-    """Adds `status.stage`, which the policy goes by. No soak ends before `fresh_from`."""
+    """Adds `status.stage`, which the policy goes by. No soak ends before `fresh_from`.
+
+    `golden_before` is what `golden_claim` gave before the pool was rendered.
+    """
     record = pool.status.stage
     with suppress(Fault):  # under an invalid policy, what has soaked so far is kept
         placement = await placement_of(run, pool)
-        record = placement and await _next_record(run, pool, placement, outcome, hold, fresh_from)
+        record = placement and await _next_record(
+            run, pool, placement, outcome, hold, fresh_from, golden_before
+        )
     if record is None:
         return outcome
     status = outcome.status or pool.status
@@ -79,6 +95,7 @@ async def _next_record(
     outcome: Outcome,
     hold: Hold | None,
     fresh_from: float,
+    golden_before: dict[str, str],
 ) -> PoolStage:
     golden, imported = await _golden_input(run, pool)
     inputs = {**run.input_hashes, **golden}
@@ -94,6 +111,8 @@ async def _next_record(
 
     record = record.model_copy(update={"request": None})
     if record.soaked and record.inputs == inputs:
+        return record
+    if golden != golden_before:  # it may be Ready on the old one, and the change wakes it again
         return record
     ready = pool.status.condition("Ready")
     since = ready.last_transition_time if ready and ready.status == "True" else None
