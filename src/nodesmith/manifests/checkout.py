@@ -50,7 +50,9 @@ def check_out(top: Path, ref: str, tree: Path) -> list[Problem]:
     except ProgramFailed as failure:
         raise refusal(f"cannot be checked out, as {failure}") from None
     return [
-        Problem(str(commit.path), None, f"lacks the commit {commit.name[:12]}; run git fetch in it")
+        Problem(
+            str(commit.path), None, f"lacks the commit {commit.name[:12]}; fetch this submodule"
+        )
         for commit in commits
         if commit.sizes is None
     ]

@@ -9,7 +9,7 @@ from typing import IO, cast
 from nodesmith.formats.terminal import one_line
 from nodesmith.images.importer.compression import decompressed, detect_compression
 from nodesmith.images.importer.content import NotADisk
-from nodesmith.images.importer.stream import Damaged, Stream, Unsupported
+from nodesmith.images.importer.stream import BadPacking, Damaged, Stream
 
 MAX_OTHER_FILES = 16 << 30
 MAX_MEMBERS = 200_000
@@ -74,14 +74,14 @@ def _members(tar: Stream) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
         for piece in pieces:
             if (skipped := skipped + len(piece)) > MAX_OTHER_FILES:
                 seen = f"its layer has over {MAX_OTHER_FILES >> 30} GiB of other files"
-                raise Unsupported(seen, _REPACK)
+                raise BadPacking(seen, _REPACK)
 
     with tarfile.open(fileobj=cast(IO[bytes], file), mode="r|", bufsize=_STEP) as archive:
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # or it would keep them all
             archive.pax_headers = {}  # global ones would pile up, and runtimes ignore them
             if (members := members + 1) > MAX_MEMBERS:
-                raise Unsupported(f"its layer has over {MAX_MEMBERS:,} files", _REPACK)
+                raise BadPacking(f"its layer has over {MAX_MEMBERS:,} files", _REPACK)
             file.allowance = member.size + _MAX_HEADER
             content = _content(archive, member)
             yield member, content

@@ -21,7 +21,7 @@ from nodesmith.images.importer.registry import disk_layers, look_up
 from nodesmith.images.importer.source import RegistryImage, Remote, Source
 from nodesmith.images.importer.sparse import SparseWriter
 from nodesmith.images.importer.staging import publish, scratch_in, storage_faults
-from nodesmith.images.importer.stream import CutShort, Damaged, Stream, Unsupported
+from nodesmith.images.importer.stream import BadPacking, CutShort, Damaged, Stream
 from nodesmith.images.importer.transfer import ReadAhead
 
 DEFAULT_SIZE_LIMIT = 2 << 40
@@ -143,7 +143,7 @@ class ImageFetch:
         except CutShort as error:
             message = f"{self.source} is cut short: {str(error) or 'it ends in mid-stream'}"
             raise Fault(Reason.CORRUPT_IMAGE, message, again) from None
-        except Unsupported as error:
+        except BadPacking as error:
             raise Fault(Reason.CORRUPT_IMAGE, f"{self.source}: {error}", error.fix) from None
         except Damaged as error:
             message = f"{self.source} cannot be decoded: {error}"

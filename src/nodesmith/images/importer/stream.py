@@ -11,7 +11,7 @@ class Damaged(Exception):
     """The input breaks its format. The message says how."""
 
 
-class Unsupported(Damaged):
+class BadPacking(Damaged):
     """The input was made in a way that cannot be taken, so another copy of it would not help."""
 
     def __init__(self, seen: str, fix: str) -> None:
@@ -19,7 +19,7 @@ class Unsupported(Damaged):
         self.fix = fix
 
 
-class TrailingBytes(Unsupported):
+class TrailingBytes(BadPacking):
     """Other data follows the end of a format that allows none."""
 
     def __init__(self, compression: str) -> None:

@@ -17,7 +17,7 @@ from itertools import chain
 
 from nodesmith.images.importer.output import Output
 from nodesmith.images.importer.sparse import is_zero
-from nodesmith.images.importer.stream import Damaged, Stream, Unsupported
+from nodesmith.images.importer.stream import BadPacking, Damaged, Stream
 from nodesmith.images.importer.xzframing import Block, read_blocks
 from nodesmith.threads import usable_processors
 
@@ -75,7 +75,7 @@ class _Blocks:
     def decode(self, block: Block) -> None:
         if block.dictionary_size > MAX_DICTIONARY:
             seen = f"it needs a dictionary of more than {MAX_DICTIONARY >> 20} MiB"
-            raise Unsupported(seen, "compress it again with one of xz's presets, such as -6")
+            raise BadPacking(seen, "compress it again with one of xz's presets, such as -6")
         body: Iterable[bytes] = block.body(self._stream)
         if block.size is None or block.compressed_size is None or not self._output.inspected:
             self._decode_here(block, body)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from xxhash import xxh64
 
 from nodesmith.images.importer.sparse import is_zero
-from nodesmith.images.importer.stream import Damaged, Stream, Unsupported
+from nodesmith.images.importer.stream import BadPacking, Damaged, Stream
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -37,7 +37,7 @@ def decode_frame(stream: Stream, largest_window: int) -> Iterator[bytes]:
     frame, checksum, size = _read_header(stream), xxh64(), 0
     if frame.window > largest_window:
         seen = f"it needs a window of more than {largest_window >> 20} MiB"
-        raise Unsupported(seen, "compress it again with --long=30, or without --long")
+        raise BadPacking(seen, "compress it again with --long=30, or without --long")
     options = {zstd.DecompressionParameter.window_log_max.value: largest_window.bit_length() - 1}
     try:
         for piece in _decode_blocks(stream, frame, zstd.ZstdDecompressor(options=options)):
