@@ -337,3 +337,21 @@ def test_a_trial_that_ended_while_nothing_could_be_noted_is_not_repeated():
         world.talos.after = None
 
     scripted(script, "cp-1")
+
+
+def test_an_edit_on_top_of_an_unconfirmed_change_is_not_blamed_for_that_change():
+    async def script(world):
+        def kill(call):
+            if call.method == "ApplyConfiguration" and "vm.swappiness" in machine.active:
+                world.talos.after = None
+                world.processes[0].kill(0, 10)
+
+        machine, world.talos.after = world.talos["cp-1"], kill
+        world.layer("live", sysctls={"vm.swappiness": "1"})
+        await world.until(lambda: not world.processes[0].up)
+        world.edit_by_hand()
+        await world.shows("outside nodesmith")
+
+        assert world.get("Host", "cp-1")["status"]["drifted"] == ["machine.sysfs.by.hand"]
+
+    scripted(script, "cp-1")

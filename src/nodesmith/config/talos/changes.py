@@ -29,6 +29,11 @@ def config_digest(config: Config) -> str:
     return short_digest(sorted(_values(config).items(), key=lambda item: item[0]))
 
 
+def change_digests(old: Config, new: Config) -> dict[str, Place]:
+    """Each place that differs, under a digest that knows its new value again."""
+    return {short_digest([place, place.read(new)]): place for place in changed_places(old, new)}
+
+
 def with_values_from(config: Config, source: Config, places: Iterable[Place]) -> Config:
     """Returns the config with the source's values at these places."""
     draft = Draft(config)

@@ -12,7 +12,12 @@ from nodesmith.api.talos import minor_of
 from nodesmith.api.taloshosts import TalosVersions
 from nodesmith.config.disruption import Disruption
 from nodesmith.config.impact import Impact
-from nodesmith.config.talos.changes import changed_places, config_digest, with_values_from
+from nodesmith.config.talos.changes import (
+    change_digests,
+    changed_places,
+    config_digest,
+    with_values_from,
+)
 from nodesmith.config.talos.documents import Config
 from nodesmith.config.talos.effects import ON_TRIAL, PODS_OF, effects
 from nodesmith.config.talos.render import require_small
@@ -87,6 +92,7 @@ async def _send(
         at=visit.context.clock(),
         boot_id=visit.reading.boot_id,
         edit=edit,
+        changes=list(change_digests(visit.reading.config, machine_config(text))),
         restarts=restarts,
         old_containers={name: containers[name] for name in pods & containers.keys()},
         old_pods=await pods_to_replace(visit, machine_config(text)) if restarts else {},

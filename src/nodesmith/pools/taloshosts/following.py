@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.config.talos.changes import config_digest
+from nodesmith.config.talos.changes import change_digests, config_digest, with_values_from
 from nodesmith.formats.duration import format_age, format_time
 from nodesmith.pools.taloshosts.changing import HAS_LIFECYCLE, reboot_after_install
 from nodesmith.pools.taloshosts.machine_log import install_never_began
@@ -119,10 +119,12 @@ async def follow_config(visit: Visit, sent: SentConfig) -> None:
                 raise under_way("its new config is on trial")
             await machine.apply(reading.running, ApplyMode.NO_REBOOT)
             raise under_way("its new config has passed its trial")
-        await _accept(visit, sent)
+        await _accept(visit, sent, reading.running)
     elif is_saved:  # the reboot never came, and the revision may have changed since
         await machine.apply(reading.running, ApplyMode.NO_REBOOT)
         raise under_way("it is taking its new config")
+    elif not on_first_trial and (arrived := _under_a_hand_edit(visit, sent)):
+        await _accept(visit, sent, arrived)
     # A trial may also cut off the store, and then nothing could be noted while it lasted.
     elif sent.how == "Trial" and (sent.cut_off or visit.now > sent.at + visit.context.waits.trial):
         seen = (
@@ -137,11 +139,25 @@ async def follow_config(visit: Visit, sent: SentConfig) -> None:
         await visit.note(sent=None)
 
 
-async def _accept(visit: Visit, sent: SentConfig) -> None:
+def _under_a_hand_edit(visit: Visit, sent: SentConfig) -> str | None:
+    """The config that was sent, if it arrived and someone has saved an edit on top of it."""
+    reading, applied = visit.reading, machine_config(visit.record.applied)
+    found = change_digests(applied, reading.config)
+    if (
+        not sent.changes
+        or set(sent.changes) - found.keys()
+        or reading.next_config != reading.config
+    ):
+        return None
+    ours = (found[digest] for digest in sent.changes)
+    return as_text(with_values_from(applied, reading.config, ours), visit.record)
+
+
+async def _accept(visit: Visit, sent: SentConfig, applied: str) -> None:
     record = visit.record
     base = as_text(edited(machine_config(record.base), sent.edit), record)
     await visit.note(
-        replace(record, base=base, applied=visit.reading.running),
+        replace(record, base=base, applied=applied),
         sent=None,
         installer=None if sent.edit.installer else record.progress.installer,
         restarted_at=visit.now if sent.restarts else record.progress.restarted_at,

@@ -50,6 +50,7 @@ class SentConfig(Observed):
     at: float
     boot_id: str
     edit: BaseEdit = Field(default_factory=BaseEdit)
+    changes: list[str] | None = None  # to know it under an edit by hand
     restarts: bool = False
     old_containers: dict[str, str] = Field(default_factory=dict)  # of the pods that it replaces
     old_pods: dict[str, str] = Field(default_factory=dict)  # the same for the users' static pods
