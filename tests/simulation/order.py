@@ -90,8 +90,9 @@ class OrderChecks:
         if canaries and content not in state.proved and len(on_it | {name}) > canaries:
             self._world.fail(promises.CANARIES_GO_FIRST, f"{what}, beside {sorted(on_it)}")
         state.had |= content
+        joins = machine.content is None  # which takes no turn
         self.holds(pool, name, content)
-        machine.changing = True
+        machine.changing = not joins
 
     def holds(self, pool, name, content):
         """Notes what a machine is headed for, as when it stays with what it has."""
