@@ -26,8 +26,18 @@ def test_no_steered_rollout_breaks_a_promise(scene):
         assert play(seed, scene).tally["changes begun"]
 
 
-def test_a_golden_that_is_replaced_during_a_pass_does_not_count_as_soaked():
-    assert play(1014137, SteeredTalos).tally["changes begun"]
+RARE = {
+    "a golden is replaced during a pass, and has not soaked": (1014137, SteeredTalos),
+    "a canary becomes healthy during a pass, and its soak starts then": (
+        1019335,
+        SteeredLocalHosts,
+    ),
+}
+
+
+@pytest.mark.parametrize("race", RARE)
+def test_a_rare_race_breaks_no_promise(race):
+    assert play(*RARE[race]).tally["changes begun"]
 
 
 class UnseenRelapse(SteeredClusterHosts):

@@ -46,7 +46,9 @@ class RolloutPass(Generic[R]):
 
     async def read_members(self) -> PoolState:
         choice = self._choice
-        return await self._driver.members(self._run, self._pool, choice.rendered, choice.good)
+        state = await self._driver.members(self._run, self._pool, choice.rendered, choice.good)
+        self._run.read_clock()
+        return state
 
     async def schedule(self, state: PoolState) -> Step:
         """Chooses who goes next, within any hold and soak."""

@@ -111,10 +111,15 @@ class Pass(Reader):
         self.topics: dict[Topic, bool] = {}
         self.delays: list[float] = []
         self.rest = 0.0  # seconds without another pass, so that one takes in many changes
+        self._clock = clock
         self._cache = cache
         self._subscriber = subscriber
         self._readable = readable
         self._writable = writable
+
+    def read_clock(self) -> None:
+        """Moves `now` on, so that nothing is timed from before it was seen."""
+        self.now = self._clock()
 
     def waker(self) -> Callable[[], None]:
         """A function that asks for another pass over this subject, from any thread."""
