@@ -58,7 +58,7 @@ def connect(directory: Path, *, create: bool) -> sqlite3.Connection:
                 path.touch(mode=0o600)
         location = _location(path, create=create)
         database = sqlite3.connect(
-            location, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            location, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         try:
             _migrate(database, directory)
