@@ -171,6 +171,8 @@ class OrderChecks:
         """Whether a write leaves an object in the same wait, whose end has not come."""
         if not (old and new and new["kind"] in ("NodePool", "RolloutPolicy")):
             return False
+        if old.get("status", {}).get("revision") != new.get("status", {}).get("revision"):
+            return False  # failed requests may put off the news of an edit for half a minute
         until = old.get("status", {}).get("waitingUntil")
         over = until and parse_time(until) <= self._world.loop.wall_time()
         return not over and health(old).reason == health(new).reason in _WAITS
