@@ -27,6 +27,10 @@ def test_no_steered_rollout_breaks_a_promise(scene):
 
 
 RARE = {
+    "a removed override uncovers the layer that another pool is taking": (
+        1028143,
+        SteeredClusterHosts,
+    ),
     "a golden is replaced during a pass, and has not soaked": (1014137, SteeredTalos),
     "a canary becomes healthy during a pass, and its soak starts then": (
         1019335,

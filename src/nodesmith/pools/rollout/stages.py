@@ -97,7 +97,13 @@ def stage_waits(
         crowded = {}
         for pool, asked in asking if stage.max_concurrent else ():
             if pool.has_turn:
-                due = sorted({*asked.changed, *evidence.still_due(pool, versions)})
+                due = sorted(
+                    {
+                        *asked.changed,
+                        *evidence.still_due(pool, versions),
+                        *evidence.uncovered(pool, versions),
+                    }
+                )
                 crowded[pool.key] = _no_room(stage, turns, due)
                 turns.update(due)
         for pool, asked in asking:
@@ -109,7 +115,8 @@ def stage_waits(
             earlier = (wait_at(before, *change) for before in range(place) for change in changes)
             wait = min(filter(None, earlier), key=lambda one: one.what.value, default=None)
             if wait is None and not pool.has_turn:
-                wait = _take_turn(stage, pool, turns, sorted(asked.changed))
+                brought = [*sorted(asked.changed), *evidence.uncovered(pool, versions)]
+                wait = _take_turn(stage, pool, turns, brought)
             answers[pool.key] = wait or crowded.get(pool.key)
     return answers
 
@@ -147,6 +154,14 @@ class _Evidence:
                     yield name
             elif name in pool.uses and recorded.get(name) != wanted:
                 yield name
+
+    def uncovered(self, pool: StagedPool, versions: set[tuple[str, str]]) -> list[str]:
+        """Those of the layers that the pool has on record, and may only now begin to run."""
+        recorded = pool.record.inputs if pool.record else {}
+        had = (name for name, wanted in versions if recorded.get(name) == wanted)
+        return sorted(
+            name for name in had if is_layer(name) and self._may_have_been_hidden(pool, name)
+        )
 
     def wait_for(
         self, stage: Stage, pools: Sequence[StagedPool], name: str, wanted: str
