@@ -1,7 +1,5 @@
 """The one status writer: turns an outcome into conditions that kstatus and Flux understand."""
 
-from functools import lru_cache
-
 from nodesmith.api.conditions import State, cause_json
 from nodesmith.api.hints import commands_in
 from nodesmith.api.kinds import Json, Key
@@ -27,7 +25,7 @@ def next_status(obj: Json, outcome: Outcome, inputs: dict[str, str], now: float)
             "type": type_,
             "status": status,
             "reason": str(reason),
-            "message": _fit(message),
+            "message": message,
             "observedGeneration": generation,
             "lastTransitionTime": since or format_time(now),
         }
@@ -38,7 +36,7 @@ def next_status(obj: Json, outcome: Outcome, inputs: dict[str, str], now: float)
         verdict = {outcome.state.value: "True", "Ready": "Unknown" if outcome.unknown else "False"}
     others = {type_: found for type_, found in earlier.items() if type_ not in _VERDICTS}
     for extra in outcome.conditions:
-        others[extra.type] = stamp(extra.type, extra.status, extra.reason, extra.message)
+        others[extra.type] = stamp(extra.type, extra.status, extra.reason, _fit(extra.message))
 
     status = dict(previous) if outcome.status is None else _fields(outcome)
     status.pop("inputs", None)
@@ -48,8 +46,9 @@ def next_status(obj: Json, outcome: Outcome, inputs: dict[str, str], now: float)
     if inputs:
         status["inputs"] = inputs
     status["observedGeneration"] = generation
+    message = _fit(outcome.message)
     status["conditions"] = [
-        *(stamp(type_, value, outcome.reason, outcome.message) for type_, value in verdict.items()),
+        *(stamp(type_, value, outcome.reason, message) for type_, value in verdict.items()),
         *(others[type_] for type_ in sorted(others)),
     ]
     return status
@@ -68,7 +67,6 @@ def _fields(outcome: Outcome) -> Json:
     return {name: value for name, value in fields.items() if value not in ([], {})}
 
 
-@lru_cache(maxsize=64)  # one status has its message two or three times
 def _fit(message: str) -> str:
     text = printable(redact(message))
     if len(text) <= _LONGEST_MESSAGE:
