@@ -241,10 +241,8 @@ class Pass(Reader):
         live = await self.get_raw(key)
         if live is None or live["metadata"].get("deletionTimestamp"):
             return live is None
-        return (
-            await self._write(key, self.store.delete(key, uid=uid or live["metadata"]["uid"]))
-            is None
-        )
+        request = self.store.delete(key, uid=uid or live["metadata"]["uid"])
+        return await self._write(key, request) is None
 
     async def set_finalizer(self, subject: Foreign, *, present: bool) -> None:
         """Adds or removes the finalizer that makes a deletion wait for the controller."""

@@ -142,12 +142,10 @@ async def follow_config(visit: Visit, sent: SentConfig) -> None:
 def _under_a_hand_edit(visit: Visit, sent: SentConfig) -> str | None:
     """The config that was sent, if it arrived and someone has saved an edit on top of it."""
     reading, applied = visit.reading, machine_config(visit.record.applied)
+    if not sent.changes or reading.next_config != reading.config:
+        return None
     found = change_digests(applied, reading.config)
-    if (
-        not sent.changes
-        or set(sent.changes) - found.keys()
-        or reading.next_config != reading.config
-    ):
+    if set(sent.changes) - found.keys():
         return None
     ours = (found[digest] for digest in sent.changes)
     return as_text(with_values_from(applied, reading.config, ours), visit.record)
