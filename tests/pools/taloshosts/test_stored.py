@@ -22,6 +22,7 @@ PROGRESS = {
         "at": 1.0,
         "bootId": "first",
         "edit": {"installer": "r.example/installer:v1.13.6", "programs": {"kubelet": "v1.34.3"}},
+        "changes": ["0123456789"],
         "restarts": True,
         "oldContainers": {"kube-scheduler": "containerd://2"},
         "oldPods": {"default/web-metal-1": "containerd://3"},
