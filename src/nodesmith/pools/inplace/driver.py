@@ -40,7 +40,7 @@ from nodesmith.pools import answers
 from nodesmith.pools.driver import Driver, NoCloudInit, OsFamily, Pending
 from nodesmith.pools.inplace.access import agent_access
 from nodesmith.pools.inplace.host_revisions import HostRevisions
-from nodesmith.pools.inplace.member import admission, member_of, withdrawal
+from nodesmith.pools.inplace.member import admission, course_of, member_of, withdrawal
 from nodesmith.pools.inplace.membership import (
     pool_selectors,
     refuse_on_cluster,
@@ -141,8 +141,10 @@ class InPlaceDriver(Driver[HostRevisions]):
             return True
         for names, revisions in ((step.admit, rendered), (step.join, hosts.good or rendered)):
             for name in names[:_WRITES_A_PASS]:
-                revision = revisions.of(hosts.objects[name])
-                await run.patch(Key(HOST, namespace, name), admission(revision, run.now))
+                judged, host = hosts.objects[name], await run.get_raw(Key(HOST, namespace, name))
+                # A host that has moved on may now be disrupted, so its hold is judged again.
+                if host and course_of(host) == course_of(judged):
+                    await run.patch(Key.of(host), admission(host, revisions.of(judged), run.now))
         for name in step.withdraw[:_WRITES_A_PASS]:
             if host := await run.get_raw(Key(HOST, namespace, name)):
                 await run.patch(Key.of(host), withdrawal(host))

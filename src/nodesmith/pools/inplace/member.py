@@ -89,9 +89,9 @@ def has_arrived(host: Json, *, node_ready: bool) -> bool:
     return _state_at_rest(host, node_ready)[0] is MemberState.AVAILABLE
 
 
-def admission(revision: str, now: float) -> Json:
+def admission(host: Json, revision: str, now: float) -> Json:
     marks = {NEXT_REVISION: revision, CHANGING_SINCE: format_time(now), **_UNBLOCKED}
-    return {"metadata": {"annotations": marks}}
+    return _marking(host, marks)
 
 
 def awaiting(host: Json, pool: str | None) -> Json:
