@@ -1,5 +1,6 @@
 """Runs contenders in turn, checks that their outputs are equal, and prints how they compare."""
 
+import compileall
 import os
 import platform
 import ssl
@@ -102,6 +103,7 @@ class Bench:
                 unpack_release(commit, folder)
             except NotInHistory as lack:
                 raise BenchmarkError(str(lack)) from None
+        compileall.compile_dir(folder / "src", quiet=1)  # another Python may have unpacked it
         return ["env", f"PYTHONPATH={folder / 'src'}", NODESMITH]
 
     def check(self, finding: str, met: bool) -> None:
