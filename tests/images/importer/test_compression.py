@@ -141,6 +141,19 @@ def test_a_repeated_zero_block_is_not_decoded_again(golden, tmp_path, monkeypatc
     assert len(decoders) < 40  # of 128: those that were under way before the first was known
 
 
+def test_a_run_of_equal_zero_blocks_keeps_its_length_and_each_block_is_checked():
+    content = bytes(300 << 12) + CONTENT
+    sound = run_xz(content, "-0", "-T2", "--block-size=4096").stdout
+    size = sound.index(sound[12:24], 13) - 12  # of one block, since all start alike
+    late = 12 + 250 * size
+    before, block, after = sound[:late], sound[late : late + size], sound[late + size :]
+
+    assert decoded(sound) == decoded(sound, step=1000) == content
+    assert decoded(before + after) is None
+    assert decoded(before + block + block + after) is None
+    assert decoded(before + block[:-1] + bytes([block[-1] ^ 1]) + after) is None
+
+
 def test_with_no_memory_to_spare_blocks_are_decoded_as_they_come(disk, packed, golden, monkeypatch):
     monkeypatch.setattr(xz, "_MEMORY", xz._MemoryBudget(0))
 

@@ -85,7 +85,8 @@ class _Blocks:
             body = list(body)
             whole = b"".join([block.stream_header, block.header, *body])
             if whole in self._zero_blocks:
-                self._output.reserve(block.size)
+                block.copies += self._stream.skip_repeats(whole.removeprefix(block.stream_header))
+                self._output.reserve(block.size * block.copies)
                 return
         cost = block.compressed_size + min(block.dictionary_size, block.size) + _DECODER_OVERHEAD
         if not self._take_memory(cost):

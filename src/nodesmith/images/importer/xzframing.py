@@ -26,6 +26,7 @@ class Block:
     compressed_size: int | None
     size: int | None
     dictionary_size: int
+    copies: int = 1  # more if its reader skips equal blocks that follow it
 
     def body(self, stream: Stream) -> Iterator[bytes]:
         """Reads all that follows the header. Afterwards both sizes are known."""
@@ -96,10 +97,10 @@ class _Index:
         self._digest = hashlib.sha256()
 
     def add(self, block: Block) -> None:
-        record = block.index_record()
-        self._count += 1
-        self._length += len(record)
-        self._digest.update(record)
+        records = block.index_record() * block.copies
+        self._count += block.copies
+        self._length += len(records)
+        self._digest.update(records)
 
     def verify(self, stream: Stream, stream_header: bytes) -> None:
         count = _number(self._count)
