@@ -1,3 +1,4 @@
+import errno
 import os
 import random
 import threading
@@ -108,10 +109,26 @@ def test_sparse_writes_at_any_alignment_keep_every_byte(seed, tmp_path):
     content = b"".join(bytes(length) + rng.randbytes(rng.choice([0, 1, 99])) for length in lengths)
     cuts = sorted({0, len(content), *rng.sample(range(len(content)), 8)})
 
-    with (tmp_path / "sparse").open("wb") as file:
-        writer = SparseWriter(file.fileno())
+    with (tmp_path / "sparse").open("wb") as file, SparseWriter(file.fileno()) as writer:
         for start, end in rng.sample(list(pairwise(cuts)), len(cuts) - 1):
             writer.write(start, content[start:end])
         os.ftruncate(file.fileno(), len(content))
 
     assert (tmp_path / "sparse").read_bytes() == content
+
+
+@pytest.mark.parametrize("size", [9 * MIB, 40 * MIB])
+def test_a_lost_write_that_only_an_early_fsync_reports_fails_the_clone(size, tmp_path, monkeypatch):
+    failures, real = [OSError(errno.EIO, "Input/output error")], os.fsync
+
+    def failing_once(descriptor):
+        if failures:
+            raise failures.pop()
+        real(descriptor)
+
+    (tmp_path / "golden").write_bytes(b"\1" * size)
+    monkeypatch.setattr("nodesmith.images.importer.disks._reflink", lambda *_: False)
+    monkeypatch.setattr(os, "fsync", failing_once)
+
+    with pytest.raises(Fault, match="Input/output error"), scratch_in(tmp_path) as scratch:
+        clone_disk(tmp_path / "golden", scratch / "clone", size, Job())

@@ -88,11 +88,12 @@ def _reflink(source: int, clone: int) -> bool:
 def _copy_data(source: int, clone: int, job: Job) -> None:
     total = sum(end - start for start, end in data_extents(source))
     require_space(clone, min(total, os.fstat(source).st_blocks * 512))
-    writer, done = SparseWriter(clone), 0
-    for start, end in data_extents(source):
-        for offset in range(start, end, _STEP):
-            job.check_cancelled()
-            data = os.pread(source, min(_STEP, end - offset), offset)
-            writer.write(offset, data)
-            done += len(data)
-            job.report(done, total)
+    done = 0
+    with SparseWriter(clone) as writer:
+        for start, end in data_extents(source):
+            for offset in range(start, end, _STEP):
+                job.check_cancelled()
+                data = os.pread(source, min(_STEP, end - offset), offset)
+                writer.write(offset, data)
+                done += len(data)
+                job.report(done, total)

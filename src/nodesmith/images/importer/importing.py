@@ -153,7 +153,8 @@ class ImageFetch:
 
     def _attempt(self, path: Path, payload: _Payload) -> FetchedImage:
         with self._transfer(payload) as transfer, path.open("w+b", buffering=0) as file:
-            size = self._decode(payload, transfer, SparseWriter(file.fileno()).write, self._inspect)
+            with SparseWriter(file.fileno()) as writer:
+                size = self._decode(payload, transfer, writer.write, self._inspect)
             digests = transfer.digests()
             self._verify(payload, digests)
             file.truncate(size)

@@ -4,6 +4,8 @@ import errno
 import os
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
 
 _PAGE = 4096
 _ZERO_PAGE = bytes(_PAGE)
@@ -36,8 +38,17 @@ class SparseWriter:
         self._fd = fd
         self._lock = threading.Lock()
         self._claimed = 0
-        self._unflushed = 0
-        self._flushed_to = 0
+        self._unsynced = 0
+        self._syncer = ThreadPoolExecutor(1, thread_name_prefix="sync")
+        self._sync: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._syncer.shutdown()
+        if not failure:
+            self._finish_sync()
 
     def write(self, offset: int, data: bytes) -> None:
         if is_zero(data):
@@ -47,7 +58,7 @@ class SparseWriter:
         for start, end in _data_runs(data, -offset % _PAGE):
             while start < end:
                 start += os.pwrite(self._fd, view[start:end], offset + start)
-        self._checkpoint(offset, len(data))
+        self._checkpoint(len(data))
 
     def _claim(self, size: int) -> None:
         with self._lock:
@@ -56,15 +67,18 @@ class SparseWriter:
                 require_space(self._fd, size + _CLAIM)
                 self._claimed = _CLAIM
 
-    def _checkpoint(self, offset: int, size: int) -> None:
+    def _checkpoint(self, size: int) -> None:
+        """Lets the disk work while we do, which leaves little for the final fsync."""
         with self._lock:
-            self._unflushed += size
-            if self._unflushed < _CHECKPOINT or offset <= self._flushed_to:
-                return
-            start, self._flushed_to, self._unflushed = self._flushed_to, offset, 0
-        # This lets the disk work while we do, which leaves little for the final fsync.
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self._fd, start, offset - start, os.POSIX_FADV_DONTNEED)
+            self._unsynced += size
+            if self._unsynced >= _CHECKPOINT and (self._sync is None or self._sync.done()):
+                self._finish_sync()
+                self._sync, self._unsynced = self._syncer.submit(os.fsync, self._fd), 0
+
+    def _finish_sync(self) -> None:
+        """Linux reports a lost write to one fsync only, so none may go unheard."""
+        if self._sync:
+            self._sync.result()
 
 
 def _data_runs(data: bytes, first_page: int) -> Iterator[tuple[int, int]]:
