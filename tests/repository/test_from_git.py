@@ -198,3 +198,21 @@ def test_a_submodule_is_read_at_the_commit_that_the_ref_records(repository):
     shutil.rmtree(path / ".git")
     Repository(path).commit()
     assert "fleet/vendor: lacks the commit" in run(*command).err
+
+
+@pytest.mark.parametrize("lacking", ["blob:none", "tree:0"])
+def test_a_partial_clone_fetches_a_commits_files_together(lacking, repository, monkeypatch):
+    for edition in "12":
+        for number in range(20):
+            repository.write(f"fleet/{number}.yaml", layer(f"l{number}", sysctls={"a.b": edition}))
+        repository.commit()
+    clone, trace = (repository.top.with_name(name) for name in ("clone", "trace"))
+    repository.git("config", "uploadpack.allowFilter", "true")
+    repository.git("clone", "-q", f"--filter={lacking}", repository.top.as_uri(), clone)
+    monkeypatch.chdir(clone)
+    monkeypatch.setenv("GIT_TRACE", str(trace))
+
+    plan = data("plan", "-f", "fleet", "--from", "HEAD~1", "--offline")
+
+    assert len(plan["objects"]) == 20
+    assert 1 <= trace.read_text().count("built-in: git fetch") <= 2

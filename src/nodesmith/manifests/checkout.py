@@ -1,4 +1,4 @@
-"""Writes a commit's files into a new directory. Nothing is written to the repository."""
+"""Writes a commit's files into a new directory. The repository's own are left alone."""
 
 import os
 import re
@@ -66,7 +66,16 @@ def _look_up(directory: Path, ref: str) -> str | None:
         return None
 
 
+def _fetch_missing(directory: Path, name: str) -> None:
+    """A partial clone fetches what a diff needs at once, but what a listing needs file by file."""
+    git = "git", "-C", str(directory), "-c", "core.bigFileThreshold=0"
+    if output_of(*git, "rev-list", "--objects", "--missing=print", "--quiet", "--no-walk", name):
+        empty = output_of(*git, "hash-object", "-t", "tree", os.devnull).decode().strip()
+        output_of(*git, "diff-tree", "-r", "--shortstat", empty, name)
+
+
 def _with_submodules(top: Path, path: Path, name: str) -> Iterator[_Commit]:
+    _fetch_missing(top / path, name)
     listing = b"\0" + output_of("git", "-C", top / path, "ls-tree", "-r", "-z", "--long", name)
     yield _Commit(path, name, list(map(int, _FILE_SIZE.findall(listing))))
     for found in _SUBMODULE.finditer(listing):
