@@ -122,6 +122,14 @@ def test_an_agent_in_a_container_changes_the_host_through_its_mount(node):
     assert node.read("/proc/sys/net/ipv4/tcp_rmem").split() == ["4096", "87380", "6291456"]
 
 
+def test_reserved_ports_count_as_set_although_the_kernel_sorts_and_joins_them(node):
+    fields = {"sysctls": {"net.ipv4.ip_local_reserved_ports": "9000,8081,8080"}}
+    assert apply(node, **fields)["faults"] == apply(node, **fields)["faults"] == []
+    assert node.read("/proc/sys/net/ipv4/ip_local_reserved_ports") == "8080-8081,9000\n"
+    assert apply(node)["faults"] == []
+    assert node.read("/proc/sys/net/ipv4/ip_local_reserved_ports") == "\n"
+
+
 def test_the_agent_takes_over_from_cloud_init_with_no_restart(node, registry):
     node.run("ln", "-s", "hostname", "/etc/linked")
     fields = {

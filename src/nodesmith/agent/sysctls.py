@@ -1,6 +1,5 @@
 """The running kernel's settings."""
 
-import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -9,6 +8,7 @@ from nodesmith.agent.root import Root
 from nodesmith.api.kernel import is_pattern
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.linux.sysctls import covers, proc_name, swap_separators
+from nodesmith.formats.kernel_values import is_kept
 
 
 def read_sysctl(root: Root, name: str) -> str:
@@ -60,7 +60,7 @@ def set_sysctl(root: Root, name: str, value: str) -> None:
         seen, fix = f"the kernel refused {value!r} ({error.strerror})", "correct or remove it"
     else:
         found = read_sysctl(root, name)
-        if not found or same_value(value, found):
+        if not found or is_kept(name, value, found):
             return
         seen, fix = (
             f"it reads back as {found!r}, not {value!r}",
@@ -72,15 +72,3 @@ def set_sysctl(root: Root, name: str, value: str) -> None:
 
 def _path(name: str) -> str:
     return f"/proc/sys/{proc_name(name)}"
-
-
-def same_value(written: str, found: str) -> bool:
-    """Compares as the kernel reads: numbers in any base, and a list only as far as it was set."""
-
-    def meaning(word: str) -> int | str:
-        with suppress(ValueError):
-            return int(word, 8 if re.fullmatch(r"0\d+", word) else 0)
-        return word
-
-    words = written.split()
-    return list(map(meaning, words)) == list(map(meaning, found.split()[: len(words)]))

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from nodesmith.agent.modules import parameters
 from nodesmith.agent.questions.asking import Answer, Asked
-from nodesmith.agent.sysctls import matches, same_value
+from nodesmith.agent.sysctls import matches
 from nodesmith.api.kernel import is_pattern, kernel_name
 from nodesmith.api.reasons import Fault, Reason
-
-_FLAGS = {"Y": "1", "y": "1", "on": "1", "N": "0", "n": "0", "off": "0"}
+from nodesmith.formats.kernel_values import flag_as_digit, is_kept
 
 
 def ask_kernel(asked: Asked) -> Iterator[Answer]:
@@ -34,7 +33,7 @@ def _other_parameters(asked: Asked) -> Iterator[Fault]:
         found = modules.read(name)
         if not found or modules.is_settable(name):  # the agent has set such a one, and read it
             continue
-        if not same_value(*(_FLAGS.get(v, v).replace(",", " ") for v in (value, found))):
+        if not is_kept(name, *(flag_as_digit(v).replace(",", " ") for v in (value, found))):
             seen = f"the kernel runs with {name}={found}, which is fixed once the module is loaded"
             fix = f"add {name}={value} to kernelArguments, which reboots the host"
             yield Fault(Reason.RUNTIME_NOT_READING, seen, fix)

@@ -76,6 +76,8 @@ SYSCTLS = _moved_to("SysctlConfig", "sysctls")
 # Each is the old place, then the new one.
 NAMESERVERS = RESOLVER.old_places[0], Place(RESOLVER.document, ("nameservers",))
 SEARCH_DOMAINS = RESOLVER.old_places[1], Place(RESOLVER.document, ("searchDomains", "domains"))
+ENVIRONMENT_PLACES = ENVIRONMENT.old_places[0], Place(ENVIRONMENT.document, ("variables",))
+SYSCTL_PLACES = SYSCTLS.old_places[0], Place(SYSCTLS.document, ("params",))
 _CERT_SANS = legacy("machine.certSANs")
 _INSTALLER = legacy("machine.install.image")
 _UNATTENDED_INSTALLER = Place(Identity("UnattendedInstallConfig"), ("installer", "image"))

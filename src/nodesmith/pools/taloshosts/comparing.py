@@ -2,7 +2,6 @@
 
 import ipaddress
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -13,24 +12,6 @@ def plain_host(name: object) -> str:
     with suppress(ValueError):
         return str(ipaddress.ip_address(str(name)))
     return str(name).lower().rstrip(".")
-
-
-def as_number(word: str) -> int | str:
-    with suppress(ValueError):
-        return int(word, 8 if re.fullmatch(r"0\d+", word) else 0)
-    return word
-
-
-def as_kernel_reads(sysctl: str, value: str) -> list[object]:
-    """A value as the kernel reads it. It sorts a list of ports, and joins their ranges."""
-    if sysctl.endswith("reserved_ports"):
-        return [set(_ports(value))]
-    return list(map(as_number, value.split()))
-
-
-def _ports(text: str) -> Iterator[int]:
-    for first, last in re.findall(r"(\d{1,5})(?:-(\d{1,5}))?", text):
-        yield from range(int(first), int(last or first) + 1)
 
 
 def holds(ours: Any, theirs: Any) -> bool:

@@ -22,14 +22,16 @@ from nodesmith.api.settings import ANY_REGISTRY
 from nodesmith.api.talos import minor_of
 from nodesmith.config.linux.sysctls import proc_name
 from nodesmith.config.secrets import in_sysctls
-from nodesmith.config.talos.documents import Config, Identity, Place, legacy
+from nodesmith.config.talos.documents import Config, Place
 from nodesmith.config.talos.registries import endpoint_host
+from nodesmith.config.talos.spelling import ENVIRONMENT_PLACES, SYSCTL_PLACES
 from nodesmith.config.talos.versions import is_control_plane
 from nodesmith.formats import yaml
+from nodesmith.formats.kernel_values import as_number, flag_as_digit, is_kept
 from nodesmith.formats.redact import redact
 from nodesmith.formats.secrets import redacted
 from nodesmith.formats.terminal import count, one_line, some
-from nodesmith.pools.taloshosts.comparing import as_kernel_reads, as_number, holds, plain_host
+from nodesmith.pools.taloshosts.comparing import holds, plain_host
 from nodesmith.talosapi.faults import see_log
 from nodesmith.talosapi.machine import TalosMachine
 from nodesmith.trust.keys import certificates_in
@@ -38,11 +40,8 @@ _BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 _KUBELET_CONFIG = "/etc/kubernetes/kubelet.yaml"
 _CRI_CUSTOMIZATION = "/etc/cri/conf.d/20-customization.part"  # from 1.14, merged and not written
 _CONTAINERD_PROCESSES = "/sys/fs/cgroup/podruntime/runtime/cgroup.procs"
-_ENVIRONMENT = legacy("machine.env"), Place(Identity("EnvironmentConfig"), ("variables",))
-_SYSCTLS = legacy("machine.sysctls"), Place(Identity("SysctlConfig"), ("params",))
 _DOCKER_HUB = "docker.io", "https://registry-1.docker.io"
 _RESPELLED_BY_TALOS = ("logging", "reservedMemory")  # in the kubelet's config
-_FLAGS = {"Y": 1, "y": 1, "on": 1, "N": 0, "n": 0, "off": 0}
 
 
 async def gather(
@@ -55,10 +54,12 @@ async def gather(
     await found.registries(settings.mirrors, settings.trust.registries)
     await found.lists(settings)
     if settings.proxy:
-        given = _joined(config, _ENVIRONMENT)  # a patch or a correction has the last word
+        given = _joined(config, ENVIRONMENT_PLACES)  # a patch or a correction has the last word
         await found.proxy({k: given.get(k, value) for k, value in settings.proxy.variables.items()})
-    had = _joined(base, _SYSCTLS)
-    patched = {k: value for k, value in _joined(config, _SYSCTLS).items() if had.get(k) != value}
+    had = _joined(base, SYSCTL_PLACES)
+    patched = {
+        k: value for k, value in _joined(config, SYSCTL_PLACES).items() if had.get(k) != value
+    }
     for name, value in (patched | settings.sysctls).items():
         await found.sysctl(name, value)
     if settings.kernel_modules:
@@ -169,12 +170,11 @@ class _TalosFindings:
         elif not shown:
             self.claim("sysctls", "Delivered")
         else:
-            ours, theirs = as_kernel_reads(name, value), as_kernel_reads(name, shown)
+            kept = is_kept(name, value, shown)
             value, shown = (in_sysctls({name: v.strip()}, redacted)[name] for v in (value, shown))
             seen = f"sysctls[{name}] should be {value}, but the kernel has {shown}"
             fix = "use a value that the kernel keeps, and check that no patch or pod changes it"
-            # A list may be set only in part.
-            self._judge("sysctls", ours != theirs[: len(ours)] and seen, fix)
+            self._judge("sysctls", not kept and seen, fix)
 
     async def modules(self, modules: list[KernelModule]) -> None:
         loaded = re.findall(r"(?m)^\S+", await self._text("/proc/modules"))
@@ -194,7 +194,7 @@ class _TalosFindings:
     async def _parameter(self, module: str, parameter: str) -> None:
         name, value = kernel_name(parameter), parameter.partition("=")[2] or "1"
         shown = (await self._kernel_value(f"/sys/module/{module}/parameters/{name}") or "").strip()
-        ours, theirs = (_FLAGS.get(text, as_number(text)) for text in (value, shown))
+        ours, theirs = (as_number(flag_as_digit(text)) for text in (value, shown))
         # A module may hide a parameter, or show its text in a form of its own.
         if ours != theirs and (isinstance(ours, str) or isinstance(theirs, str)):
             self.claim("kernelModules", "Delivered")
