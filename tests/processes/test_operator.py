@@ -119,7 +119,8 @@ def test_a_standby_takes_over_from_a_leader_that_froze_and_hands_back_on_sigterm
             wait_until(cluster, bundle("while-frozen"), "Ready")
             first.child.process.send_signal(signal.SIGCONT)
             said(first, "lost the Lease")
-            assert (first.metric("nodesmith_leader"), second.metric("nodesmith_leader")) == (0, 1)
+            both = first, second
+            cluster.wait_for(lambda: [one.metric("nodesmith_leader") for one in both] == [0, 1])
             assert second.terminate() == 0
         finally:
             second.kill(free_lease=False)
@@ -159,7 +160,8 @@ def test_late_crds_and_kills_during_an_import_lose_and_repeat_nothing(make_clust
             cluster.kill_apiserver()
             said(operator, "lost the Lease")
             assert operator.get("/healthz")[0] == 200
-            assert "cannot use lease/nodesmith-operator" in operator.get("/readyz")[1]
+            unready = "cannot use lease/nodesmith-operator"
+            cluster.wait_for(lambda: unready in operator.get("/readyz")[1])
             cluster.start_apiserver()
             cdi.heal("a.raw")
             wait_until(cluster, base, "Ready")
