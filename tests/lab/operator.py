@@ -19,6 +19,8 @@ from tests.lab.children import Child
 from tests.lab.cluster import Cluster, free_port
 
 SOURCE = Path(__file__).resolve().parents[2] / "src"
+# A busy machine takes 4 s to start the controllers, and a leader stops after two thirds of this.
+SHORT_LEASE = "--lease-seconds=10"
 
 
 def install(cluster: Cluster, namespace=INSTALL_NAMESPACE, *, agent=False):

@@ -9,12 +9,14 @@ import pytest
 from nodesmith.agent.link.link import ClusterLink
 from nodesmith.agent.link.replica import Replica
 from nodesmith.api.conditions import health, input_hash
-from nodesmith.api.kinds import HOST, Key
+from nodesmith.api.kinds import CONFIG_MAP, HOST, Key
+from nodesmith.runtime.cache import Cache
 from nodesmith.runtime.runtime import in_background
 from nodesmith.store.kube.connect import open_cluster
+from nodesmith.store.protocol import Selection
 from tests.explain.commands import terminal, write
 from tests.harness import NODESMITH, eventually, resource
-from tests.lab.operator import Operator
+from tests.lab.operator import SHORT_LEASE, Operator
 from tests.lab.pki import make_ca
 
 OLD, NEW = (make_ca(name).pem for name in ("Old Root", "New Root"))
@@ -48,7 +50,7 @@ async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, t
     async with open_cluster(cluster.kubeconfig, None) as remote:
         link = ClusterLink(remote, LINKED, replica, interval=1)
         with ExitStack() as stack:
-            stack.enter_context(Operator(cluster, flags=["--lease-seconds=6"]))
+            stack.enter_context(Operator(cluster, flags=[SHORT_LEASE]))
             target = f"--kubeconfig={cluster.kubeconfig}"
             async with in_background(link.run()):
                 declare(OLD, "Repair")
@@ -80,3 +82,22 @@ async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, t
             screen.read_until("✓ trustbundle/after")
             frame = screen.text.rpartition("✓ trustbundle/after")[2]
             assert "trustbundle/lost" not in frame
+
+
+async def test_a_watch_that_begins_after_a_restore_replays_nothing_that_was_undone(make_cluster):
+    cluster = make_cluster()
+    snapshot = cluster.snapshot()
+    for number in range(300):
+        cluster.apply(resource("ConfigMap", "undone", data={"n": str(number)}))
+    await asyncio.to_thread(cluster.restore, snapshot, restart_apiserver=False)
+    cluster.wait_for(lambda: cluster.get("ConfigMap", "undone") is None)
+
+    async with open_cluster(cluster.kubeconfig, None) as store:
+        cache = Cache(store, [Selection(CONFIG_MAP, "default")])
+        changed = []
+        cache.listeners[CONFIG_MAP].append(lambda change: changed.append(change.key.name))
+        async with in_background(cache.run()):
+            await cache.mirrors[CONFIG_MAP].synced.wait()
+            cluster.apply(ca(OLD))
+            await eventually(lambda: "ca" in changed)
+    assert "undone" not in changed

@@ -71,7 +71,6 @@ class Watch:
         self._selection = selection
         self._position: str | None = None
         self._restores = client.history.restores
-        self._went_back = False  # or may have, until a new list has been checked
         self._absent = False
         self._last_warning = ""
 
@@ -101,7 +100,7 @@ class Watch:
             endpoint = await discovery.find(selection.kind, max_age=ABSENT_KIND_POLL_SECONDS / 2)
         await self._check_position(endpoint)
         while self._position is None:
-            cached = await self._version(endpoint, resourceVersion="0") if self._went_back else 0
+            cached = await self._version(endpoint, resourceVersion="0")
             objects, position = await list_selected(
                 self._client, endpoint, selection, for_watch=True, turn=self._turn
             )
@@ -112,7 +111,7 @@ class Watch:
             if cached > int(position):
                 await asyncio.sleep(_LONGEST_RETRY_SECONDS)
             else:
-                self._position, self._went_back = position, False
+                self._position = position
         path = endpoint.path(selection.namespace)
         query = {**_query(selection), "resourceVersion": self._position}
         accept = _accept(selection, "PartialObjectMetadata")
@@ -128,24 +127,24 @@ class Watch:
         """Keeps the position only if the server has it. A watch from beyond is only silent."""
         position, self._position = self._position, None
         restores, self._restores = self._restores, self._client.history.restores
-        self._went_back |= restores != self._restores
-        if position and not self._went_back:
+        if position and restores == self._restores:
             try:
                 await self._version(
                     endpoint, resourceVersion=position, resourceVersionMatch="Exact"
                 )
             except StoreError as error:
                 if error.code != HTTPStatus.GONE:  # compacted, but the watch may still be served
-                    self._went_back = True
                     raise
             self._position = position
 
     async def _version(self, endpoint: ServedKind, **query: str) -> int:
+        # The server's cache ignores a limit, so a name keeps the reply small.
+        one = replace(self._selection, name=self._selection.name or "none", metadata_only=True)
         listing = await self._client.request(
             "GET",
-            endpoint.path(self._selection.namespace),
-            params={**_query(self._selection), **query, "limit": "1"},
-            accept=_accept(replace(self._selection, metadata_only=True), _METADATA_LIST),
+            endpoint.path(one.namespace),
+            params={**_query(one), **query},
+            accept=_accept(one, _METADATA_LIST),
         )
         return int(listing["metadata"]["resourceVersion"])
 
