@@ -10,9 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from nodesmith.api.conditions import State
+from nodesmith.api.kinds import INSTALL_NAMESPACE, Key
+from nodesmith.config.layerstatus import LayerController
+from nodesmith.explain.settling import Settling
 from nodesmith.formats.yaml import dump_all
+from nodesmith.pools.controller import NodePoolController
 from nodesmith.store.sqlite.runner import runner_lock
-from tests.harness import nodesmith, resource
+from tests.harness import nodesmith, resource, running
 from tests.lab.parts import program
 from tests.lab.pki import make_ca
 
@@ -112,6 +117,18 @@ def test_wait_under_another_runner_times_out_on_a_stale_ready(applied):
         done = nodesmith("wait", "nodepool/workers", "--timeout", "1s", expect=1)
     assert "has not yet read the latest trustbundle/corp" in done.stdout
     assert "not settled" in done.stderr
+
+
+async def test_a_layer_is_not_said_to_reach_no_pool_once_a_pool_has_read_it(local_store):
+    layer = resource("MachineConfig", "first", {"pools": ["late"]})
+    pool = resource("NodePool", "late", {"hosts": {"selector": {}}})
+    for obj, controller in (layer, LayerController()), (pool, NodePoolController()):
+        await local_store.apply(obj, manager="test")
+        async with running(local_store, [controller]) as world:
+            await world.until(Key.of(obj), State.READY)
+    settling = Settling(local_store, [Key.of(layer), Key.of(pool)], INSTALL_NAMESPACE, {})
+    reasons = [one.health.reason for one in await settling.look()]
+    assert reasons == ["NotReconciled", "NoMachines"]
 
 
 def test_applying_a_bundle_alone_answers_for_the_pools_that_use_it(applied):

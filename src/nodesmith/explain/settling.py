@@ -92,6 +92,7 @@ class Settling:
         verdicts = {
             key: await self._health(reader, obj) if obj else _GONE for key, obj in objects.items()
         }
+        verdicts |= _layers_behind(objects, verdicts)
         for key, parts in self._applied.items():
             if (live := found.get(key)) and (fault := replacement(parts, live)):
                 verdicts[key] = fault
@@ -161,3 +162,16 @@ class Settling:
                 Reason.NOT_RECONCILED, f"has not yet read the latest {behind[0]}", waiting=True
             )
         return verdict
+
+
+def _layers_behind(
+    objects: Mapping[Key, Json | None], verdicts: Mapping[Key, Health | Fault]
+) -> dict[Key, Fault]:
+    """Finds the layers that still say they reach no pool, although a pool has read them."""
+    pools = (obj for key, obj in objects.items() if obj and key.kind == NODE_POOL)
+    read = {name for pool in pools for name in inputs(pool)}
+    return {
+        key: Fault(Reason.NOT_RECONCILED, "has not yet seen its pool", waiting=True)
+        for key, verdict in verdicts.items()
+        if verdict.reason == Reason.NO_POOLS and full_name(key) in read
+    }
