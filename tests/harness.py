@@ -39,16 +39,20 @@ def nodesmith(*arguments, expect=0, **options):
 
 
 async def eventually(check, *, deadline=DEADLINE):
-    """Polls until `check` neither asserts nor returns something falsy other than None."""
-    end = time.monotonic() + deadline
+    """Polls until `check` neither asserts nor returns something falsy other than None.
+
+    The deadline counts from the last new failure, since a busy machine only slows progress.
+    """
+    first_seen = {}
     while True:
         try:
             result = check()
             result = await result if inspect.isawaitable(result) else result
             assert result is None or result, f"still {result!r}"
             return result
-        except AssertionError:
-            if time.monotonic() > end:
+        except AssertionError as failure:
+            first_seen.setdefault(str(failure), time.monotonic())
+            if time.monotonic() > max(first_seen.values()) + deadline:
                 raise
         await asyncio.sleep(0.02)
 

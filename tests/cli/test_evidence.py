@@ -24,7 +24,7 @@ from tests.explain.sites import Viewer, add_node
 from tests.harness import DEADLINE, NODESMITH, eventually, nodesmith, resource, running
 from tests.lab.children import Child
 from tests.lab.nodes.processes import wait_until
-from tests.lab.operator import Operator, plant_lease
+from tests.lab.operator import SHORT_LEASE, Operator, plant_lease
 from tests.lab.pki import make_ca
 from tests.pools.clusterapi import samples
 
@@ -49,7 +49,7 @@ def holder(cluster):
 def test_a_stopped_operator_is_named_by_each_command_but_a_hand_over_is_not(
     cluster, target, files, tmp_path
 ):
-    flags = ["--lease-seconds=4"]
+    flags = [SHORT_LEASE]
     with Operator(cluster, flags=flags) as first:
         run("apply", "-f", files, target)
         standby = Operator(cluster, flags=flags)

@@ -13,7 +13,7 @@ from tests.lab.cdi import install_cdi
 from tests.lab.cluster import CONTROLLERS
 from tests.lab.nodes.joined import SandboxCluster
 from tests.lab.nodes.sandbox import Sandbox
-from tests.lab.operator import SOURCE, Operator
+from tests.lab.operator import SHORT_LEASE, SOURCE, Operator
 from tests.lab.releases import FIRST_RELEASE, NotInHistory, unpack_release
 
 
@@ -55,7 +55,7 @@ def previous_lab(previous, directory, names):
         clusterapi.install(cluster)
         install_cdi(cluster)
         install(cluster, previous / "src")
-        operator = Operator(cluster, flags=["--lease-seconds=10"])
+        operator = Operator(cluster, flags=[SHORT_LEASE])
         operator.source = previous / "src"
         stack.callback(operator.kill)
         operator.start()

@@ -14,7 +14,7 @@ from nodesmith.api.kinds import INSTALL_NAMESPACE
 from tests.harness import nodesmith, resource
 from tests.images.manifests import catalog, image
 from tests.lab.cdi import Cdi, install_cdi
-from tests.lab.operator import Operator, install
+from tests.lab.operator import SHORT_LEASE, Operator, install
 from tests.lab.parts import program
 from tests.lab.pki import make_ca
 
@@ -30,9 +30,10 @@ def wait_until(cluster, obj, state):
     cluster.wait_for(lambda: health(cluster.get(*place)).state == state, f"{place} {state}", 60)
 
 
-def said(operator, *words):
+def said(operator, *words, since=0):
     def found():
-        return any(all(word in entry["message"] for word in words) for entry in operator.log())
+        entries = operator.log()[since:]
+        return any(all(word in entry["message"] for word in words) for entry in entries)
 
     operator.cluster.wait_for(found, f"the log to say {words}", 60)
 
@@ -91,7 +92,7 @@ def test_neither_idling_nor_a_restart_writes_anything_but_the_lease(cluster):
         ),
         resource("MachineConfig", "corp", {"pools": ["*"], "trust": {"system": ["corp"]}}, **home),
     ]
-    with Operator(cluster, flags=["--lease-seconds=5"]) as operator:
+    with Operator(cluster, flags=[SHORT_LEASE]) as operator:
         cluster.apply(*objects, {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}})
         for obj in objects:
             wait_until(cluster, obj, "Ready")
@@ -109,8 +110,8 @@ def test_neither_idling_nor_a_restart_writes_anything_but_the_lease(cluster):
 
 
 def test_a_standby_takes_over_from_a_leader_that_froze_and_hands_back_on_sigterm(cluster):
-    with Operator(cluster, flags=["--lease-seconds=3"]) as first:
-        second = Operator(cluster, flags=["--lease-seconds=3"])
+    with Operator(cluster, flags=[SHORT_LEASE]) as first:
+        second = Operator(cluster, flags=[SHORT_LEASE])
         try:
             second.start(leading=False)
             assert second.metric("nodesmith_leader") == 0
@@ -118,9 +119,9 @@ def test_a_standby_takes_over_from_a_leader_that_froze_and_hands_back_on_sigterm
             cluster.apply(bundle("while-frozen"))
             wait_until(cluster, bundle("while-frozen"), "Ready")
             first.child.process.send_signal(signal.SIGCONT)
+            said(first, "standing by while")
             said(first, "lost the Lease")
-            both = first, second
-            cluster.wait_for(lambda: [one.metric("nodesmith_leader") for one in both] == [0, 1])
+            assert (first.metric("nodesmith_leader"), second.metric("nodesmith_leader")) == (0, 1)
             assert second.terminate() == 0
         finally:
             second.kill(free_lease=False)
@@ -131,7 +132,7 @@ def test_a_standby_takes_over_from_a_leader_that_froze_and_hands_back_on_sigterm
 def test_late_crds_and_kills_during_an_import_lose_and_repeat_nothing(make_cluster):
     cluster = make_cluster(crds=[])
     install(cluster)
-    operator = Operator(cluster, flags=["--lease-seconds=3"])
+    operator = Operator(cluster, flags=[SHORT_LEASE])
     base = catalog(image("a", "https://images.test/a.raw"), storage="64Mi")
 
     def reason():
@@ -157,11 +158,11 @@ def test_late_crds_and_kills_during_an_import_lose_and_repeat_nothing(make_clust
 
             operator.kill(free_lease=False)
             operator.start()
+            earlier = len(operator.log())
             cluster.kill_apiserver()
-            said(operator, "lost the Lease")
+            said(operator, "lost the Lease", since=earlier)
             assert operator.get("/healthz")[0] == 200
-            unready = "cannot use lease/nodesmith-operator"
-            cluster.wait_for(lambda: unready in operator.get("/readyz")[1])
+            assert "cannot use lease/nodesmith-operator" in operator.get("/readyz")[1]
             cluster.start_apiserver()
             cdi.heal("a.raw")
             wait_until(cluster, base, "Ready")
