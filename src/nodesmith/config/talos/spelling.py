@@ -44,6 +44,9 @@ class MovedSettings:
     document: Identity
     old_places: tuple[Place, ...]
 
+    def choose(self, config: Config, minor: int, places: tuple[Place, Place]) -> Place:
+        return self.place(config, minor, places[0], *places[1].path)
+
     def place(self, config: Config, minor: int, old: Place, *new: str) -> Place:
         in_use = any(place.read(config) not in (None, []) for place in self.old_places)
         known = minor >= schema.FIRST_MINOR[self.document.kind]
@@ -109,7 +112,7 @@ def write_settings(draft: Draft, settings: NodeConfig, minor: int) -> None:
         _write_mirror(draft, host, urls, minor)
     for host, pem in sorted(settings.trust.registries.items()):
         write_registry_ca(draft, host, pem, minor)
-    sysctls = SYSCTLS.place(draft.config, minor, SYSCTLS.old_places[0], "params")
+    sysctls = SYSCTLS.choose(draft.config, minor, SYSCTL_PLACES)
     if pattern := next(filter(is_pattern, settings.sysctls), None):
         raise ConfigError(f"sysctls[{pattern}]: Talos takes no patterns", "name each setting")
     _extend(draft, sysctls, settings.sysctls)
@@ -138,7 +141,7 @@ def kubelet_image(config: Config, minor: int) -> Any:
 
 
 def environment(config: Config, minor: int) -> Place:
-    return ENVIRONMENT.place(config, minor, ENVIRONMENT.old_places[0], "variables")
+    return ENVIRONMENT.choose(config, minor, ENVIRONMENT_PLACES)
 
 
 def control_plane_endpoint(config: Config) -> str:
@@ -187,8 +190,8 @@ def _overlaid(base: Any, values: Any) -> Any:
 
 def _write_network(draft: Draft, settings: NodeConfig, minor: int) -> None:
     # Both places are chosen first: emptying one list must not move the other.
-    servers = RESOLVER.place(draft.config, minor, NAMESERVERS[0], *NAMESERVERS[1].path)
-    domains = RESOLVER.place(draft.config, minor, SEARCH_DOMAINS[0], *SEARCH_DOMAINS[1].path)
+    servers = RESOLVER.choose(draft.config, minor, NAMESERVERS)
+    domains = RESOLVER.choose(draft.config, minor, SEARCH_DOMAINS)
     if settings.nameservers is not None:
         entries = [
             ip if servers == NAMESERVERS[0] else {"address": ip} for ip in settings.nameservers
@@ -206,7 +209,7 @@ def _write_network(draft: Draft, settings: NodeConfig, minor: int) -> None:
 def _write_proxy(draft: Draft, proxy: Proxy, minor: int) -> None:
     place = environment(draft.config, minor)
     variables = proxy.variables
-    for holder in (ENVIRONMENT.old_places[0], place):
+    for holder in (ENVIRONMENT_PLACES[0], place):
         # In either case: Go reads the upper-case name first, so a stale one would win.
         if present := holder.read(draft.config):
             others = {
