@@ -226,13 +226,14 @@ class LabMachine:
             self.installed = (found[2], found[1])
         return self.install_exit_code
 
-    def reboot(self, stage="rebooting"):
+    def reboot(self, stage, drained):
         if self.stage in ("running", "booting"):
             self.stage = stage
             self._changed()
-            self.cluster.spawn(self._reboot())
+            self.cluster.spawn(self._reboot(drained))
 
-    async def _reboot(self):
+    async def _reboot(self, drained):
+        await drained.wait()
         # The API answers for a while yet, under the old boot id.
         await asyncio.sleep(self.cluster.stopping_seconds)
         self._power_off()

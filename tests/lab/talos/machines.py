@@ -146,9 +146,13 @@ class LabMachines:
         if self._kubelets:
             cordoned, pods = await asyncio.to_thread(self._kubelets.undrained, machine)
         self.reboots.append(LabReboot(machine.name, method, cordoned, pods, self.leader is machine))
-        machine.reboot(stage)
-        if self._kubelets and method == "Upgrade":
-            await asyncio.to_thread(self._kubelets.drain_for_upgrade, machine, cordoned, pods)
+        drained = asyncio.Event()
+        machine.reboot(stage, drained)
+        try:
+            if self._kubelets and method == "Upgrade":
+                await asyncio.to_thread(self._kubelets.drain_for_upgrade, machine, cordoned, pods)
+        finally:
+            drained.set()
 
     def _start(self, machine, knobs):
         machine.listener = self._listen(machine)
