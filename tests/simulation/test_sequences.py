@@ -12,6 +12,7 @@ import pytest
 
 from nodesmith.agent.applier import Applier
 from nodesmith.images import drift, golden, pruning
+from nodesmith.images.cdi.goldens import CdiGoldens
 from nodesmith.images.files import disks
 from nodesmith.pools.clusterapi import delivery, readiness
 from nodesmith.pools.clusterapi import members as talos_pools
@@ -48,6 +49,13 @@ RARE = {
 @pytest.mark.parametrize("race", RARE)
 def test_a_rare_race_breaks_no_promise(race):
     assert play(RARE[race]).tally["passes"]
+
+
+def test_a_golden_that_is_listed_again_does_not_serve_a_pruned_volume_from_the_cache(monkeypatch):
+    assert play(3002405, ClusterImages).tally["passes"]
+    monkeypatch.setattr(CdiGoldens, "confirm", answering(None))
+    with pytest.raises(world.Broken, match="never Ready while reality differs"):
+        play(3002405, ClusterImages)
 
 
 @pytest.mark.parametrize("seed", range(len(SCENES)))

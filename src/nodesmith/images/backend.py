@@ -53,6 +53,9 @@ class GoldenVolumes(Volumes):
     async def fill(self, run: Pass, golden: GoldenImage, name: str, access: Access) -> Volume:
         """Starts the import, or keeps it going. It never waits for it."""
 
+    async def confirm(self, run: Pass, golden: Key, volume: Volume) -> None:
+        """Raises Conflict if only a cache still shows the volume, as after `prune` removed it."""
+
     async def refresh(self, run: Pass, golden: GoldenImage, access: Access) -> None:
         """Keeps the CA and login current for whatever imports, now or later."""
 

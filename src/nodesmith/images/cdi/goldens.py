@@ -29,8 +29,8 @@ from nodesmith.images.drift import replacement_name
 from nodesmith.images.tracking import starting_over
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.controller import Pass
-from nodesmith.store.protocol import Selection, StoreError
-from nodesmith.store.reader import Reader
+from nodesmith.store.protocol import Conflict, Selection, StoreError
+from nodesmith.store.reader import LiveReader, Reader
 
 # On a volume that nodesmith did not import: its owner lets a catalog share it.
 SHAREABLE = f"{GROUP}/shareable"
@@ -86,6 +86,11 @@ class CdiGoldens(CdiVolumes, GoldenVolumes):
             run.again_in(left)
         claim = await run.get(Claim, golden.namespace, name)
         return volume_of(found, claim, golden.key)
+
+    async def confirm(self, run: Pass, golden: Key, volume: Volume) -> None:
+        fresh = await read_volume(LiveReader(run.store), golden, volume.name)
+        if not (fresh and fresh.filled and fresh.uid == volume.uid):
+            raise Conflict(f"the volume of {golden} has just been removed")
 
     async def refresh(self, run: Pass, golden: GoldenImage, access: Access) -> None:
         await _sync_objects(
