@@ -27,6 +27,7 @@ def test_no_steered_rollout_breaks_a_promise(scene):
 
 
 RARE = {
+    "a pool rolls out within one pass, and soaks from then": (4005032, SteeredLocalHosts),
     "a host gets its first revision unseen, and its second waits": (1047736, SteeredLocalHosts),
     "a removed override uncovers the layer that another pool is taking": (
         1028143,

@@ -111,6 +111,7 @@ class Pass(Reader):
         self.topics: dict[Topic, bool] = {}
         self.delays: list[float] = []
         self.rest = 0.0  # seconds without another pass, so that one takes in many changes
+        self.changed_target = False  # so any Ready that this pass ends with is a new one
         self._clock = clock
         self._cache = cache
         self._subscriber = subscriber
@@ -262,13 +263,15 @@ class Pass(Reader):
         The status after the change may never be written, and the old Ready would count again as
         soon as someone reverted the input.
         """
+        self.changed_target = True
         current = self._cached(subject.key)
         if current and health(current).state is State.READY:
             await self.write_status(current, outcome)
 
     async def write_status(self, obj: Json, outcome: Outcome) -> Json:
         """Writes the status if it changed, or returns `obj` itself. The loop calls this."""
-        key, status = Key.of(obj), next_status(obj, outcome, self.input_hashes, self.now)
+        key = Key.of(obj)
+        status = next_status(obj, outcome, self.input_hashes, self.now, anew=self.changed_target)
         current = self._cached(key)
         if current is None or status == current.get("status"):
             return obj

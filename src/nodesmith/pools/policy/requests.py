@@ -115,7 +115,8 @@ async def _next_record(
     if golden != golden_before:  # it may be Ready on the old one, and the change wakes it again
         return record
     ready = pool.status.condition("Ready")
-    since = ready.last_transition_time if ready and ready.status == "True" else None
+    stayed = ready and ready.status == "True" and not run.changed_target
+    since = ready.last_transition_time if ready and stayed else None
     soak = to_seconds(placement.stage.soak or "0s")
     # Stored times drop the fraction of a second, and a soak must not end early.
     end = math.ceil(max(parse_time(since or format_time(run.now)), imported) + 1 + soak)
