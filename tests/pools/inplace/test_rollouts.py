@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import json
 import random
 from contextlib import asynccontextmanager
 
@@ -335,6 +336,30 @@ async def test_a_kept_revision_gives_each_host_its_own_part_and_goes_with_them(s
         await site.world.apply(site.pool())
         await site.rolled_out()
         assert await site.revisions() == {second}
+
+
+@on_a_site
+async def test_a_revision_lists_a_hosts_part_only_once_that_is_stored_whole(site):
+    """Or a pool that was stopped in between would send a new host to a part with no Secret."""
+    stored_when_listed = {}
+
+    def note_parts(_, revision):
+        marks = revision["metadata"].get("annotations", {}) if revision else {}
+        if listed := marks.get("nodesmith.dev/host-revisions"):
+            for part in json.loads(listed)["revisions"].values():
+                stored_when_listed.setdefault(
+                    part, ("default", part) in site.store.objects["Secret"]
+                )
+
+    site.store.listeners["RenderedConfig"].append(note_parts)
+    token = {"path": "/etc/token", "secret": {"name": "token", "key": "value"}}
+    secret = resource("Secret", "token", data={"value": "eA=="})
+    async with site.runner():
+        own = site.own("20-d", "mine", hosts=["d"])
+        await site.begin(secret, site.layer("15-token", files=[token]), own)
+        await site.world.apply(site.machine("d"))
+        await site.rolled_out(says="4 of 4")
+    assert list(stored_when_listed.values()) == [True, True]
 
 
 @on_a_site

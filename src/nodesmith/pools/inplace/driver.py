@@ -160,7 +160,9 @@ class InPlaceDriver(Driver[HostRevisions]):
         # On one machine, whoever applies a revision can already read it. Talos has no agent.
         grants = [ROLE, ROLE_BINDING] if self.cluster and not pool.spec.talos_hosts else []
         namespace = pool.namespace
-        for name, revision in revisions.built.items():
+        # The pool's revision goes last, since hosts may be sent to any part that it lists.
+        for name in sorted(revisions.built, key=lambda name: name == revisions.name):
+            revision = revisions.built[name]
             kinds = [RENDERED_CONFIG, *([SECRET] if revision.secret else []), *grants]
             present = [await run.entry(Key(kind, namespace, name)) for kind in kinds]
             if name == revisions.name or not all(present):
