@@ -119,16 +119,23 @@ def test_wait_under_another_runner_times_out_on_a_stale_ready(applied):
     assert "not settled" in done.stderr
 
 
-async def test_a_layer_is_not_said_to_reach_no_pool_once_a_pool_has_read_it(local_store):
-    layer = resource("MachineConfig", "first", {"pools": ["late"]})
-    pool = resource("NodePool", "late", {"hosts": {"selector": {}}})
-    for obj, controller in (layer, LayerController()), (pool, NodePoolController()):
+@pytest.mark.parametrize("earlier", [[], ["early"]])
+async def test_a_layer_is_not_ready_before_it_has_seen_each_pool_that_read_it(local_store, earlier):
+    layer = resource("MachineConfig", "first", {"pools": ["*"]})
+    *others, pool = (
+        resource("NodePool", name, {"hosts": {"selector": {}}}) for name in [*earlier, "late"]
+    )
+    await local_store.apply_all(others, manager="test")
+    both = [LayerController(), NodePoolController()]
+    for obj, controllers in (layer, both), (pool, [NodePoolController()]):
         await local_store.apply(obj, manager="test")
-        async with running(local_store, [controller]) as world:
+        async with running(local_store, controllers) as world:
             await world.until(Key.of(obj), State.READY)
-    settling = Settling(local_store, [Key.of(layer), Key.of(pool)], INSTALL_NAMESPACE, {})
-    reasons = [one.health.reason for one in await settling.look()]
-    assert reasons == ["NotReconciled", "NoMachines"]
+    keys = [Key.of(obj) for obj in (layer, pool, *others)]
+    reasons = [
+        one.health.reason for one in await Settling(local_store, keys, INSTALL_NAMESPACE, {}).look()
+    ]
+    assert reasons[:2] == ["NotReconciled", "NoMachines"]
 
 
 def test_applying_a_bundle_alone_answers_for_the_pools_that_use_it(applied):

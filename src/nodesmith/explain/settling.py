@@ -1,5 +1,6 @@
 """Whether objects have settled, on evidence about their present spec and present inputs."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from nodesmith.api.kinds import (
     CONFIG_MAP,
     GOLDEN_IMAGE,
     IMAGE_CATALOG,
+    MACHINE_CONFIG,
     NODE_POOL,
     READY_KINDS,
     SECRET,
@@ -89,10 +91,12 @@ class Settling:
         for user in await self._users(reader):
             found.setdefault(Key.of(user), objects.setdefault(Key.of(user), user))
         await self._learn_hashes(obj for obj in objects.values() if obj)
+        pools = [obj for key, obj in objects.items() if obj and key.kind == NODE_POOL]
+        read_by = Counter(name for pool in pools for name in inputs(pool))
         verdicts = {
-            key: await self._health(reader, obj) if obj else _GONE for key, obj in objects.items()
+            key: await self._health(reader, obj, read_by[full_name(key)]) if obj else _GONE
+            for key, obj in objects.items()
         }
-        verdicts |= _layers_behind(objects, verdicts)
         for key, parts in self._applied.items():
             if (live := found.get(key)) and (fault := replacement(parts, live)):
                 verdicts[key] = fault
@@ -100,7 +104,7 @@ class Settling:
             obj for key, obj in objects.items() if obj and isinstance(verdicts[key], Health)
         ]
         held: set[Key] = set()
-        if any(key.kind == NODE_POOL for key in objects):
+        if pools:
             from nodesmith.explain.pool_waits import held_by_a_stall  # it loads all of config
 
             held = await held_by_a_stall(reader, believed)
@@ -138,21 +142,25 @@ class Settling:
         for key in doubtful:  # one that is not ours to read is taken to be as recorded
             self._hashes[key] = cache(partial(recorded_as, obj=live[key])) if key in live else str
 
-    async def _health(self, reader: LimitedReader, obj: Json) -> Health | Fault:
-        verdict, seen = health(obj), inputs(obj)
+    async def _health(self, reader: LimitedReader, obj: Json, read_by: int) -> Health | Fault:
+        """`read_by` counts the pools that say they have read the object."""
+        verdict, seen, kind = health(obj), inputs(obj), Key.of(obj).kind
         if verdict.reason == Reason.NOT_RECONCILED:
             return verdict
         if verdict[:2] == (State.WAITING, Reason.UNASSIGNED):
             from nodesmith.explain.pool_waits import awaiting_in_vain
 
             return await awaiting_in_vain(reader, obj) or verdict
+        is_ready_layer = kind == MACHINE_CONFIG and verdict.state is State.READY
+        if is_ready_layer and obj["status"].get("pools", 0) < read_by:
+            return Fault(Reason.NOT_RECONCILED, "has not yet seen all its pools", waiting=True)
         behind = [
             key
             for name, recorded in seen.items()
             if (key := input_key(name)) and self._hashes[key](recorded) != recorded
         ]
         # A pool that stalled before it read any layer will not read a new one either.
-        if Key.of(obj).kind == NODE_POOL and (seen or verdict.state is not State.STALLED):
+        if kind == NODE_POOL and (seen or verdict.state is not State.STALLED):
             from nodesmith.explain.pool_waits import layers_in_sight
 
             layers = await layers_in_sight(reader, Foreign.parse(obj))
@@ -162,16 +170,3 @@ class Settling:
                 Reason.NOT_RECONCILED, f"has not yet read the latest {behind[0]}", waiting=True
             )
         return verdict
-
-
-def _layers_behind(
-    objects: Mapping[Key, Json | None], verdicts: Mapping[Key, Health | Fault]
-) -> dict[Key, Fault]:
-    """Finds the layers that still say they reach no pool, although a pool has read them."""
-    pools = (obj for key, obj in objects.items() if obj and key.kind == NODE_POOL)
-    read = {name for pool in pools for name in inputs(pool)}
-    return {
-        key: Fault(Reason.NOT_RECONCILED, "has not yet seen its pool", waiting=True)
-        for key, verdict in verdicts.items()
-        if verdict.reason == Reason.NO_POOLS and full_name(key) in read
-    }
