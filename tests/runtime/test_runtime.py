@@ -220,6 +220,25 @@ def test_status_has_one_of_reconciling_and_stalled_listed_before_ready():
     assert health(at_generation(host, 4)).state is State.WAITING
 
 
+async def test_a_ready_that_was_withdrawn_counts_from_the_change_even_after_an_edit(local_store):
+    now, during = [0], []
+
+    async def change_target(host, run):
+        await run.withdraw_ready(host, waiting(Reason.ROLLING_OUT, "starting"))
+        stored = await local_store.get(host.key)
+        during.append((condition(stored, "Ready").get("status"), run.ready_since(host.key)))
+        return FINE
+
+    async with running(local_store, [Scripted(change_target)], clock=lambda: now[0]) as world:
+        await world.apply(HOST_A)
+        await world.ready(HOST_A)
+        now[0] = 60
+        await world.apply(resource("Host", "a", {"root": "/b"}))
+        host = await world.ready(HOST_A)
+    assert during[:2] == [(None, None), ("False", None)]
+    assert condition(host, "Ready")["lastTransitionTime"] == "1970-01-01T00:01:00Z"
+
+
 def test_a_new_message_keeps_the_transition_time_and_the_fields():
     host = at_generation(HOST_A, 1)
     host["status"] = next_status(

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from nodesmith.api.base import Foreign
-from nodesmith.api.conditions import State, full_name, health, input_hash
+from nodesmith.api.conditions import condition, full_name, input_hash
 from nodesmith.api.deletion import Deleted
 from nodesmith.api.kinds import FINALIZER, Json, Key, Kind
 from nodesmith.api.sharing import withheld_mark
@@ -111,7 +111,6 @@ class Pass(Reader):
         self.topics: dict[Topic, bool] = {}
         self.delays: list[float] = []
         self.rest = 0.0  # seconds without another pass, so that one takes in many changes
-        self.changed_target = False  # so any Ready that this pass ends with is a new one
         self._clock = clock
         self._cache = cache
         self._subscriber = subscriber
@@ -257,23 +256,29 @@ class Pass(Reader):
             request = self.store.patch(subject.key, {"metadata": metadata}, manager=MANAGER)
             await self._write(subject.key, request)
 
+    def ready_since(self, key: Key) -> str | None:
+        """When the subject became Ready. None if it is not, or if this pass has withdrawn that."""
+        ready = condition(self._cached(key) or {}, "Ready")
+        return ready.get("lastTransitionTime") if ready.get("status") == "True" else None
+
     async def withdraw_ready(self, subject: Foreign, outcome: Outcome) -> None:
         """Replaces a Ready status with `outcome`. Call it before changing the target.
 
         The status after the change may never be written, and the old Ready would count again as
         soon as someone reverted the input.
         """
-        self.changed_target = True
         current = self._cached(subject.key)
-        if current and health(current).state is State.READY:
+        if current and self.ready_since(subject.key):
             await self.write_status(current, outcome)
 
     async def write_status(self, obj: Json, outcome: Outcome) -> Json:
         """Writes the status if it changed, or returns `obj` itself. The loop calls this."""
         key = Key.of(obj)
-        status = next_status(obj, outcome, self.input_hashes, self.now, anew=self.changed_target)
-        current = self._cached(key)
-        if current is None or status == current.get("status"):
+        if (current := self._cached(key)) is None:
+            return obj
+        last = current.get("status")  # this pass may have written it
+        status = next_status({**obj, "status": last}, outcome, self.input_hashes, self.now)
+        if status == last:
             return obj
         uid = obj["metadata"]["uid"]
         return await self._write(key, self.store.write_status(key, status, uid=uid))

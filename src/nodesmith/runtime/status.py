@@ -13,15 +13,10 @@ _LONGEST_MESSAGE = 2000
 _VERDICTS = frozenset(State)
 
 
-def next_status(
-    obj: Json, outcome: Outcome, inputs: dict[str, str], now: float, *, anew: bool = False
-) -> Json:
-    """With `anew`, a Ready counts from now, even if the object was Ready before."""
+def next_status(obj: Json, outcome: Outcome, inputs: dict[str, str], now: float) -> Json:
     previous: Json = obj.get("status") or {}
     generation = obj["metadata"]["generation"]
     earlier = {found["type"]: found for found in previous.get("conditions", ())}
-    if anew and outcome.state is State.READY:
-        earlier.pop("Ready", None)
 
     def stamp(type_: str, status: str, reason: str, message: str) -> Json:
         before = earlier.get(type_, {})

@@ -114,12 +114,10 @@ async def _next_record(
         return record
     if golden != golden_before:  # it may be Ready on the old one, and the change wakes it again
         return record
-    ready = pool.status.condition("Ready")
-    stayed = ready and ready.status == "True" and not run.changed_target
-    since = ready.last_transition_time if ready and stayed else None
+    since = run.ready_since(pool.key) or format_time(run.now)
     soak = to_seconds(placement.stage.soak or "0s")
     # Stored times drop the fraction of a second, and a soak must not end early.
-    end = math.ceil(max(parse_time(since or format_time(run.now)), imported) + 1 + soak)
+    end = math.ceil(max(parse_time(since), imported) + 1 + soak)
     if soak and fresh_from == math.inf:  # the evidence wakes it once it has been read again
         return record.model_copy(update={"soak_until": format_time(end)})
     end = max(end, math.ceil(fresh_from)) if soak else end
