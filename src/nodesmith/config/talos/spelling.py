@@ -45,14 +45,10 @@ class MovedSettings:
     old_places: tuple[Place, ...]
 
     def choose(self, config: Config, minor: int, places: tuple[Place, Place]) -> Place:
-        return self.place(config, minor, places[0], *places[1].path)
-
-    def place(self, config: Config, minor: int, old: Place, *new: str) -> Place:
+        old, new = places
         in_use = any(place.read(config) not in (None, []) for place in self.old_places)
         known = minor >= schema.FIRST_MINOR[self.document.kind]
-        if self.document in config or (known and not in_use):
-            return Place(self.document, new)
-        return old
+        return new if self.document in config or (known and not in_use) else old
 
 
 def _moved_to(kind: str, *old_paths: str) -> MovedSettings:
@@ -81,16 +77,17 @@ NAMESERVERS = RESOLVER.old_places[0], Place(RESOLVER.document, ("nameservers",))
 SEARCH_DOMAINS = RESOLVER.old_places[1], Place(RESOLVER.document, ("searchDomains", "domains"))
 ENVIRONMENT_PLACES = ENVIRONMENT.old_places[0], Place(ENVIRONMENT.document, ("variables",))
 SYSCTL_PLACES = SYSCTLS.old_places[0], Place(SYSCTLS.document, ("params",))
+_TIME_SERVERS = TIME.old_places[0], Place(TIME.document, ("ntp", "servers"))
+_LABELS = NODE.old_places[0], Place(NODE.document, ("labels",))
+_ANNOTATIONS = NODE.old_places[1], Place(NODE.document, ("annotations",))
+_KUBELET_IMAGE = legacy("machine.kubelet.image"), Place(KUBELET.document, ("image",))
+_KUBELET_CONFIG = legacy("machine.kubelet.extraConfig"), Place(KUBELET.document, ("config",))
+
+_TAINTS = NODE.old_places[2]
 _CERT_SANS = legacy("machine.certSANs")
 _INSTALLER = legacy("machine.install.image")
 _UNATTENDED_INSTALLER = Place(Identity("UnattendedInstallConfig"), ("installer", "image"))
-_KUBELET_IMAGE = legacy("machine.kubelet.image")
-_KUBELET_CONFIG = legacy("machine.kubelet.extraConfig")
-_LABELS, _ANNOTATIONS, _TAINTS = NODE.old_places[:3]
-REGISTERED_TAINTS = (
-    _KUBELET_CONFIG / "registerWithTaints",
-    Place(KUBELET.document, ("config", "registerWithTaints")),
-)
+REGISTERED_TAINTS = tuple(place / "registerWithTaints" for place in _KUBELET_CONFIG)
 _ENDPOINTS = (
     legacy("cluster.controlPlane.endpoint"),
     Place(Identity("KubeClusterConfig"), ("endpoint",)),
@@ -118,7 +115,7 @@ def write_settings(draft: Draft, settings: NodeConfig, minor: int) -> None:
     _extend(draft, sysctls, settings.sysctls)
     if settings.kernel_modules:
         _write_modules(draft, settings.kernel_modules, minor)
-    _extend(draft, NODE.place(draft.config, minor, _LABELS, "labels"), settings.node_labels)
+    _extend(draft, NODE.choose(draft.config, minor, _LABELS), settings.node_labels)
     if settings.kubelet:
         write_kubelet_config(draft, settings.kubelet.config, minor)
     if settings.files:
@@ -128,16 +125,16 @@ def write_settings(draft: Draft, settings: NodeConfig, minor: int) -> None:
 
 
 def write_kubelet_config(draft: Draft, values: Json, minor: int) -> None:
-    _extend(draft, KUBELET.place(draft.config, minor, _KUBELET_CONFIG, "config"), values)
+    _extend(draft, KUBELET.choose(draft.config, minor, _KUBELET_CONFIG), values)
 
 
 def write_kubelet_version(draft: Draft, version: str, minor: int) -> None:
-    place = KUBELET.place(draft.config, minor, _KUBELET_IMAGE, "image")
+    place = KUBELET.choose(draft.config, minor, _KUBELET_IMAGE)
     versions.KUBELET.set_version(draft, version, place)
 
 
 def kubelet_image(config: Config, minor: int) -> Any:
-    return KUBELET.place(config, minor, _KUBELET_IMAGE, "image").read(config)
+    return KUBELET.choose(config, minor, _KUBELET_IMAGE).read(config)
 
 
 def environment(config: Config, minor: int) -> Place:
@@ -149,7 +146,7 @@ def control_plane_endpoint(config: Config) -> str:
 
 
 def node_labels(config: Config) -> dict[str, str]:
-    return _LABELS.read(config) or Place(NODE.document, ("labels",)).read(config) or {}
+    return _LABELS[0].read(config) or _LABELS[1].read(config) or {}
 
 
 def node_taints(config: Config) -> list[Json]:
@@ -172,7 +169,7 @@ def write_installer(draft: Draft, image: str) -> None:
 
 
 def with_revision(config: Config, revision: str, minor: int) -> Config:
-    place, draft = NODE.place(config, minor, _ANNOTATIONS, "annotations"), Draft(config)
+    place, draft = NODE.choose(config, minor, _ANNOTATIONS), Draft(config)
     draft.write(place / REVISION_ANNOTATION, revision)
     return draft.finished()
 
@@ -200,7 +197,7 @@ def _write_network(draft: Draft, settings: NodeConfig, minor: int) -> None:
     if settings.search_domains is not None:
         draft.write(domains, settings.search_domains or None)
     if settings.time_servers is not None:
-        place = TIME.place(draft.config, minor, TIME.old_places[0], "ntp", "servers")
+        place = TIME.choose(draft.config, minor, _TIME_SERVERS)
         draft.write(place, settings.time_servers or None)
     if settings.proxy:
         _write_proxy(draft, settings.proxy, minor)
@@ -221,7 +218,7 @@ def _write_proxy(draft: Draft, proxy: Proxy, minor: int) -> None:
 
 def _write_mirror(draft: Draft, host: str, urls: list[str], minor: int) -> None:
     moved = MovedSettings(Identity("RegistryMirrorConfig", host), (MIRRORS / host,))
-    place = moved.place(draft.config, minor, MIRRORS / host)
+    place = moved.choose(draft.config, minor, (MIRRORS / host, Place(moved.document)))
     # Talos appends /v2 to a mirror's path unless it is told that the path is complete.
     complete = [urlsplit(url).path.startswith("/v2/") for url in urls]
     if not urls:
@@ -245,7 +242,7 @@ def _write_mirror(draft: Draft, host: str, urls: list[str], minor: int) -> None:
 def write_registry_ca(draft: Draft, host: str, pem: str, minor: int) -> None:
     old = REGISTRIES / host / "tls"
     moved = MovedSettings(Identity("RegistryTLSConfig", host), (old,))
-    place = moved.place(draft.config, minor, old)
+    place = moved.choose(draft.config, minor, (old, Place(moved.document)))
     draft.write(place / "ca", base64.b64encode(pem.encode()).decode() if place == old else pem)
 
 
