@@ -42,8 +42,9 @@ async def eventually(check, *, deadline=DEADLINE):
     """Polls until `check` neither asserts nor returns something falsy other than None.
 
     The deadline counts from the last new failure, since a busy machine only slows progress.
+    After three deadlines in all, the failures are taken to go round in circles.
     """
-    first_seen = {}
+    first_seen, end = {}, time.monotonic() + 3 * deadline
     while True:
         try:
             result = check()
@@ -52,7 +53,7 @@ async def eventually(check, *, deadline=DEADLINE):
             return result
         except AssertionError as failure:
             first_seen.setdefault(str(failure), time.monotonic())
-            if time.monotonic() > max(first_seen.values()) + deadline:
+            if time.monotonic() > min(max(first_seen.values()) + deadline, end):
                 raise
         await asyncio.sleep(0.02)
 
