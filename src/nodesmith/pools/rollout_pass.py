@@ -36,6 +36,7 @@ class RolloutPass(Generic[R]):
         rolls_back = self._settings.on_failure == "RollBack"
         still_failed = status.rolled_back and choice.latest in (status.rolled_back.revision, None)
         self.hold: Hold | None = None
+        self._hold_ends = math.inf  # this may go by during the pass
         # The rollout's own part of the status, as this pass will store it.
         self.status = RolloutStatus(
             last_good_revision=status.last_good_revision,
@@ -53,6 +54,8 @@ class RolloutPass(Generic[R]):
     async def schedule(self, state: PoolState) -> Step:
         """Chooses who goes next, within any hold and soak."""
         self.hold = await self._find_hold(state)
+        if self.hold and self.hold.until > self._run.now:
+            self._hold_ends = self.hold.until
         step = next_step(state.members, self._goal(state), self._run.now)
         # The soak's end is stored first, or after a crash the rest would count as canaries.
         return Step() if step.admit and self._soak_has_just_passed() else step
@@ -71,7 +74,7 @@ class RolloutPass(Generic[R]):
         fault = failure(state.members, goal, now)
         self._update_history(state, goal, fault)
         rolling_back = self._roll_back(fault) if fault else None
-        if rolling_back or self._soak_has_just_passed():
+        if rolling_back or self._soak_has_just_passed() or self._hold_ends <= now:
             self._run.again_in(0)
         self._wake_at_next_deadline(state, goal)
 
@@ -100,9 +103,8 @@ class RolloutPass(Generic[R]):
     def _wake_at_next_deadline(self, state: PoolState, goal: Goal) -> None:
         """Asks for a pass when a member becomes overdue, or when the soak or the hold ends."""
         now = self._run.now
-        hold_ends = self.hold.until if self.hold else math.inf
         overdue_in = seconds_left(state.members, goal, now)
-        for seconds in (overdue_in, goal.soak_ends - now, hold_ends - now):
+        for seconds in (overdue_in, goal.soak_ends - now, self._hold_ends - now):
             if 0 < seconds < math.inf:
                 self._run.again_in(seconds)
 

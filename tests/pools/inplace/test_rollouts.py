@@ -5,6 +5,7 @@ import functools
 import json
 import random
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 import pytest
 
@@ -21,6 +22,7 @@ from nodesmith.pools import controllers as pools
 from nodesmith.pools.answers import SettingsChange
 from nodesmith.pools.driver import Drivers
 from nodesmith.pools.inplace.preview import preview_pool
+from nodesmith.pools.rollout_pass import RolloutPass
 from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import LiveReader, Overlay
 from tests.harness import eventually, resource, running
@@ -360,6 +362,24 @@ async def test_a_revision_lists_a_hosts_part_only_once_that_is_stored_whole(site
         await site.world.apply(site.machine("d"))
         await site.rolled_out(says="4 of 4")
     assert list(stored_when_listed.values()) == [True, True]
+
+
+@on_a_site
+async def test_a_window_that_opens_during_a_pass_is_not_slept_through(site):
+    opens = site.now + 600  # the clock starts at 08:00 UTC
+
+    async def slow_advance(self, step, real=RolloutPass.advance):
+        await asyncio.sleep(opens + 1 - site.now)
+        return await real(self, step)
+
+    async with site.runner():
+        await site.begin(windows=[{"start": "08:10", "duration": "1h"}])
+        await site.world.apply(site.motd("two", onChange={"restart": ["app.service"]}))
+        await site.until("Reconciling", "WaitingForWindow")
+    with patch.object(RolloutPass, "advance", slow_advance):
+        async with site.runner():
+            await asyncio.sleep(opens + 60 - site.now)
+    assert site.motds() == dict.fromkeys("abc", "two")
 
 
 @on_a_site
