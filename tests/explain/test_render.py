@@ -143,8 +143,8 @@ def test_a_refusal_on_another_core_is_told_and_nothing_is_printed(tmp_path):
 
 def render_on(cores, directory, *flags):
     program = f"""if True:
-        from nodesmith.cli import forking, main, rendered
-        forking.usable_processors, rendered._WORTH_A_PROCESS = lambda: {cores}, 1
+        from nodesmith.cli import main, rendered
+        rendered.usable_processors, rendered._WORTH_A_PROCESS = lambda: {cores}, 1
         main.main()"""
     command = [sys.executable, "-c", program, "render", "-f", directory, *flags]
     return subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE)

@@ -1,55 +1,23 @@
-"""Reads a change from files, and stores it."""
+"""Stores a change, and tells what became of each object."""
 
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-
-import click
+from collections.abc import Sequence
 
 from nodesmith.api.hints import install_hint
 from nodesmith.api.kinds import NODE_POOL, Json, Key
 from nodesmith.cli.output import note, warn
 from nodesmith.cli.target import Target
-from nodesmith.formats.terminal import count, printable, some
+from nodesmith.formats.terminal import printable, some
 from nodesmith.manifests.provenance import dropped, marked
-from nodesmith.manifests.read import Manifests, read_valid
+from nodesmith.manifests.read import Manifests
 from nodesmith.manifests.replacement import as_declared
-from nodesmith.manifests.selection import FileSelection
 from nodesmith.store.bulk import read_all
 from nodesmith.store.protocol import NotServed, Store
 from nodesmith.store.sqlite.store import SqliteStore
 
 MANAGER = "nodesmith"
 _MOST_LINES = 40
-
-
-def load_manifests(
-    selection: FileSelection, namespace: str, *, prune: bool = False, may_be_empty: bool = False
-) -> Manifests:
-    if prune and "-" in selection.files:
-        raise click.UsageError(
-            "--prune compares with the last apply of the same path, so it cannot read standard "
-            "input."
-        )
-    manifests = read_valid(selection, namespace, may_be_empty=may_be_empty)
-    for warning in manifests.warnings:
-        warn(warning)
-    if skipped := manifests.skipped:
-        note(printable(skipped_line(skipped)))
-    return manifests
-
-
-def for_looking(selection: FileSelection) -> FileSelection:
-    """Reads a repository as it is, for a command that stores nothing."""
-    return replace(selection, skip_foreign=True, allow_encrypted=True)
-
-
-def skipped_line(skipped: Mapping[str, int]) -> str:
-    kinds = [f"{number} {kind}" for kind, number in Counter(skipped).most_common()]
-    return (
-        f"Skipped {count(sum(skipped.values()), 'document')} for other programs: {some(kinds, 5)}."
-    )
 
 
 async def store_change(

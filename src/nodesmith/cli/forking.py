@@ -1,42 +1,67 @@
-"""Spreads a long computation over the machine's cores, which Python's threads cannot do."""
+"""Runs work on another core, which Python's threads cannot do.
 
-import asyncio
+A process pool would close the work's standard input, and its workers outlive a killed parent.
+"""
+
+import gc
+import os
+import pickle
 import signal
-from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, NoReturn, TypeVar, cast
 
-from nodesmith.threads import usable_processors
-
-Item = TypeVar("Item")
 Result = TypeVar("Result")
-Work = Callable[[Sequence[Item]], Coroutine[Any, Any, Result]]
-
-_inherited: Work[Any, Any]
 
 
-async def in_parts(work: Work[Item, Result], items: Sequence[Item], smallest: int) -> list[Result]:
-    """Gives the result for each part of the items, in order.
+@contextmanager
+def in_fork(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Starts `work` in a fork, and gives a function that waits for its result or its error.
 
-    Each further part runs in a fork of this process, so `work` may use no connection or thread.
+    `work` may use no connection or thread of this process, and may print nothing.
     """
-    count = min(usable_processors(), len(items) // smallest)
-    if count < 2:
-        return [await work(items)]
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
+    gc.freeze()  # or each collection would copy the pages that the two processes share
+    reading, writing = os.pipe()
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # a starting fork would lose it
+    if (child := os.fork()) == 0:
+        os.close(reading)
+        _answer(work, os.fdopen(writing, "wb"))
+    os.close(writing)
+    try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        with os.fdopen(reading, "rb") as pipe:
+            yield lambda: cast(Result, _receive(pipe))
+    except BaseException:
+        os.kill(child, signal.SIGINT)  # it then ends any program that it has started
+        raise
+    finally:
+        os.waitpid(child, 0)
 
-    size = -(-len(items) // count)
-    first, *others = (items[start : start + size] for start in range(0, len(items), size))
-    with ProcessPoolExecutor(len(others), get_context("fork"), _inherit, (work,)) as forks:
-        results = forks.map(_run, others)
-        return [await work(first), *results]
+
+def _answer(work: Callable[[], object], pipe: IO[bytes]) -> NoReturn:
+    try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        try:
+            answer: tuple[object, Exception | None] = work(), None
+        except Exception as error:
+            import traceback
+
+            error.add_note(f"In the fork:\n{traceback.format_exc()}")  # pickle drops tracebacks
+            answer = None, error
+        pickle.dump(answer, pipe)
+        pipe.flush()
+    finally:
+        os._exit(0)
 
 
-def _inherit(work: Work[Any, Any]) -> None:
-    global _inherited
-    _inherited = work
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def _run(part: Sequence[Any]) -> Any:
-    return asyncio.run(_inherited(part))
+def _receive(pipe: IO[bytes]) -> object:
+    try:
+        result, error = pickle.load(pipe)
+    except (EOFError, pickle.UnpicklingError):
+        raise ChildProcessError(
+            "a process that did part of the work was ended; check that there is enough memory"
+        ) from None
+    if error:
+        raise error
+    return result

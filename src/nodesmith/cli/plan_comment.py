@@ -7,8 +7,8 @@ import click
 
 from nodesmith.api.kinds import Key
 from nodesmith.api.reasons import Reason
-from nodesmith.cli.applying import skipped_line
 from nodesmith.cli.plans import plan_lines, summary
+from nodesmith.cli.reading import skipped_line
 from nodesmith.config.disruption import Disruption
 from nodesmith.explain.plan.result import Plan, PoolPlan, Remark
 from nodesmith.formats.redact import redact

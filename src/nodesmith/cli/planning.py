@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from nodesmith.api.kinds import DISK, USER_KINDS
-from nodesmith.cli.applying import for_looking, load_manifests
 from nodesmith.cli.main import CHANGES_FOUND, NOT_READY
 from nodesmith.cli.output import show, show_data, show_document, warn, warn_unseen
 from nodesmith.cli.plan_comment import plan_comment, refusal_comment
 from nodesmith.cli.plans import plan_for, plan_lines
+from nodesmith.cli.reading import for_looking, load_manifests
 from nodesmith.cli.target import Target
 from nodesmith.explain.plan.files import add_reading, compare_files
 from nodesmith.explain.plan.result import Plan

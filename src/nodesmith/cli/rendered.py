@@ -1,7 +1,8 @@
 """Prints what `render` was asked for."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -11,10 +12,10 @@ import click
 from nodesmith.api.kinds import HOST, NODE_POOL, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault
-from nodesmith.cli.applying import for_looking, load_manifests
-from nodesmith.cli.forking import in_parts
+from nodesmith.cli.forking import in_fork
 from nodesmith.cli.main import BAD_INPUT
 from nodesmith.cli.output import complain, show_data, show_document, warn
+from nodesmith.cli.reading import for_looking, load_manifests
 from nodesmith.cli.target import Target
 from nodesmith.explain.rendering import RENDERED_KINDS, render_objects
 from nodesmith.formats.terminal import some
@@ -23,6 +24,7 @@ from nodesmith.manifests.selection import FileSelection
 from nodesmith.pools.driver import Drivers, NoCloudInit
 from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import LiveReader, Overlay, Reader
+from nodesmith.threads import usable_processors
 
 _CLOUD_CONFIG = "#cloud-config\n"  # it must stay the first line
 _MASKED = "Secrets are masked, so this must not be applied; add --show-secrets for that"
@@ -59,11 +61,9 @@ async def files_over_cluster(
 async def print_rendered(request: Request, target: Target) -> int:
     async with files_over_cluster(request.selection, target) as (reader, keys):
         if not request.pool:
-            work = partial(_render_part, reader, request)
             keys = [key for key in keys if key.kind in RENDERED_KINDS]
-            if target.is_cluster:  # a fork could not share the connection
-                return _print_parts([await work(keys)], request)
-            return _print_parts(await in_parts(work, keys, _WORTH_A_PROCESS), request)
+            cores = 1 if target.is_cluster else usable_processors()  # forks share no connection
+            return _print_parts(await _render_parts(reader, request, keys, cores), request)
         if target.is_cluster:  # the files may hold only a layer for it
             named = request.pool.rpartition("/")[0]
             for scope in (
@@ -82,6 +82,24 @@ class _Output:
     shown: list[Any] = field(default_factory=list)  # objects for JSON, or else their YAML
     is_masked: bool = False
     refusals: list[str] = field(default_factory=list)
+
+
+async def _render_parts(
+    reader: Reader, request: Request, keys: Sequence[Key], cores: int
+) -> list[_Output]:
+    """Renders an equal part of the manifests on each core, and gives the parts in order."""
+    count = max(min(cores, len(keys) // _WORTH_A_PROCESS), 1)
+    first, *others = (
+        keys[len(keys) * number // count : len(keys) * (number + 1) // count]
+        for number in range(count)
+    )
+
+    def render(part: Sequence[Key]) -> _Output:
+        return asyncio.run(_render_part(reader, request, part))
+
+    with ExitStack() as forks:
+        results = [forks.enter_context(in_fork(partial(render, part))) for part in others]
+        return [await _render_part(reader, request, first), *(result() for result in results)]
 
 
 async def _render_part(reader: Reader, request: Request, keys: Sequence[Key]) -> _Output:

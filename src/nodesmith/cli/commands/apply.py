@@ -47,13 +47,17 @@ def command(
       nodesmith apply -f examples/quickstart
       nodesmith apply -f fleet/ --prune --context prod
     """
-    import asyncio
-
-    from nodesmith.cli.applying import load_manifests, store_change
-    from nodesmith.cli.output import show_data
+    from nodesmith.cli.reading import load_manifests
 
     selection = replace(selection, skip_foreign=skip_foreign or bool(selection.kustomizations))
-    manifests = load_manifests(selection, target.namespace, prune=prune)
+    # With a local store, both processes would load the same modules.
+    client = ["nodesmith.cli.applying", "nodesmith.store.kube.connect"] if target.is_cluster else []
+    manifests = load_manifests(selection, target.namespace, prune=prune, meanwhile=client)
+
+    import asyncio
+
+    from nodesmith.cli.applying import store_change
+    from nodesmith.cli.output import show_data
 
     async def apply() -> int:
         async with target.open(create=True) as store:

@@ -1,0 +1,74 @@
+"""Work in a fork ends as it would in the command itself, and leaves no process behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.harness import DEADLINE
+
+
+def program(work, meanwhile="pass", before="pass"):
+    """In a process of its own, as a test's has threads."""
+    text = f"""
+        import os, signal, sys, time
+        from nodesmith.cli.forking import in_fork
+        from nodesmith.manifests.read import read_manifests
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        {before}
+        with in_fork(lambda: {work}) as result:
+            {meanwhile}
+            print(result())"""
+    return [sys.executable, "-c", textwrap.dedent(text)]
+
+
+def run(work, meanwhile="pass", before="pass", **options):
+    """This returns only once every process that holds the output has ended."""
+    command = program(work, meanwhile, before)
+    return subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, **options)
+
+
+def test_the_fork_reads_standard_input_and_may_answer_more_than_a_pipe_holds():
+    assert run("sys.stdin.read() * 10**6", input="a").stdout == "a" * 10**6 + "\n"
+
+
+@pytest.mark.parametrize(
+    ("work", "said"),
+    [
+        ("read_manifests(['-'], namespace=None)", "ManifestError: <stdin>:1: kind: is required"),
+        ("1 / 0", "in <lambda>\nZeroDivisionError"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "check that there is enough memory"),
+    ],
+)
+def test_a_failure_of_the_fork_is_raised_in_the_command(work, said):
+    done = run(work, input="a: b")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert said in done.stderr
+
+
+@pytest.mark.parametrize("delay", [0, 0.5], ids=["at work", "still starting"])
+def test_a_failure_of_the_command_ends_the_fork(delay):
+    start = f"os.register_at_fork(after_in_child=lambda: time.sleep({delay}))"
+    done = run(
+        f"time.sleep({2 * DEADLINE})", meanwhile="time.sleep(0.1); sys.exit(7)", before=start
+    )
+    assert (done.returncode, done.stderr) == (7, "")
+
+
+def test_the_fork_of_a_killed_command_ends_with_its_work():
+    done = run("bytes(10**6)", meanwhile="os.kill(os.getpid(), signal.SIGKILL)")
+    assert (done.returncode, done.stderr) == (-signal.SIGKILL, "")
+
+
+def test_ctrl_c_is_told_once():
+    command = program(
+        f"print(flush=True) or time.sleep({2 * DEADLINE})", meanwhile="print(flush=True)"
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+        assert process.stdout.read(2) == b"\n\n"
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.communicate(timeout=DEADLINE)[1].count(b"Traceback") == 1
