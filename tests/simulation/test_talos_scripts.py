@@ -249,15 +249,15 @@ def test_no_control_plane_reboots_while_etcd_cannot_spare_it():
     async def script(world):
         third = world.talos["cp-3"]
         world.label("cp-3", "none")
-        third.etcd_lag = 100_000
+        third.etcd_learner, third.etcd_lag = True, 100_000  # a voter never becomes a learner
         world.upgrade(version="v1.13.9")
+        await world.shows("cp-3 is still a learner")
+        third.etcd_learner = False
         await world.shows("cp-3 has not caught")
         third.etcd_errors, third.etcd_lag = ["NOSPACE"], 0
         await world.shows("cp-3 reports NOSPACE")
-        third.etcd_learner, third.etcd_errors = True, []
-        await world.shows("cp-3 is still a learner")
         third.power_off()
-        third.etcd_learner = False
+        third.etcd_errors = []
         await world.shows("cp-3 does not answer")
         assert world.talos.reboots == [] and world.checks.cordoned() == []
         third.power_on()
