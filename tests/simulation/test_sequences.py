@@ -21,6 +21,7 @@ from nodesmith.runtime.loop import Loop
 from tests.simulation import world
 from tests.simulation.hosts import ClusterHosts, LocalHosts
 from tests.simulation.images import ClusterImages, LocalImages
+from tests.simulation.losses import OddVolume
 from tests.simulation.sequences import SCENES, play
 from tests.simulation.talos import TalosPool
 
@@ -51,11 +52,16 @@ def test_a_rare_race_breaks_no_promise(race):
     assert play(RARE[race]).tally["passes"]
 
 
-def test_a_golden_that_is_listed_again_does_not_serve_a_pruned_volume_from_the_cache(monkeypatch):
-    assert play(3002405, ClusterImages).tally["passes"]
+@pytest.mark.parametrize(
+    ("seed", "scene"),
+    [(3002405, ClusterImages), (7003640, OddVolume)],
+    ids=["listed again", "reverted"],
+)
+def test_a_golden_does_not_serve_a_pruned_volume_from_the_cache(monkeypatch, seed, scene):
+    assert play(seed, scene).tally["passes"]
     monkeypatch.setattr(CdiGoldens, "confirm", answering(None))
     with pytest.raises(world.Broken, match="never Ready while reality differs"):
-        play(3002405, ClusterImages)
+        play(seed, scene)
 
 
 @pytest.mark.parametrize("seed", range(len(SCENES)))

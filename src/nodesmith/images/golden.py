@@ -69,8 +69,7 @@ class GoldenController(FinalizingController[GoldenImage]):
                 raise
             decision = decide_golden(subject, found)
             serving = decision.serving
-            is_new = not (subject.status.volume_name or subject.status.transfer)
-            if is_new and serving and serving.usable:
+            if serving and serving.usable and serving.name != subject.status.volume_name:
                 await self._volumes.confirm(run, subject.key, serving)
             fits = serving is not None and not differences(subject, serving)
             await self._publish(subject, serving, found, run)
