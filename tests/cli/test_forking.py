@@ -10,6 +10,8 @@ import pytest
 
 from tests.harness import DEADLINE
 
+TOO_LONG = f"time.sleep({2 * DEADLINE})"
+
 
 def program(work, meanwhile="pass", before="pass"):
     """In a process of its own, as a test's has threads."""
@@ -31,7 +33,7 @@ def run(work, meanwhile="pass", before="pass", **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE, **options)
 
 
-def test_the_fork_reads_standard_input_and_may_answer_more_than_a_pipe_holds():
+def test_the_fork_reads_standard_input_and_may_answer_more_than_a_buffer_holds():
     assert run("sys.stdin.read() * 10**6", input="a").stdout == "a" * 10**6 + "\n"
 
 
@@ -39,6 +41,7 @@ def test_the_fork_reads_standard_input_and_may_answer_more_than_a_pipe_holds():
     ("work", "said"),
     [
         ("read_manifests(['-'], namespace=None)", "ManifestError: <stdin>:1: kind: is required"),
+        ("read_manifests(['/dev/fd/4'], namespace=None)", "ManifestError: /dev/fd/4"),
         ("1 / 0", "in <lambda>\nZeroDivisionError"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "check that there is enough memory"),
     ],
@@ -50,25 +53,26 @@ def test_a_failure_of_the_fork_is_raised_in_the_command(work, said):
 
 
 @pytest.mark.parametrize("delay", [0, 0.5], ids=["at work", "still starting"])
-def test_a_failure_of_the_command_ends_the_fork(delay):
+@pytest.mark.parametrize(
+    ("end", "code"),
+    [("sys.exit(7)", 7), ("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL)],
+)
+def test_the_fork_ends_with_the_command(end, code, delay):
     start = f"os.register_at_fork(after_in_child=lambda: time.sleep({delay}))"
-    done = run(
-        f"time.sleep({2 * DEADLINE})", meanwhile="time.sleep(0.1); sys.exit(7)", before=start
-    )
-    assert (done.returncode, done.stderr) == (7, "")
+    done = run(TOO_LONG, meanwhile=f"time.sleep(0.1); {end}", before=start)
+    assert (done.returncode, done.stderr) == (code, "")
 
 
-def test_the_fork_of_a_killed_command_ends_with_its_work():
-    done = run("bytes(10**6)", meanwhile="os.kill(os.getpid(), signal.SIGKILL)")
-    assert (done.returncode, done.stderr) == (-signal.SIGKILL, "")
+def test_a_command_that_ignores_ctrl_c_has_a_fork_that_does():
+    ignore = "signal.signal(signal.SIGINT, signal.SIG_IGN)"
+    assert run("signal.raise_signal(signal.SIGINT) or 'done'", before=ignore).stdout == "done\n"
 
 
 def test_ctrl_c_is_told_once():
-    command = program(
-        f"print(flush=True) or time.sleep({2 * DEADLINE})", meanwhile="print(flush=True)"
-    )
+    mark = "os.write(1, b'.')"
+    command = program(f"{mark} and {TOO_LONG}", meanwhile=mark)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, start_new_session=True, **pipes) as process:
-        assert process.stdout.read(2) == b"\n\n"
+        assert process.stdout.read(2) == b".."
         os.killpg(process.pid, signal.SIGINT)
         assert process.communicate(timeout=DEADLINE)[1].count(b"Traceback") == 1

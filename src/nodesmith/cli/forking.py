@@ -7,9 +7,11 @@ import gc
 import os
 import pickle
 import signal
+import socket
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import IO, NoReturn, TypeVar, cast
+from contextlib import contextmanager, suppress
+from typing import NoReturn, TypeVar, cast
 
 Result = TypeVar("Result")
 
@@ -18,30 +20,27 @@ Result = TypeVar("Result")
 def in_fork(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
     """Starts `work` in a fork, and gives a function that waits for its result or its error.
 
-    `work` may use no connection or thread of this process, and may print nothing.
+    `work` may use no connection or thread of this process, and may print nothing. It is
+    interrupted once this process leaves the block, or dies.
     """
     gc.freeze()  # or each collection would copy the pages that the two processes share
-    reading, writing = os.pipe()
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # a starting fork would lose it
+    ours, theirs = socket.socketpair()
     if (child := os.fork()) == 0:
-        os.close(reading)
-        _answer(work, os.fdopen(writing, "wb"))
-    os.close(writing)
+        ours.close()
+        _answer(work, theirs)
+    theirs.close()
     try:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-        with os.fdopen(reading, "rb") as pipe:
-            yield lambda: cast(Result, _receive(pipe))
-    except BaseException:
-        os.kill(child, signal.SIGINT)  # it then ends any program that it has started
-        raise
+        yield lambda: cast(Result, _receive(ours))
     finally:
+        ours.close()
         os.waitpid(child, 0)
 
 
-def _answer(work: Callable[[], object], pipe: IO[bytes]) -> NoReturn:
+def _answer(work: Callable[[], object], parent: socket.socket) -> NoReturn:
     try:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        # An exception lets the work end any program that it has started.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        threading.Thread(target=_interrupt_on_close, args=[parent, threading.get_ident()]).start()
         try:
             answer: tuple[object, Exception | None] = work(), None
         except Exception as error:
@@ -49,15 +48,21 @@ def _answer(work: Callable[[], object], pipe: IO[bytes]) -> NoReturn:
 
             error.add_note(f"In the fork:\n{traceback.format_exc()}")  # pickle drops tracebacks
             answer = None, error
-        pickle.dump(answer, pipe)
-        pipe.flush()
+        parent.sendall(pickle.dumps(answer))
     finally:
         os._exit(0)
 
 
-def _receive(pipe: IO[bytes]) -> object:
+def _interrupt_on_close(parent: socket.socket, worker: int) -> None:
+    with suppress(ConnectionError):
+        parent.recv(1)
+    signal.pthread_kill(worker, signal.SIGTERM)
+
+
+def _receive(child: socket.socket) -> object:
     try:
-        result, error = pickle.load(pipe)
+        with child.makefile("rb") as stream:
+            result, error = pickle.load(stream)
     except (EOFError, pickle.UnpicklingError):
         raise ChildProcessError(
             "a process that did part of the work was ended; check that there is enough memory"
