@@ -1,10 +1,11 @@
-"""The state directory is shared, read-only or full, or the user presses Ctrl-C."""
+"""The state directory is shared, read-only or full, the shell is odd, or Ctrl-C is pressed."""
 
 import contextlib
 import json
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -128,3 +129,49 @@ def test_ctrl_c_during_a_rollout_leaves_whole_hosts_and_the_next_apply_goes_on()
     assert list(Path("site/nodes").rglob("journal.json")) == []
     nodesmith(*APPLY)
     assert motds() == ["new"] * (count + 2)
+
+
+@pytest.mark.parametrize("words", [["render"], ["plan"], ["plan", "--from", "HEAD"]], ids=" ".join)
+def test_ctrl_c_stops_a_command_that_only_computes_before_its_next_pool(words):
+    pools = [resource("NodePool", name, {"hosts": {"selector": {}}}) for name in ("a", "b")]
+    Path("pools.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": pools}))
+    git = "git -c user.name=test -c user.email=test@corp.example -c commit.gpgsign=false"
+    subprocess.run(f"git init -q; git add pools.json; {git} commit -qm a", shell=True, check=True)
+    program = """if True:
+        import signal
+        from nodesmith.cli.main import main
+        from nodesmith.pools.driver import Drivers
+        def of(self, pool, real=Drivers.of):
+            if pool.name == "b":
+                print("went on")
+            elif "pressed" not in globals():
+                globals()["pressed"] = signal.raise_signal(signal.SIGINT)
+            return real(self, pool)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        Drivers.of = of
+        main()"""
+    line = [sys.executable, "-c", program, *words, "-f", "pools.json"]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=DEADLINE)
+    assert (done.returncode, done.stdout) == (130, ""), done.stderr
+
+
+def shell(script):
+    return ["bash", "-c", script, "bash"]
+
+
+@pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-"])
+def test_a_closed_standard_stream_does_not_stop_an_apply(closed):
+    command(*APPLY, within=shell(f'exec "$@" {closed}'))
+    assert len(motds()) == 2
+
+
+def test_closed_standard_input_holds_no_objects():
+    assert "no objects" in command("apply", "-f", "-", within=shell('exec "$@" <&-'), expect=2)
+
+
+def test_a_program_that_fails_is_noticed_even_if_the_parent_ignored_its_children():
+    Path("site/kustomization.yaml").write_text("resources: [absent.yaml]")
+    Path("kustomize").write_text("#!/bin/sh\necho no absent.yaml >&2; exit 1")
+    Path("kustomize").chmod(0o755)
+    careless = shell('trap "" CHLD; PATH="$PWD:$PATH" exec "$@"')
+    assert "no absent.yaml" in command("apply", "-k", "site", within=careless, expect=2)

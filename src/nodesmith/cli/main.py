@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from collections import UserDict
 from importlib import import_module
@@ -100,6 +101,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    _mend_what_was_inherited()
     _speed_up_start_and_exit()
     as_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")  # noqa: PTH119
     try:
@@ -116,6 +118,14 @@ def main() -> None:
     except Exception as error:
         _exit_with_error(error)
     sys.exit(code if isinstance(code, int) else 0)
+
+
+def _mend_what_was_inherited() -> None:
+    if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or every program would seem to succeed
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115
 
 
 def _speed_up_start_and_exit() -> None:

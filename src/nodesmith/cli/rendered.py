@@ -105,6 +105,7 @@ async def _render_parts(
 async def _render_part(reader: Reader, request: Request, keys: Sequence[Key]) -> _Output:
     part = _Output()
     for key in keys:
+        await asyncio.sleep(0)  # Ctrl-C takes effect only while a task waits
         try:
             real, masked = await render_objects(reader, key, request.cluster_api)
         except Fault as fault:

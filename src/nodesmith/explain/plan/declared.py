@@ -1,5 +1,6 @@
 """The store that a set of files would lead to, once all of it has been rolled out."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Self
@@ -41,6 +42,7 @@ class DeclaredStore(ArchiveStore):
         store = cls([*objects, *(one for c in catalogs for one in imported_goldens(c))], added)
         reader, drivers, made = _InputReader(store, install_namespace), Drivers(), []
         for obj in by_kind[NODE_POOL]:
+            await asyncio.sleep(0)  # Ctrl-C takes effect only while a task waits
             pool, reader.inputs = NodePool.parse(obj), {}
             try:
                 status, others = await drivers.of(pool).rolled_out(reader, pool)

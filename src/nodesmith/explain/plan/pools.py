@@ -1,5 +1,6 @@
 """What a change does to each pool's config and machines."""
 
+import asyncio
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -48,6 +49,7 @@ class PoolPlanner:
 
     async def run(self) -> None:
         for entry in await self._comparison.within_reach(NODE_POOL):
+            await asyncio.sleep(0)  # Ctrl-C takes effect only while a task waits
             key = Key.of(entry.obj)
             with suppress(Fault, Forbidden):
                 await self._note_joiners(entry.parse(NodePool))
