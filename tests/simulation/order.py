@@ -38,7 +38,7 @@ class Settings:
 @dataclass
 class _Machine:
     content: frozenset | None = None
-    changing: bool = False  # it has not been healthy since it was given that
+    taking: frozenset = frozenset()  # the values that it was given since it was last healthy
     healthy_since: float = math.inf  # a relapse that the operator could have missed is none
     sick_since: float | None = None
     recovered: float = 0.0
@@ -72,7 +72,7 @@ class OrderChecks:
             machine.healthy_since = now
         if machine.sick_since is not None:
             machine.recovered = now
-        machine.sick_since, machine.changing = None, False
+        machine.sick_since, machine.taking = None, frozenset()
 
     def given(self, pool, name, content, *, disruptive, apart=()):
         """Judges the start of a change. Those in `apart` are on their way to some other one."""
@@ -90,16 +90,17 @@ class OrderChecks:
         if canaries and content not in state.proved and len(on_it | {name}) > canaries:
             self._world.fail(promises.CANARIES_GO_FIRST, f"{what}, beside {sorted(on_it)}")
         state.had |= content
-        joins = machine.content is None  # which takes no turn
+        before, taking = machine.content, machine.taking
         self.holds(pool, name, content)
-        machine.changing = not joins
+        if before is not None:  # joining takes no turn
+            machine.taking = taking | (content - before)
 
     def holds(self, pool, name, content):
         """Notes what a machine is headed for, as when it stays with what it has."""
         machine = self.pools[pool].machines[name]
         if machine.content != content:
             self._credit(pool)
-            machine.content, machine.healthy_since, machine.changing = content, math.inf, False
+            machine.content, machine.healthy_since, machine.taking = content, math.inf, frozenset()
 
     def _may_disrupt(self, state, machine, content):
         """A machine that is down already may go back to what is known at any time."""
@@ -115,7 +116,7 @@ class OrderChecks:
         if later and not new <= first.soaked:
             self._world.fail(promises.STAGES_KEEP_ORDER, what)
         for name, other in self.pools.items() if settings.in_turns else ():
-            busy = any(one.changing and new <= one.content for one in other.machines.values())
+            busy = any(new & one.taking and new <= one.content for one in other.machines.values())
             if busy and name != pool and other.established and not other.interrupted:
                 self._world.fail(promises.BUDGET_HOLDS, f"{what}, while {name} has the turn")
 

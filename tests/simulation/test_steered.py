@@ -33,6 +33,7 @@ RARE = {
         1028143,
         SteeredClusterHosts,
     ),
+    "one pool takes a layer while another, which has it, takes a golden": (8512092, SteeredTalos),
     "a golden is replaced during a pass, and has not soaked": (1014137, SteeredTalos),
     "a canary becomes healthy during a pass, and its soak starts then": (
         1019335,
