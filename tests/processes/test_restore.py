@@ -9,7 +9,8 @@ import pytest
 from nodesmith.agent.link.link import ClusterLink
 from nodesmith.agent.link.replica import Replica
 from nodesmith.api.conditions import health, input_hash
-from nodesmith.api.kinds import CONFIG_MAP, HOST, Key
+from nodesmith.api.kinds import CONFIG_MAP, HOST, INSTALL_NAMESPACE, Key
+from nodesmith.install.permissions import OPERATOR
 from nodesmith.runtime.cache import Cache
 from nodesmith.runtime.runtime import in_background
 from nodesmith.store.kube.connect import open_cluster
@@ -44,6 +45,10 @@ async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, t
     async def node_has(policy):
         return ((await replica.host()) or {}).get("spec", {}).get("onDrift") == policy
 
+    async def renewal(*lease):
+        before = cluster.get("Lease", *lease)["spec"]
+        await eventually(lambda: cluster.get("Lease", *lease)["spec"] != before)
+
     def declare(pem, policy):
         cluster.apply(ca(pem), resource("Host", LINKED.name, {"onDrift": policy}))
 
@@ -65,10 +70,11 @@ async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, t
                 cluster.apply(bundle("lost", inline=NEW))
                 await eventually(lambda: has_read("corp"))
                 await eventually(lambda: node_has("Report"))
+                # A restore shows only to one who has seen a Lease that the snapshot lacks.
+                await renewal(OPERATOR, INSTALL_NAMESPACE)
                 screen = stack.enter_context(terminal("status", "-w", target, NO_COLOR="1"))
                 await asyncio.to_thread(screen.read_until, "trustbundle/lost")
-                renewed = cluster.get("Lease", "agent.node-a")["spec"]
-                await eventually(lambda: cluster.get("Lease", "agent.node-a")["spec"] != renewed)
+                await renewal("agent.node-a")
 
                 await asyncio.to_thread(cluster.restore, snapshot, restart_apiserver=restart)
 
