@@ -146,7 +146,8 @@ class ClusterLink:
             written = await self._cluster.write_status(self._key, status, uid=uid)
             self._written = status, written["status"]
             if self._remote is remote:  # unless the watch has been quicker
-                self._remote = written
+                # The reply's spec may be ahead of the watch, which would then take the node back.
+                self._remote = remote | {"status": written["status"]}
 
 
 def heartbeat(host: Foreign, now: float) -> Json:
