@@ -34,6 +34,7 @@ RARE = {
         SteeredClusterHosts,
     ),
     "one pool takes a layer while another, which has it, takes a golden": (8512092, SteeredTalos),
+    "canaries run a first revision before any status names it": (9003810, SteeredClusterHosts),
     "a golden is replaced during a pass, and has not soaked": (1014137, SteeredTalos),
     "a canary becomes healthy during a pass, and its soak starts then": (
         1019335,

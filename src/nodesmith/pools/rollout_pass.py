@@ -37,6 +37,7 @@ class RolloutPass(Generic[R]):
         still_failed = status.rolled_back and choice.latest in (status.rolled_back.revision, None)
         self.hold: Hold | None = None
         self._hold_ends = math.inf  # this may go by during the pass
+        self._begins_history = False
         # The rollout's own part of the status, as this pass will store it.
         self.status = RolloutStatus(
             last_good_revision=status.last_good_revision,
@@ -57,6 +58,10 @@ class RolloutPass(Generic[R]):
         if self.hold and self.hold.until > self._run.now:
             self._hold_ends = self.hold.until
         step = next_step(state.members, self._goal(state), self._run.now)
+        # A history is stored first, or what the canaries run would be taken for 0.1.0's good one.
+        if step.admit and history_limit(self._settings) and not self._pool.status.history:
+            self._begins_history = True
+            return Step()
         # The soak's end is stored first, or after a crash the rest would count as canaries.
         return Step() if step.admit and self._soak_has_just_passed() else step
 
@@ -83,6 +88,8 @@ class RolloutPass(Generic[R]):
         outcome = pool_outcome(state, goal, now, self._choice.override)
         if outcome is None:
             return None
+        if self._begins_history:
+            self._run.again_in(0)
         if rolling_back:
             return replace(rolling_back, status=outcome.status)
         if fault and self._settings.on_failure == "RollBack" and not self._choice.good:
@@ -172,7 +179,8 @@ class RolloutPass(Generic[R]):
             return "Good" if progress.wanted else "RollingOut"
         if fault and self._name != self.status.last_good_revision:
             return "Failed"
-        return "RollingOut" if state.members.count(on=goal.revision, unchanged=False) else None
+        begun = self._begins_history or state.members.count(on=goal.revision, unchanged=False)
+        return "RollingOut" if begun else None
 
     def _roll_back(self, fault: Fault) -> Outcome | None:
         """Decides to go back. The next pass does so, once that is stored."""
