@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import yaml
 
-from nodesmith.api.conditions import cause_of
+from nodesmith.api.conditions import cause_of, health
 from nodesmith.api.kinds import Key
 from nodesmith.config.layerstatus import LayerController
 from nodesmith.pools.controller import NodePoolController
@@ -206,6 +206,8 @@ class TalosHosts(World):
         if obj["kind"] == "Host" and (at_rest or name not in self.unseen):
             if not self.is_member(name):
                 return at_rest and self.checks.left_behind(name)
+            if health(obj).reason == "Unassigned" and not at_rest:  # it claims no revision
+                return None
             revision = self.get("RenderedConfig", obj["spec"].get("desiredRevision"))
             return revision and lack(self.talos[name], revision["spec"]["config"])
         if obj["kind"] != "NodePool":
