@@ -13,6 +13,7 @@ import pytest
 from tests.harness import DEADLINE, NODESMITH, nodesmith, resource
 from tests.images.importer.test_faults import private_mounts, run  # noqa: F401
 from tests.lab.nodes.processes import wait_until
+from tests.repository.conftest import Repository
 
 QUICKSTART = Path(__file__).parents[2] / "examples/quickstart"
 APPLY = ("apply", "-f", "site")
@@ -134,9 +135,9 @@ def test_ctrl_c_during_a_rollout_leaves_whole_hosts_and_the_next_apply_goes_on()
 @pytest.mark.parametrize("words", [["render"], ["plan"], ["plan", "--from", "HEAD"]], ids=" ".join)
 def test_ctrl_c_stops_a_command_that_only_computes_before_its_next_pool(words):
     pools = [resource("NodePool", name, {"hosts": {"selector": {}}}) for name in ("a", "b")]
-    Path("pools.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": pools}))
-    git = "git -c user.name=test -c user.email=test@corp.example -c commit.gpgsign=false"
-    subprocess.run(f"git init -q; git add pools.json; {git} commit -qm a", shell=True, check=True)
+    repository = Repository(Path.cwd())
+    repository.write("pools.yaml", *pools)
+    repository.commit()
     program = """if True:
         import signal
         from nodesmith.cli.main import main
@@ -150,7 +151,7 @@ def test_ctrl_c_stops_a_command_that_only_computes_before_its_next_pool(words):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         Drivers.of = of
         main()"""
-    line = [sys.executable, "-c", program, *words, "-f", "pools.json"]
+    line = [sys.executable, "-c", program, *words, "-f", "pools.yaml"]
     done = subprocess.run(line, capture_output=True, text=True, timeout=DEADLINE)
     assert (done.returncode, done.stdout) == (130, ""), done.stderr
 
