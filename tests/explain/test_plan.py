@@ -320,6 +320,22 @@ def test_plan_and_status_warn_of_a_layer_whose_pools_have_no_machines():
     assert "warning" not in run("status").out
 
 
+@pytest.mark.parametrize("others", [[], ["red"]])
+def test_plan_and_status_name_a_listed_pool_that_does_not_exist(others):
+    red, typo = [host_pool("red"), host("a", "red")], layer("20-typo", pools=[*others, "bleu"])
+    said = "there is no pool bleu in namespace default; create it, or correct spec.pools"
+    assert [one["message"] for one in plan(*red, typo)["warnings"]] == [said]
+    apply(*red, typo)
+    assert f"warning: {said}" in " ".join(run("status").out.split())
+    assert plan(*red, typo)["warnings"] == []
+    apply(*red, typo, host_pool("bleu"), host("b", "bleu"))
+    assert "warning" not in run("status").out
+
+
+def test_plan_takes_the_pools_to_be_elsewhere_when_it_sees_none():
+    assert plan(layer("20-alone", pools=["red"]))["warnings"] == []
+
+
 def draining(text):
     file = {"path": "/etc/a", "content": text, "onChange": {"drain": True}}
     return write(SITE, *WORKERS, layer(files=[file]))

@@ -59,7 +59,7 @@ class LayerController(Controller[MachineConfig]):
             pools.update({key: await run.entry(key) for key in named}, standing)
         else:
             pools = await run.census(NODE_POOL, (everything, _scope(reach), ""), wanted, standing)
-        return _outcome(subject, wanted, pools)
+        return _outcome(subject, wanted, pools, await absent_pools(run, reach))
 
 
 def no_machines(pools: list[str], *, unmatched: bool) -> Fault:
@@ -69,6 +69,13 @@ def no_machines(pools: list[str], *, unmatched: bool) -> Fault:
     else:
         seen, fix = f"there is no machine in pool {some(pools)}", "check its selector or replicas"
     return Fault(Reason.NO_MACHINES, seen, fix)
+
+
+async def absent_pools(reader: Reader, layer: LayerReach) -> Fault | None:
+    """Names the pools that a layer lists and that do not exist, which may be typing errors."""
+    absent = [key.name for key in _named_pools(layer) if not await reader.entry(key)]
+    seen = f"there is no pool {some(absent)} in namespace {layer.namespace}"
+    return Fault(Reason.NO_POOLS, seen, "create it, or correct spec.pools") if absent else None
 
 
 async def pools_reached(reader: Reader, layer: LayerReach) -> list[Json]:
@@ -117,13 +124,16 @@ def _fault_with(pool: Json, layer: str, wanted: str) -> Fault | None:
     return Fault(Reason.ROLLING_OUT, "has not read the layer yet", waiting=True)
 
 
-def _outcome(layer: MachineConfig, wanted: str, pools: Census[_Standing]) -> Outcome:
+def _outcome(
+    layer: MachineConfig, wanted: str, pools: Census[_Standing], absent: Fault | None
+) -> Outcome:
     def names(*groups: _Standing) -> str:
         first = [origin_name(Key.of(pool), layer) for pool in pools.first(_NAMED, *groups)]
         return some(first, _NAMED, total=pools.count(*groups))
 
     behind = pools.count(*_BEHIND)
-    status = MachineConfigStatus(pools=len(pools), ready=len(pools) - behind)
+    warnings = [absent.message] if absent else []
+    status = MachineConfigStatus(pools=len(pools), ready=len(pools) - behind, warnings=warnings)
     if not pools:
         field = "spec.pools" if layer.spec.pool_selector is None else "spec.poolSelector"
         return ready(Reason.NO_POOLS, f"reaches no pool; check {field} if it should", status)
@@ -143,5 +153,5 @@ def _outcome(layer: MachineConfig, wanted: str, pools: Census[_Standing]) -> Out
         return ready(Reason.ROLLED_OUT, f"{where}: {names(*_Standing)}", status)
     all_names = [name_of(pool)[1] for pool in pools.first(len(pools), *_Standing)]
     idle = no_machines(all_names, unmatched=bool(pools.count(_Standing.UNMATCHED)))
-    status = status.model_copy(update={"warnings": [idle.message]})
+    status = status.model_copy(update={"warnings": [*warnings, idle.message]})
     return ready(idle.reason, f"{where}, and on no machine", status)

@@ -8,7 +8,7 @@ from nodesmith.api.kinds import HOST, MACHINE_CONFIG, NODE_POOL, Key
 from nodesmith.api.machineconfig import LayerReach
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.config.layerstatus import no_machines, pools_reached
+from nodesmith.config.layerstatus import absent_pools, no_machines, pools_reached
 from nodesmith.config.revision import load_revision
 from nodesmith.explain.plan.comparison import Comparison
 from nodesmith.explain.plan.result import HostMove, Plan, Remark, ValueChange
@@ -83,3 +83,16 @@ async def warn_of_idle_layers(
                     if all(key.name in preview.unmatched for preview in filled):
                         idle = no_machines([pool.name for pool in pools], unmatched=bool(filled))
                         plan.warnings.append(Remark(key, idle))
+
+
+async def warn_of_absent_pools(comparison: Comparison, plan: Plan) -> None:
+    """Where a namespace shows no pool at all, its pools are taken to be in other files."""
+    after, by_namespace = comparison.after, defaultdict(list)
+    for key in (change.key for change in comparison.changes if change.key.kind == MACHINE_CONFIG):
+        with suppress(Fault, Forbidden):
+            layer = await after.get(LayerReach, key.namespace, key.name)
+            if layer and (absent := await absent_pools(after, layer)):
+                by_namespace[key.namespace].append(Remark(key, absent))
+    for namespace, remarks in by_namespace.items():
+        with suppress(Forbidden):
+            plan.warnings += remarks if await after.list_raw(NODE_POOL, namespace) else ()

@@ -13,7 +13,7 @@ from nodesmith.explain.plan.comparison import Comparison
 from nodesmith.explain.plan.declared import DeclaredStore
 from nodesmith.explain.plan.distrust import warn_of_lost_trust
 from nodesmith.explain.plan.hosts import HostPlanner
-from nodesmith.explain.plan.membership import plan_moves, warn_of_idle_layers
+from nodesmith.explain.plan.membership import plan_moves, warn_of_absent_pools, warn_of_idle_layers
 from nodesmith.explain.plan.order import OrderPlanner
 from nodesmith.explain.plan.pools import PoolPlanner
 from nodesmith.explain.plan.result import Plan, Remark
@@ -64,6 +64,7 @@ async def make_plan(
     await OrderPlanner(comparison, plan, time.time()).run(pools.previews)
     await plan_moves(comparison, pools.previews, plan)
     await warn_of_idle_layers(comparison, pools.previews, plan)
+    await warn_of_absent_pools(comparison, plan)
     await warn_of_lost_trust(comparison, pools.previews, plan, offline=offline)
     if isinstance(store, KubeStore):
         await _predict_drains(store, plan, install_namespace)
