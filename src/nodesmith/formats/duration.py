@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import datetime
+from functools import lru_cache
 
 PATTERN = r"^([0-9]{1,6}(\.[0-9]{1,9})?(ms|s|m|h)){1,4}$"
 # All that Go itself reads, which is what Kubernetes takes.
@@ -12,6 +13,7 @@ GO_PATTERN = rf"[-+]?(0|({_PART}){{1,8}})"
 _SECONDS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 
 
+@lru_cache(maxsize=256)
 def to_seconds(text: str) -> float:
     if not re.fullmatch(PATTERN, text):
         raise ValueError(f"{text!r} is not a duration; write a number and s, m or h, such as 10m")

@@ -52,7 +52,9 @@ def _write_mapping(mapping: Mapping[Any, Any], lead: str, indent: str, lines: li
         name = _inline(key) if isinstance(key, str) else _scalar(key, "")
         if len(name) > _MAX_SHORT_KEY:
             name = f"? {name}\n{indent}"
-        if type(item) is str or not (item and isinstance(item, _CONTAINERS)):
+        if type(item) is str and "\n" not in item:  # most values, so it saves a call
+            lines.append(f"{lead}{name}: {_inline(item)}\n")
+        elif not (item and isinstance(item, _CONTAINERS)):
             lines.append(f"{lead}{name}: {_scalar(item, deeper)}\n")
         else:
             lines.append(f"{lead}{name}:\n")
