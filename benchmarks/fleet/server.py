@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from nodesmith.api.crds import crds
-from nodesmith.api.kinds import INSTALL_NAMESPACE
-from nodesmith.install.permissions import OPERATOR
+from nodesmith.api.kinds import INSTALL_NAMESPACE, OPERATOR
 from tests.lab.cluster import Cluster
 
 T = TypeVar("T")

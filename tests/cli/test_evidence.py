@@ -14,7 +14,7 @@ from nodesmith.agent.controllers import local_controllers
 from nodesmith.agent.link.link import ClusterLink
 from nodesmith.agent.link.replica import Replica
 from nodesmith.api.conditions import health
-from nodesmith.api.kinds import HOST, INSTALL_NAMESPACE, OPERATOR_LEASE, Key
+from nodesmith.api.kinds import HOST, INSTALL_NAMESPACE, OPERATOR, Key
 from nodesmith.cli import waiting
 from nodesmith.runtime.runtime import in_background
 from nodesmith.store.kube.connect import open_cluster
@@ -43,7 +43,7 @@ def files(tmp_path):
 
 
 def holder(cluster):
-    return cluster.get("Lease", OPERATOR_LEASE, INSTALL_NAMESPACE)["spec"]["holderIdentity"]
+    return cluster.get("Lease", OPERATOR, INSTALL_NAMESPACE)["spec"]["holderIdentity"]
 
 
 def test_a_stopped_operator_is_named_by_each_command_but_a_hand_over_is_not(
@@ -84,8 +84,8 @@ def test_a_stopped_operator_is_named_by_each_command_but_a_hand_over_is_not(
 def no_lease(cluster):
     yield
     for lease in cluster.list("Lease"):
-        if lease["metadata"]["name"] == OPERATOR_LEASE:
-            cluster.delete("Lease", OPERATOR_LEASE, lease["metadata"]["namespace"])
+        if lease["metadata"]["name"] == OPERATOR:
+            cluster.delete("Lease", OPERATOR, lease["metadata"]["namespace"])
 
 
 def test_neither_the_operators_clock_nor_the_readers_counts(cluster, target, no_lease, monkeypatch):

@@ -5,8 +5,7 @@ import yaml
 
 from nodesmith.api.conditions import health
 from nodesmith.api.crds import crds
-from nodesmith.api.kinds import INSTALL_NAMESPACE
-from nodesmith.install.permissions import OPERATOR
+from nodesmith.api.kinds import INSTALL_NAMESPACE, OPERATOR
 from tests.harness import nodesmith
 from tests.lab.agents import EVERY_NODE, bundle, daemon_pod, layer
 from tests.lab.built import build

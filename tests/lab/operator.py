@@ -9,9 +9,8 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from nodesmith.api.kinds import INSTALL_NAMESPACE
+from nodesmith.api.kinds import INSTALL_NAMESPACE, OPERATOR
 from nodesmith.install.parts import install_objects, removable
-from nodesmith.install.permissions import OPERATOR
 from nodesmith.install.settings import Agent, InstallSettings
 from nodesmith.processes.operator import declared_controllers
 from tests.harness import NODESMITH, resource

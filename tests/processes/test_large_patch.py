@@ -4,7 +4,7 @@ import json
 
 from nodesmith.api.conditions import health
 from nodesmith.api.crds import crds
-from nodesmith.api.kinds import INSTALL_NAMESPACE, OPERATOR_LEASE
+from nodesmith.api.kinds import INSTALL_NAMESPACE, OPERATOR
 from tests.lab import clusterapi
 from tests.lab.operator import SHORT_LEASE, Operator
 from tests.pools.clusterapi import samples
@@ -28,7 +28,7 @@ def test_the_lease_is_renewed_and_another_pool_served_while_a_huge_patch_is_merg
         return cluster.get("NodePool", "small").get("status", {}).get("revision")
 
     def lease():
-        return cluster.get("Lease", OPERATOR_LEASE, INSTALL_NAMESPACE)["spec"]
+        return cluster.get("Lease", OPERATOR, INSTALL_NAMESPACE)["spec"]
 
     with Operator(cluster, flags=[SHORT_LEASE]) as operator:
         revisions, renewals = [cluster.wait_for(revision, timeout=60)], set()

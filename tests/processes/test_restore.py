@@ -9,7 +9,7 @@ import pytest
 from nodesmith.agent.link.link import ClusterLink
 from nodesmith.agent.link.replica import Replica
 from nodesmith.api.conditions import health, input_hash
-from nodesmith.api.kinds import CONFIG_MAP, HOST, INSTALL_NAMESPACE, OPERATOR_LEASE, Key
+from nodesmith.api.kinds import CONFIG_MAP, HOST, INSTALL_NAMESPACE, OPERATOR, Key
 from nodesmith.runtime.cache import Cache
 from nodesmith.runtime.runtime import in_background
 from nodesmith.store.kube.connect import open_cluster
@@ -70,7 +70,7 @@ async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, t
                 await eventually(lambda: has_read("corp"))
                 await eventually(lambda: node_has("Report"))
                 # A restore shows only to one who has seen a Lease that the snapshot lacks.
-                await renewal(OPERATOR_LEASE, INSTALL_NAMESPACE)
+                await renewal(OPERATOR, INSTALL_NAMESPACE)
                 screen = stack.enter_context(terminal("status", "-w", target, NO_COLOR="1"))
                 await asyncio.to_thread(screen.read_until, "trustbundle/lost")
                 await renewal("agent.node-a")

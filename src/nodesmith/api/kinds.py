@@ -11,7 +11,7 @@ VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 DEFAULT_NAMESPACE = "default"
 INSTALL_NAMESPACE = "nodesmith-system"
-OPERATOR_LEASE = "nodesmith-operator"
+OPERATOR = "nodesmith-operator"  # the name of its Deployment, its account and its Lease
 
 MANAGED = {"app.kubernetes.io/managed-by": "nodesmith"}
 MASKED_ANNOTATION = f"{GROUP}/masked"  # on a printed object that lacks its secrets

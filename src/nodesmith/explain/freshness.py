@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self, cast
 
 from nodesmith.api.agents import heartbeat_name
 from nodesmith.api.hints import hint
-from nodesmith.api.kinds import HOST, LEASE, OPERATOR_LEASE, Json, Key
+from nodesmith.api.kinds import HOST, LEASE, OPERATOR, Json, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.duration import format_age, format_time
 from nodesmith.runtime.leases import Renewal, silent_operator
@@ -149,10 +149,10 @@ async def heartbeats(store: Store, keys: Iterable[Key]) -> dict[Key, Json]:
 
 
 async def _operator_renewal(store: Store, namespace: str) -> Renewal | None:
-    lease = await store.get(Key(LEASE, namespace, OPERATOR_LEASE))
+    lease = await store.get(Key(LEASE, namespace, OPERATOR))
     if lease:
         return Renewal.of(lease)
     with suppress(Forbidden):  # it may be installed in a namespace that we were not told of
-        elsewhere = map(Renewal.of, await store.list(Selection(LEASE, name=OPERATOR_LEASE)))
+        elsewhere = map(Renewal.of, await store.list(Selection(LEASE, name=OPERATOR)))
         return max(elsewhere, key=lambda renewal: renewal.moment, default=None)
     return None

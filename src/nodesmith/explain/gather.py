@@ -16,7 +16,7 @@ from nodesmith.api.kinds import (
     LEASE,
     NODE,
     NODE_KINDS,
-    OPERATOR_LEASE,
+    OPERATOR,
     POD,
     SECRET,
     Json,
@@ -125,7 +125,7 @@ async def _keep_related(reader: _Collector, namespace: str | None) -> None:
     """Keeps the nodes, claims, pods and events that belong to what is already kept."""
     reader.keep(await reader.labelled(POD, reader.install_namespace, _OUR_PODS))
     with suppress(Forbidden):
-        await reader.get_raw(Key(LEASE, reader.install_namespace, OPERATOR_LEASE))
+        await reader.get_raw(Key(LEASE, reader.install_namespace, OPERATOR))
     unready = [key for key, obj in reader.kept.items() if key.kind == HOST and cause_of(obj)]
     reader.keep((await heartbeats(reader.store, unready)).values())
     if hosts := {key.name for key in reader.kept if key.kind == HOST}:

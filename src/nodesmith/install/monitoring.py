@@ -2,11 +2,10 @@
 
 import json
 
-from nodesmith.api.kinds import Json
+from nodesmith.api.kinds import OPERATOR, Json
 from nodesmith.install.dashboard import dashboard
 from nodesmith.install.objects import labels, metadata
 from nodesmith.install.operator import PORT_NAME
-from nodesmith.install.permissions import OPERATOR
 from nodesmith.install.settings import InstallSettings
 
 _API_VERSION = "monitoring.coreos.com/v1"

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nodesmith.api.kinds import CLUSTER_KINDS, GROUP, HOST, USER_KINDS, Json
+from nodesmith.api.kinds import CLUSTER_KINDS, GROUP, HOST, OPERATOR, USER_KINDS, Json
 from nodesmith.install.objects import RBAC, binding, labels, metadata, role, rule, service_account
-from nodesmith.install.permissions import OPERATOR, READ, WRITE, operator_rules
+from nodesmith.install.permissions import READ, WRITE, operator_rules
 from nodesmith.install.settings import InstallSettings
 from nodesmith.runtime.controller import Controller
 

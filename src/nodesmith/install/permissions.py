@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from nodesmith.api.kinds import CLAIM, GROUP, NODE, Json
+from nodesmith.api.kinds import CLAIM, GROUP, NODE, OPERATOR, Json
 from nodesmith.install.objects import rule
 from nodesmith.runtime.cache import as_watch
 from nodesmith.runtime.controller import Controller
-
-OPERATOR = "nodesmith-operator"  # also the name of its Lease
 
 READ = ("get", "list", "watch")
 WRITE = ("create", "patch", "delete")

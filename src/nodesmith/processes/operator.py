@@ -9,8 +9,7 @@ from contextlib import AsyncExitStack
 
 from nodesmith import __version__
 from nodesmith.api.hints import CURRENT_CONTEXT, hints_for, install_hint
-from nodesmith.api.kinds import GROUP, Kind
-from nodesmith.install.permissions import OPERATOR
+from nodesmith.api.kinds import GROUP, OPERATOR, Kind
 from nodesmith.processes.controllers import Controllers, cluster_controllers
 from nodesmith.processes.events import EventRecorder
 from nodesmith.processes.metrics import Metrics

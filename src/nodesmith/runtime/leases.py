@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from nodesmith.api.hints import hint
-from nodesmith.api.kinds import OPERATOR_LEASE, Json, Key
+from nodesmith.api.kinds import OPERATOR, Json, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.duration import format_age, parse_time
 
@@ -45,11 +45,11 @@ class Renewal:
 
 def silent_operator(namespace: str, renewal: Renewal | None, now: float) -> Fault:
     if renewal is None:
-        seen = f"there is no lease/{OPERATOR_LEASE}, so any status may be out of date"
+        seen = f"there is no lease/{OPERATOR}, so any status may be out of date"
     else:
         who = renewal.holder or "the last one shut down, and"
         seen = f"{who} last reported {format_age(now - renewal.moment)} ago"
     namespace = renewal.key.namespace if renewal else namespace
-    deployment = f"deployment/{OPERATOR_LEASE}"
+    deployment = f"deployment/{OPERATOR}"
     fix = hint("start it, or see {}", "kubectl", "describe", deployment, "-n", namespace)
     return Fault(Reason.OPERATOR_SILENT, f"no operator is running: {seen}", fix)
