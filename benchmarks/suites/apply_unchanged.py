@@ -1,13 +1,28 @@
 """`apply` of 1,000 objects that a cluster already has, beside `kubectl apply --server-side`."""
 
+import sys
+
 from benchmarks.harness import NODESMITH, Bench, Contender
 from nodesmith.api.crds import crds
+from nodesmith.api.kinds import API_VERSION
 from nodesmith.formats.yaml import dump_all
 from tests.harness import resource
 from tests.lab.cluster import Cluster
 from tests.lab.parts import program
+from tests.lab.pki import issue
 
 OBJECTS = 1000
+# What any `apply` on this client must do to learn that nothing differs, without even decoding it.
+_LIST_ONLY = """
+import aiohttp, asyncio, os, ssl, sys
+async def main():
+    tls = ssl.create_default_context(cafile="ca.pem")
+    tls.load_cert_chain("reader.pem")
+    async with aiohttp.ClientSession(raise_for_status=True) as session:
+        await (await session.get(sys.argv[1], ssl=tls)).read()
+        os._exit(0)
+asyncio.run(main())
+"""
 
 
 def _layer(number: int) -> dict:
@@ -47,3 +62,12 @@ def run(bench: Bench) -> None:
         bench.check(f"{writes} write requests; target none", writes == 0)
         (bench.work / "layers.yaml").write_text(dump_all([_layer(0)]))
         bench.measure("of which to start, connect and apply one", ours)
+        bench.measure("the least that this client could take", _only_listing(bench, cluster))
+
+
+def _only_listing(bench: Bench, cluster: Cluster) -> Contender:
+    reader = issue("reader", issuer=cluster.ca, organization="system:masters")
+    (bench.work / "ca.pem").write_text(cluster.ca.pem)
+    (bench.work / "reader.pem").write_text(reader.pem + reader.key_pem)
+    url = f"{cluster.url}/apis/{API_VERSION}/namespaces/ours/machineconfigs"
+    return Contender("load aiohttp, and list them", [sys.executable, "-c", _LIST_ONLY, url])
