@@ -1,6 +1,7 @@
-"""`delete` on a terminal and in a script, and a project that is moved with its store."""
+"""`delete` on a terminal and in a script, and a project that is moved or copied with its store."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -106,3 +107,38 @@ def test_nothing_is_written_where_a_project_used_to_be(applied, tmp_path, monkey
     run("apply", "-f", "site.yaml")
 
     assert not (tmp_path / "project").exists()
+
+
+@pytest.mark.parametrize("place", ["copy", "project/inside", "."])
+def test_a_copied_project_leaves_the_original_alone(applied, tmp_path, monkeypatch, place):
+    original = tmp_path / "project"
+    (volume,) = original.rglob("disk.raw")
+    shutil.copytree(
+        shutil.copytree(original, tmp_path / "way"), tmp_path / place, dirs_exist_ok=True
+    )
+    monkeypatch.chdir(tmp_path / place)
+
+    assert "copied from there" in run("wait", "host/a", expect=1).out
+    run("delete", "machineconfig/motd", "disk/db", expect=None)
+    assert (original / "hosts/a/etc/motd").exists() and volume.exists()
+
+    run("apply", "-f", "site.yaml")
+    assert Path("hosts/a/etc/motd").exists() and (original / "hosts/a/etc/motd").exists()
+
+
+def test_a_copied_project_still_prunes(applied, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(tmp_path / "project", tmp_path / "copy"))
+    Path("site.yaml").write_text(yaml.safe_dump_all(SITE))
+
+    assert "machineconfig/motd pruned" in run("apply", "-f", "site.yaml", "--prune").err
+
+    assert (tmp_path / "project/hosts/a/etc/motd").exists()
+
+
+def test_a_store_that_moves_alone_keeps_its_hosts(applied, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    state = Path(".nodesmith").rename(tmp_path / "elsewhere/.nodesmith")
+
+    run("delete", "machineconfig/motd", "--state", state)
+
+    assert not Path("hosts/a/etc/motd").exists()

@@ -34,7 +34,7 @@ from nodesmith.formats.terminal import some
 from nodesmith.runtime.controller import Controller, Pass
 from nodesmith.runtime.outcome import Outcome, ready, waiting
 from nodesmith.store.reader import Reader
-from nodesmith.store.sqlite.locations import moved_from
+from nodesmith.store.sqlite.locations import former_project
 
 CHECK_INTERVAL = 10.0
 _RETRY_SOON = 2.0
@@ -178,9 +178,10 @@ class HostController(Controller[Host]):
             if self._own is None:
                 raise not_the_agent()
             return self._own
-        if self._state and (project := moved_from(self._state, Path(directory))):
-            seen = f"its root is in {project}, and the store has moved away from there"
-            fix = "apply its manifest again from where it is now, or create that directory"
+        if self._state and (project := former_project(self._state, Path(directory))):
+            seen = f"its root is in {project}, and the store has moved or been copied from there"
+            instead = "remove the store there" if project.exists() else "create that directory"
+            fix = f"apply its manifest again from where it is now, or {instead}"
             raise Fault(Reason.INPUT_MISSING, seen, fix)
         if host.spec.desired_revision:
             try:
@@ -205,7 +206,8 @@ async def own_directory(reader: Reader, host: Host) -> str:
     sharing = await reader.find(Host, by_root, directory, spec_only=True)
     if others := [other.name for other in sharing if other.key != host.key]:
         seen = f"Host {others[0]} has the root {directory} too"
-        raise Fault(Reason.OWNED_ELSEWHERE, seen, "give each Host its own spec.root")
+        fix = "give each Host its own spec.root, or delete the old one after a change of name"
+        raise Fault(Reason.OWNED_ELSEWHERE, seen, fix)
     return directory
 
 

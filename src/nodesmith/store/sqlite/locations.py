@@ -1,8 +1,10 @@
-"""Where a local store has been, so that a project which moves with its store is known again."""
+"""Where a local store has been, so that a project is known again after a move or a copy."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
+
+from nodesmith.store.sqlite.database import FILE_NAME
 
 _FILE_NAME = "locations"  # one directory on each line
 
@@ -17,16 +19,30 @@ def remember_location(state: Path) -> None:
 
 
 def former_paths(state: Path, path: Path) -> list[Path]:
-    """What an absolute path was called before each move, where nothing has that name now."""
+    """What an absolute path was called, where that name is gone or belongs to another store."""
     relative = os.path.relpath(path, state.resolve().parent)
-    earlier = (Path(os.path.normpath(project / relative)) for project in _locations(state))
-    return [old for old in earlier if old != path and not os.path.lexists(old)]
+    earlier = {place: Path(os.path.normpath(place / relative)) for place in _locations(state)}
+    return [
+        old
+        for project, old in earlier.items()
+        if old != path and (not os.path.lexists(old) or _has_original(project, state))
+    ]
 
 
-def moved_from(state: Path, path: Path) -> Path | None:
-    """The project's former directory, if that is gone and an absolute path lies in it."""
-    gone = (project for project in _locations(state) if not os.path.lexists(project))
-    return next(filter(path.is_relative_to, gone), None)
+def former_project(state: Path, path: Path) -> Path | None:
+    """The directory that the store was moved or copied from, if an absolute path belongs to it."""
+    around = filter(path.is_relative_to, [state.resolve().parent, *_locations(state)])
+    project = max(around, key=lambda place: len(place.parts), default=None)
+    is_left = project and (not os.path.lexists(project) or _has_original(project, state))
+    return project if is_left else None
+
+
+def _has_original(project: Path, state: Path) -> bool:
+    """Whether a former directory still has the store of which this one is a copy."""
+    try:
+        return not (project / state.resolve().name / FILE_NAME).samefile(state / FILE_NAME)
+    except OSError:
+        return False
 
 
 def _locations(state: Path) -> list[Path]:
