@@ -77,6 +77,41 @@ def test_bad_input_is_exit_2_with_every_error_and_nothing_stored(site):
     assert not Path(".nodesmith").exists() and not (site / "nodes").exists()
 
 
+@pytest.mark.parametrize("with_its_file", [False, True])
+@pytest.mark.parametrize("applied_as", ["maps/sub/a.yaml", "maps/sub"])
+def test_prune_knows_what_was_later_applied_from_inside_its_directory(
+    site, with_its_file, applied_as
+):
+    Path("maps/sub").mkdir(parents=True)
+    file = write(
+        Path("maps/sub/a.yaml"), resource("ConfigMap", "stays"), resource("ConfigMap", "goes")
+    )
+    nodesmith("apply", "-Rf", "maps")
+    nodesmith("apply", "-f", applied_as)
+    assert "2 unchanged" in nodesmith("apply", "-f", applied_as).stderr
+    file.unlink()
+    write(file.with_stem("b") if with_its_file else file, resource("ConfigMap", "stays"))
+
+    nodesmith("apply", "-Rf", "maps", "--prune")
+
+    assert names("configmaps") == ["stays"]
+
+
+@pytest.mark.parametrize(("place", "applied_as"), [("sub/a.yaml", "sub"), (".a.yaml", ".a.yaml")])
+def test_prune_spares_what_moved_to_a_file_that_it_does_not_read(site, place, applied_as):
+    (site / "sub").mkdir()
+    file = write(site / "maps.yaml", resource("ConfigMap", "moved"))
+    nodesmith("apply", "-f", site)
+    file.rename(site / place)
+    nodesmith("apply", "-f", site / applied_as)
+    nodesmith("apply", "-f", once := write(site / "once.yaml", resource("ConfigMap", "once")))
+    once.unlink()
+
+    nodesmith("apply", "-f", site, "--prune")
+
+    assert names("configmaps") == ["moved", "once"]
+
+
 def test_prune_deletes_what_left_the_same_path_but_no_disk_and_nobody_elses(site):
     layer = write(site / "extra.yaml", extra_layer(files=[{"path": "/extra", "content": "x"}]))
     other = write(Path("other.yaml"), resource("ConfigMap", "other"))

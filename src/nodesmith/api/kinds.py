@@ -19,6 +19,9 @@ POOL_LABEL = f"{GROUP}/pool"
 CATALOG_LABEL = f"{GROUP}/catalog"
 # Marks what `apply` stored from one path, for `apply --prune`.
 SOURCE_LABEL = f"{GROUP}/source"
+# Keeps a directory's mark on what has since been applied from a path inside that directory.
+DIRECTORY_LABEL = f"{GROUP}/source-directory"
+PRUNE_LABELS = (SOURCE_LABEL, DIRECTORY_LABEL)
 FINALIZER = f"{GROUP}/cleanup"
 
 

@@ -44,8 +44,8 @@ async def store_change(
         from nodesmith.cli.plans import confirm_disruption
 
         await confirm_disruption(store, target, manifests.objects, deletions)
-    objects = marked(manifests, paths)
-    before = await read_all(store, map(Key.of, objects))
+    before = await read_all(store, map(Key.of, manifests.objects))
+    objects = marked(store, manifests, paths, before)
     after = await store.apply_all(objects, manager=MANAGER, live=before)
     for key in deletions:
         await store.delete(key)

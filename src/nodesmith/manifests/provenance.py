@@ -1,14 +1,25 @@
 """Remembers which path each object was applied from, for `apply --prune`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from typing import cast
 
-from nodesmith.api.kinds import DISK, SOURCE_LABEL, USER_KINDS, Json, Key, Kind
+from nodesmith.api.kinds import (
+    DIRECTORY_LABEL,
+    DISK,
+    PRUNE_LABELS,
+    SOURCE_LABEL,
+    USER_KINDS,
+    Json,
+    Key,
+    Kind,
+)
 from nodesmith.formats.digest import short_digest
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.manifests.read import Manifests
-from nodesmith.store.protocol import Forbidden, Selection, Store
+from nodesmith.store.protocol import Forbidden, Live, Selection, Store
 from nodesmith.store.sqlite.locations import former_paths
 from nodesmith.store.sqlite.store import SqliteStore
 
@@ -16,35 +27,52 @@ from nodesmith.store.sqlite.store import SqliteStore
 _PRUNED = tuple(kind for kind in reversed(USER_KINDS) if kind != DISK)
 
 
-def _marks(paths: Sequence[str]) -> dict[Path, str]:
-    return {Path(path): short_digest(str(Path(path).resolve())) for path in paths if path != "-"}
+def _mark(path: Path) -> str:
+    return short_digest(str(path))
 
 
-def _marks_so_far(store: Store, paths: Sequence[str]) -> set[str]:
+def _named(paths: Sequence[str]) -> list[Path]:
+    return [Path(path) for path in paths if path != "-"]
+
+
+def _marks_so_far(store: Store, paths: Iterable[Path]) -> set[str]:
     """The marks of these paths, with those that they had before their project was moved."""
-    marks = _marks(paths)
+    present = [path.resolve() for path in paths]
     earlier = [
-        short_digest(str(old))
-        for path in marks
+        old
+        for path in present
         if isinstance(store, SqliteStore)
-        for old in former_paths(store.directory, path.resolve())
+        for old in former_paths(store.directory, path)
     ]
-    return {*marks.values(), *earlier}
+    return set(map(_mark, [*present, *earlier]))
 
 
-def marked(manifests: Manifests, paths: Sequence[str]) -> list[Json]:
+def _labels(obj: Json | None) -> dict[str, str]:
+    return (obj or {}).get("metadata", {}).get("labels") or {}
+
+
+def marked(store: Store, manifests: Manifests, paths: Sequence[str], live: Live) -> list[Json]:
     """The objects, each labelled with the `-f` path that it came through."""
-    marks = _marks(paths)
+    marks = {
+        path: (_mark(path.resolve()), _marks_so_far(store, path.resolve().parents))
+        for path in _named(paths)
+    }
     by_file = {
-        file: next((mark for path, mark in marks.items() if Path(file).is_relative_to(path)), None)
+        file: next((marks[path] for path in marks if Path(file).is_relative_to(path)), None)
         for file in set(manifests.sources.values())
     }
-    return [
-        merge_patch(obj, {"metadata": {"labels": {SOURCE_LABEL: mark}}})
-        if (mark := by_file[manifests.sources[Key.of(obj)]])
-        else obj
-        for obj in manifests.objects
-    ]
+
+    def labelled(obj: Json) -> Json:
+        if not (found := by_file[manifests.sources[key := Key.of(obj)]]):
+            return obj
+        mark, directories = found
+        labels = {SOURCE_LABEL: mark}
+        for earlier in map(_labels(live.get(key)).get, PRUNE_LABELS):
+            if earlier and earlier in directories:
+                labels[DIRECTORY_LABEL] = earlier
+        return cast(Json, merge_patch(obj, {"metadata": {"labels": labels}}))
+
+    return list(map(labelled, manifests.objects))
 
 
 async def dropped(
@@ -52,14 +80,25 @@ async def dropped(
 ) -> list[Key]:
     """What an earlier apply of these paths stored and they no longer hold."""
     namespaces = sorted({key.namespace for key in manifests.sources})
-    marks = _marks_so_far(store, paths)
+    marks = _marks_so_far(store, _named(paths))
     found: list[Json] = []
-    for kind in kinds:
-        for mark in marks:
-            selection = Selection(kind, None, {SOURCE_LABEL: mark}, metadata_only=True)
-            try:
-                found += await store.list(selection)
-            except Forbidden:
-                for namespace in namespaces:
-                    found += await store.list(replace(selection, namespace=namespace))
-    return [key for key in map(Key.of, found) if key not in manifests.sources]
+    for kind, label, mark in product(kinds, PRUNE_LABELS, marks):
+        selection = Selection(kind, None, {label: mark}, metadata_only=True)
+        try:
+            found += await store.list(selection)
+        except Forbidden:
+            for namespace in namespaces:
+                found += await store.list(replace(selection, namespace=namespace))
+    left = {key: _labels(obj) for obj in found if (key := Key.of(obj)) not in manifests.sources}
+    if any(labels.get(SOURCE_LABEL) not in marks for labels in left.values()):
+        # An object may have moved on to a file that is still there, and that was not read now.
+        unread = _marks_so_far(store, _unread(manifests, paths))
+        return [key for key, labels in left.items() if labels.get(SOURCE_LABEL) not in unread]
+    return list(left)
+
+
+def _unread(manifests: Manifests, paths: Sequence[str]) -> set[Path]:
+    """Finds the files and directories under these paths from which no object was read."""
+    files = set(map(Path, manifests.sources.values()))
+    read = files | {file.parent for file in files}
+    return {inner for path in _named(paths) for inner in path.rglob("*")} - read

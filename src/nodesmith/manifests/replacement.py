@@ -1,14 +1,14 @@
 """Tells whether what `apply` stored has since been overwritten by someone else."""
 
-from nodesmith.api.kinds import HOST, SOURCE_LABEL, Json, Key, Kind
+from nodesmith.api.kinds import HOST, PRUNE_LABELS, Json, Key, Kind
 from nodesmith.api.reasons import Fault, Reason
 
 
 def as_declared(declared: Json, stored: Json) -> Json:
     """Cuts the stored object down to the parts that the manifest is responsible for."""
-    labels = dict(declared["metadata"].get("labels") or {})
-    labels.pop(SOURCE_LABEL, None)  # the same manifest may be applied from another path
-    parts = {"labels": labels}
+    labels = declared["metadata"].get("labels") or {}
+    # The same manifest may be applied from another path.
+    parts = {"labels": {name: labels[name] for name in labels if name not in PRUNE_LABELS}}
     for name in ("spec", "data", "binaryData"):
         parts[name] = stored.get(name) or {}
     if Kind.of(stored) == HOST:  # the rollout writes the rest of its spec

@@ -14,6 +14,7 @@ from nodesmith.api.kinds import (
     IMAGE_CATALOG,
     NODE,
     NODE_POOL,
+    PRUNE_LABELS,
     SECRET,
     SOURCE_LABEL,
     TRUST_BUNDLE,
@@ -167,5 +168,5 @@ def _relabelled(old: Json, new: Json, cluster: bool) -> bool:
     # Of a label that the files lack, it matters only whether something selects by it.
     labels = old["metadata"].get("labels", {})
     selected = Kind.of(new) == NODE_POOL or (Kind.of(new) == HOST and not cluster)
-    extra = labels.keys() - new["metadata"].get("labels", {}).keys() - {SOURCE_LABEL}
+    extra = labels.keys() - new["metadata"].get("labels", {}).keys() - {*PRUNE_LABELS}
     return bool(selected and extra and (SOURCE_LABEL in labels or not cluster))
