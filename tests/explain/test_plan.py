@@ -336,6 +336,27 @@ def test_plan_takes_the_pools_to_be_elsewhere_when_it_sees_none():
     assert plan(layer("20-alone", pools=["red"]))["warnings"] == []
 
 
+@pytest.mark.parametrize(
+    ("content", "warns"),
+    [("nameserver 192.0.2.99\n", True), ("options ndots:2\nnameserver 192.0.2.53\n", False)],
+)
+def test_plan_and_status_say_when_a_field_replaces_part_of_a_given_file(content, warns):
+    files = [{"path": "/etc/resolv.conf", "content": content}]
+    objects = *WORKERS, layer("10-dns", nameservers=["192.0.2.53", "192.0.2.54"], files=files)
+    said = "another field replaces what files[/etc/resolv.conf] gives for nameserver"
+    assert any(said in one["message"] for one in plan(*objects)["warnings"]) == warns
+    apply(*objects)
+    assert (said in " ".join(run("status").out.split())) == warns
+
+
+def test_the_marks_for_prune_are_no_change_to_a_pool():
+    file = write(SITE, *WORKERS, motd())
+    run("apply", "-f", file.parent)
+    run("apply", "-f", file)
+    assert "nodesmith.dev/source-directory" in data("get", "nodepool/workers")["metadata"]["labels"]
+    assert data("plan", "-f", SITE, "--exit-code")["objects"] == []
+
+
 def draining(text):
     file = {"path": "/etc/a", "content": text, "onChange": {"drain": True}}
     return write(SITE, *WORKERS, layer(files=[file]))

@@ -9,7 +9,8 @@ from nodesmith.config.errors import ConfigError
 from nodesmith.config.linux.corrections import Correction
 from nodesmith.config.linux.facts import HostFacts
 from nodesmith.config.linux.precedence import Line, is_read_after, overridden, read_last
-from nodesmith.config.linux.syntax import Document, Syntax, edit
+from nodesmith.config.linux.syntax import Document, Syntax, edit, load, replaced_keys
+from nodesmith.formats.terminal import some
 
 HEADER = "# Written by nodesmith. Change the MachineConfig, not this file.\n"
 OWN_ID = -1  # as half of an owner: the user or the group of this process
@@ -152,6 +153,9 @@ class HostPlan:
         if (given := self.files.get(path)) and given.entry is None:
             raise _set_twice(path)
         if given and isinstance(given.entry, PlannedFile):
+            if lost := replaced_keys(load(syntax, given.entry.content), wanted):
+                seen = f"another field replaces what files[{path}] gives for {some(lost)}"
+                self.warnings.append(Fault(Reason.OVERRIDDEN, seen, "set it in only one place"))
             entry = replace(given.entry, content=content, mode=given.entry.mode & (mode | 0o111))
             self.files[path] = PlannedPath(entry, given.actions + actions, on_write=on_write)
             return

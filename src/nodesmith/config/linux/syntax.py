@@ -112,6 +112,19 @@ def same(syntax: Syntax, first: bytes, second: bytes) -> bool:
         return False
 
 
+def replaced_keys(present: Document, wanted: Document) -> list[str]:
+    """Finds the top-level keys under which `wanted` does more than add to `present`."""
+
+    def is_kept(old: Any, new: Any) -> bool:
+        if isinstance(old, dict) and isinstance(new, dict):
+            return not replaced_keys(old, new)
+        if isinstance(new, list):
+            return all(item in new for item in (old if isinstance(old, list) else [old]))
+        return bool(old == new)
+
+    return [key for key, value in present.items() if not is_kept(value, wanted.get(key))]
+
+
 def without_our_edits(syntax: Syntax, original: bytes, written: bytes, found: bytes) -> bytes:
     """What `found` would be had we never turned `original` into `written`."""
     try:
