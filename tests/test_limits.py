@@ -12,9 +12,11 @@ from itertools import chain, repeat
 from pathlib import Path
 
 import pytest
+from isal import igzip
 
 from nodesmith.api.reasons import Fault
 from nodesmith.api.taloshosts import TalosconfigSource
+from nodesmith.explain.archive import unpack
 from nodesmith.formats.checksums import MAX_LIST_SIZE
 from nodesmith.formats.oci import ImageAddress
 from nodesmith.images.importer import containerdisk
@@ -29,6 +31,7 @@ from nodesmith.manifests.selection import FileSelection
 from nodesmith.manifests.talhelper.read import read_talhelper
 from nodesmith.manifests.talm.read import read_talm
 from nodesmith.pools.taloshosts.access import talosconfig_from
+from nodesmith.store.protocol import BadTarget
 from nodesmith.store.reader import Overlay
 from nodesmith.talosapi import channel, methods
 from tests.harness import resource as manifest
@@ -53,7 +56,7 @@ def refusal(work):
     def child():
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + MEMORY, used + MEMORY))
-        with pytest.raises((ManifestError, Fault, Damaged)) as caught:
+        with pytest.raises((ManifestError, Fault, Damaged, BadTarget)) as caught:
             work()
         Path("refusal").write_text(str(caught.value))
 
@@ -297,3 +300,22 @@ def test_a_talos_machines_reply_past_a_limit(make, limit, monkeypatch):
         lab = talos.add("cp-1", "controlplane")
 
         assert limit in refusal(lambda: asyncio.run(ask()))
+
+
+@pytest.mark.parametrize(
+    ("kind", "pieces", "members", "said"),
+    [
+        (tarfile.REGTYPE, 0, 90_000, "more than 10,000 files"),
+        (tarfile.REGTYPE, 40, 1, "more than 20,000,000 values"),
+        (tarfile.REGTYPE, 200, 1, "more than 512 MiB"),
+        (tarfile.XHDTYPE, 200, 1, "not a whole archive"),
+    ],
+)
+def test_an_archive_past_a_limit_is_refused(kind, pieces, members, said):
+    piece, header = b"{}," * 2**20, tarfile.TarInfo("index.json" if pieces else "empty.log")
+    header.type, header.size = kind, pieces * 3 * 2**20
+    with igzip.open("case.tar.gz", "wb") as archive:
+        archive.write(header.tobuf(tarfile.USTAR_FORMAT) * members)
+        archive.writelines(repeat(piece, pieces))
+
+    assert said in refusal(lambda: unpack(Path("case.tar.gz")))

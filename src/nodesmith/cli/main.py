@@ -142,6 +142,8 @@ def _exit_with_error(error: Exception) -> NoReturn:
 
     if isinstance(error, OSError):
         complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    elif isinstance(error, MemoryError):
+        complain("there is not enough memory; allow more, or work on a part of the input")
     elif isinstance(error, ManifestError):
         for problem in error.problems:
             complain(str(problem))

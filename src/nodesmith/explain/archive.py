@@ -20,6 +20,9 @@ from nodesmith.store.table import name_of
 
 FORMAT = 1
 MAX_UNPACKED = 512 * 2**20
+MAX_FILES = 10_000
+MAX_VALUES = 20_000_000  # more than `gather` can put in that size
+_MAX_HEADER = 2**20
 _ROOT = "nodesmith-gather"
 _INDEX = f"{_ROOT}/index.json"
 _DAMAGE = (
@@ -79,18 +82,32 @@ def pack(gathered: Gathered) -> bytes:
     return packed.getvalue()
 
 
+class _Member(tarfile.TarInfo):
+    """Refuses a long extended header, which tarfile would read into memory unasked."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        if not self.isfile() and self.size > _MAX_HEADER:
+            raise tarfile.ReadError
+        return super()._proc_member(archive)  # type: ignore[misc, no-any-return]
+
+
 def _json_files(path: Path) -> dict[str, Json]:
-    documents, total = {}, 0
-    with tarfile.open(path, "r|*") as archive:
-        for member in archive:
-            total += member.size + tarfile.BLOCKSIZE
-            if total > MAX_UNPACKED:
-                raise BadTarget(
-                    f"{path} unpacks to more than {format_size(MAX_UNPACKED)}",
-                    "gather one namespace at a time with -n",
-                )
+    def past(limit: str) -> BadTarget:
+        seen = f"{path} unpacks to more than {limit}"
+        return BadTarget(seen, "gather one namespace at a time with -n")
+
+    documents, size, values = {}, 0, 0
+    with tarfile.open(path, "r|*", tarinfo=_Member) as archive:
+        for number, member in enumerate(archive, 1):
+            if number > MAX_FILES:
+                raise past(f"{MAX_FILES:,} files")
+            if (size := size + member.size + tarfile.BLOCKSIZE) > MAX_UNPACKED:
+                raise past(format_size(MAX_UNPACKED))
             if member.isfile() and member.name.endswith(".json"):
-                documents[member.name] = json.load(archive.extractfile(member) or io.BytesIO())
+                data = (archive.extractfile(member) or io.BytesIO()).read()
+                if (values := values + sum(map(data.count, b",[{"))) > MAX_VALUES:
+                    raise past(f"{MAX_VALUES:,} values")
+                documents[member.name] = json.loads(data)
     return documents
 
 
