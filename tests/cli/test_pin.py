@@ -73,6 +73,16 @@ def test_each_source_is_downloaded_once_and_only_checksums_are_added(server, ima
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ca.pem", "m.yaml"]
 
 
+@pytest.mark.parametrize(("other", "reason"), [("4Mi", "VolumeTooSmall"), ("1Gi", None)])
+def test_a_download_stops_past_the_largest_storage_that_names_it(server, tmp_path, other, reason):
+    text = manifest(server).replace("storage: 1Gi", "storage: 2Mi")
+    (tmp_path / "m.yaml").write_text(text.replace("again\n", f"again\n      storage: {other}\n"))
+
+    items = results(expect=1 if reason else 0)
+
+    assert [item.get("reason") for item in items] == [reason, reason, None]
+
+
 def test_refresh_replaces_checksums_but_never_with_that_of_a_login_page(server, image, tmp_path):
     (tmp_path / "m.yaml").write_text(manifest(server, "a" * 64))
     server.add("/disk.xz", b"<!DOCTYPE html><html>Sign in</html>" * 99)

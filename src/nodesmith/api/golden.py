@@ -75,6 +75,10 @@ class GoldenImageSpec(Model):
         return is_shared(self.shared_with, namespace)
 
     @property
+    def size_limit(self) -> int | None:
+        return to_bytes(self.storage) if self.storage else None
+
+    @property
     def is_indirect(self) -> bool:
         """Whether a server has to say which bytes are meant."""
         return bool(self.registry or (self.checksum_url and not self.checksum))

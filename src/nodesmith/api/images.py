@@ -33,7 +33,9 @@ def _checksum(text: str) -> str:
 
 def _storage(text: str) -> str:
     if not 1 << 20 <= to_bytes(text) < 1 << 60:
-        raise ValueError(f"{text!r} is not a size for a disk; write 1Mi or more, such as 20Gi")
+        raise ValueError(
+            f"{text!r} is not a size for a disk; write 1Mi or more and less than 1Ei, such as 20Gi"
+        )
     return text
 
 

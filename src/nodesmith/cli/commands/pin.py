@@ -1,6 +1,8 @@
 import asyncio
+import math
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -85,11 +87,15 @@ class _Downloads:
         self._reader = reader
         self._draw = draw
         self._tasks: dict[Source, asyncio.Task[str]] = {}
+        # Of each entry, by its URL and file. The largest counts for their one download.
+        self._limits: dict[tuple[str | None, str | None], list[int | None]] = defaultdict(list)
         self._lines: dict[str, str] = {}
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._cancel = threading.Event()
 
     async def of(self, entries: list["CatalogEntry"]) -> dict["CatalogEntry", str | Fault]:
+        for spec in (entry.golden.spec for entry in entries):
+            self._limits[spec.url, spec.file].append(spec.size_limit)
         try:
             return dict(
                 zip(entries, await asyncio.gather(*map(self._checksum, entries)), strict=True)
@@ -123,8 +129,9 @@ class _Downloads:
         def report(done: int, total: int | None) -> None:
             loop.call_soon_threadsafe(self._advance, name, done, total)
 
-        timeout = to_seconds(entry.golden.spec.stall_timeout)
-        fetch = ImageFetch(source, stall_timeout=timeout, job=Job(report, self._cancel))
+        spec, job = entry.golden.spec, Job(report, self._cancel)
+        limit = max(self._limits[spec.url, spec.file], key=lambda size: size or math.inf)
+        fetch = ImageFetch(source, None, limit, to_seconds(spec.stall_timeout), job)
         async with self._slots:
             if self._draw is None:
                 note(f"Downloading {name}")

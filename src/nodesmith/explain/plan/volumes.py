@@ -11,7 +11,7 @@ from nodesmith.api.kinds import CATALOG_LABEL, DISK, GOLDEN_IMAGE, IMAGE_CATALOG
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.explain.plan.comparison import Comparison
 from nodesmith.explain.plan.result import Plan, Remark, VolumeChange
-from nodesmith.formats.quantity import format_size, to_bytes
+from nodesmith.formats.quantity import format_size
 from nodesmith.images.access import resolve_access
 from nodesmith.images.backend import Backend
 from nodesmith.images.drift import VolumeAction
@@ -120,8 +120,7 @@ def _is_decisive(fault: Fault, cluster: bool) -> bool:
 async def _peek(comparison: Comparison, golden: GoldenImage) -> str:
     """Tells the format from the first bytes, as CDI would import even a login page."""
     source = (await resolve_access(comparison.after, golden)).source(golden)
-    limit = to_bytes(golden.spec.storage) if golden.spec.storage else None
-    fetch = ImageFetch(source, golden.checksum, limit, stall_timeout=10)
+    fetch = ImageFetch(source, golden.checksum, golden.spec.size_limit, stall_timeout=10)
     found = await in_thread(fetch.peek)
     form = f"{found.format} in {found.compression}" if found.compression else found.format
     return f" ({form}, {format_size(found.download_size)})" if found.download_size else f" ({form})"

@@ -14,7 +14,6 @@ from nodesmith.api.golden import GoldenImage, Origin
 from nodesmith.api.kinds import GOLDEN_IMAGE, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.duration import to_seconds
-from nodesmith.formats.quantity import to_bytes
 from nodesmith.images.access import Access
 from nodesmith.images.backend import Deleter, GoldenVolumes
 from nodesmith.images.files import records
@@ -171,8 +170,9 @@ def _import(golden: GoldenImage, source: Source, path: Path, damaged: bool, job:
     from nodesmith.images.importer.importing import ImageFetch
 
     spec = golden.spec
-    limit = to_bytes(spec.storage) if spec.storage else None
-    fetch = ImageFetch(source, golden.checksum, limit, to_seconds(spec.stall_timeout), job)
+    fetch = ImageFetch(
+        source, golden.checksum, spec.size_limit, to_seconds(spec.stall_timeout), job
+    )
     with scratch_in(path.parent) as scratch:
         if damaged:
             path.unlink(missing_ok=True)
