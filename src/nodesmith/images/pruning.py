@@ -1,6 +1,7 @@
 """Finds goldens that no catalog lists and volumes that were replaced, once nothing uses them."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from nodesmith.api.conditions import State, health
@@ -37,15 +38,26 @@ async def find_unused(
 
     A golden that cannot be judged goes into `skipped` with its fault. Without that, it is raised.
     """
-    owners = await backend.goldens.owners(reader, namespace)
-    unused: list[Unused] = []
-    for key in sorted({*owners, *map(Key.of, await reader.list_raw(GOLDEN_IMAGE, namespace))}):
+
+    @contextmanager
+    def judging(key: Key) -> Iterator[None]:
         try:
-            unused += await _unused_of(reader, key, await backend.goldens.owned(reader, key))
+            yield
         except Fault as fault:
             if skipped is None:
                 raise
             skipped[key] = fault
+
+    # Volumes are read before goldens, or one that is imported meanwhile would seem to be replaced.
+    volumes: dict[Key, list[Volume]] = {}
+    for key in sorted(await backend.goldens.owners(reader, namespace)):
+        with judging(key):
+            volumes[key] = await backend.goldens.owned(reader, key)
+    keys = {*volumes, *map(Key.of, await reader.list_raw(GOLDEN_IMAGE, namespace))}
+    unused: list[Unused] = []
+    for key in sorted(keys.difference(skipped or ())):
+        with judging(key):
+            unused += await _unused_of(reader, key, volumes.get(key, []))
     return unused
 
 

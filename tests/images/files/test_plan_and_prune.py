@@ -126,3 +126,18 @@ async def test_prune_takes_a_replaced_volume_only_once_its_successor_is_ready(wo
     await settled(world, catalog(image("a", server.b), onChange="Replace"))
     assert len(await prune()) == 1
     assert not old.exists() and Path((await world.ready(golden("a")))["status"]["path"]).exists()
+
+
+async def test_prune_spares_a_volume_that_is_imported_while_it_reads(world, server, state):
+    class SlowReader(LiveReader):
+        async def list_raw(self, kind, *scope):
+            found = await super().list_raw(kind, *scope)
+            await settled(world, catalog(image("a", server.b), onChange="Replace"))
+            return found
+
+    await settled(world, catalog(image("a", server.a), onChange="Replace"))
+    reader = SlowReader(world.store)
+    await reader.list(ImageCatalog)
+
+    assert await find_unused(reader, local_backend(state), None) == []
+    assert len(list(state.rglob("*.raw"))) == 2
