@@ -158,7 +158,7 @@ def _state_at_rest(host: Json, node_ready: bool) -> tuple[MemberState, Fault | N
         judged = host["metadata"] | {"generation": host["status"].get("observedGeneration")}
         silence = cause_of(host | {"metadata": judged}) or fault
         state, fault = MemberState.SILENT, silence.but(waiting=fault.waiting)
-    elif fault and fault.reason is Reason.NOT_RECONCILED:
+    elif (fault and fault.reason is Reason.NOT_RECONCILED) or _was_released(host):
         state, fault = MemberState.SILENT, _under_way("it has not reported yet")
     elif fault and fault.reason is not Reason.UNASSIGNED:
         state = MemberState.UNREADY if fault.waiting else MemberState.FAILED
@@ -177,6 +177,12 @@ def _is_silent(host: Json) -> bool:
     """Whether its agent has stopped, or it is a Talos machine that cannot be read."""
     ready = condition(host, "Ready")
     return ready.get("reason") == Reason.AGENT_SILENT or ready.get("status") == "Unknown"
+
+
+def _was_released(host: Json) -> bool:
+    """Whether it is Ready only for having no pool, which says nothing of the revision it keeps."""
+    ready = condition(host, "Ready") if _desired(host) else {}
+    return (ready.get("status"), ready.get("reason")) == ("True", Reason.UNASSIGNED)
 
 
 def _holds_up(fault: Fault) -> bool:
