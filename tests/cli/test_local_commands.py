@@ -112,6 +112,10 @@ def test_prune_spares_what_moved_to_a_file_that_it_does_not_read(site, place, ap
     assert names("configmaps") == ["moved", "once"]
 
 
+def test_a_recursive_apply_passes_over_the_roots_of_its_hosts(applied):
+    assert "configured" not in nodesmith("apply", "-Rf", applied).stderr
+
+
 def test_prune_deletes_what_left_the_same_path_but_no_disk_and_nobody_elses(site):
     layer = write(site / "extra.yaml", extra_layer(files=[{"path": "/extra", "content": "x"}]))
     other = write(Path("other.yaml"), resource("ConfigMap", "other"))

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from nodesmith.config.linux.render import STATE_DIRECTORY
+from nodesmith.api.agents import HOST_STATE
 from tests.compatibility.previous import environment, run
 from tests.compatibility.stored import stored_objects
 from tests.explain.commands import write
@@ -46,7 +46,7 @@ def stamps(directory):
     return {
         str(path.relative_to(directory)): (path.stat().st_ino, path.stat().st_ctime_ns)
         for path in paths
-        if path.is_file() and STATE_DIRECTORY not in str(path)
+        if path.is_file() and HOST_STATE not in str(path)
     }
 
 
@@ -63,7 +63,7 @@ def test_a_store_in_mid_rollout_is_finished_with_nothing_done_twice(previous, se
 
     run(old, "apply", "-f", write(tmp_path, *site(server, "old.example")), *state)
     files = write(tmp_path, *site(server, "new.example"))
-    with (tmp_path / f"b{STATE_DIRECTORY}/lock").open() as lock:
+    with (tmp_path / f"b{HOST_STATE}/lock").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # so the rollout gets no further than this host
         command = [*NODESMITH, "apply", "-f", files, *state]
         applying = Child(command, tmp_path / "apply.log", environment(old))

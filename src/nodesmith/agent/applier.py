@@ -27,11 +27,12 @@ from nodesmith.agent.root import Root
 from nodesmith.agent.transaction import RolledBack, Transaction, file_fault
 from nodesmith.agent.trees import RootTree
 from nodesmith.agent.watched_root import LastResult
+from nodesmith.api.agents import HOST_STATE
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig
 from nodesmith.config.linux.facts import HostFacts
 from nodesmith.config.linux.plan import HostPlan
-from nodesmith.config.linux.render import STATE_DIRECTORY, render
+from nodesmith.config.linux.render import render
 from nodesmith.config.revision import known_secrets
 from nodesmith.formats.terminal import some
 
@@ -144,7 +145,7 @@ class Applier:
 
     def uninstall(self) -> list[str]:
         """Restore every original, run what that calls for, and return the paths."""
-        if self.root.names(STATE_DIRECTORY) is None:
+        if self.root.names(HOST_STATE) is None:
             return []
         with self.ledger() as ledger:
             changes = compare(HostPlan(), ledger, self.root, self.machine)

@@ -9,18 +9,18 @@ from typing import Annotated, TypeVar
 from pydantic import Field
 
 from nodesmith.agent.root import Root, parents
+from nodesmith.api.agents import HOST_STATE
 from nodesmith.api.base import Observed
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.linux.cloud_init import FIRST_BOOT, MANIFEST, ORIGINALS
 from nodesmith.config.linux.plan import ON_UNITS, Action, Entry, PlannedFile, PlannedLink
-from nodesmith.config.linux.render import STATE_DIRECTORY
 from nodesmith.config.linux.syntax import Syntax
 
 VERSION = 1
-LEDGER = f"{STATE_DIRECTORY}/ledger.json"
-JOURNAL = f"{STATE_DIRECTORY}/journal.json"
-_LOCK = f"{STATE_DIRECTORY}/lock"
-_CONTENTS = f"{STATE_DIRECTORY}/contents"
+LEDGER = f"{HOST_STATE}/ledger.json"
+JOURNAL = f"{HOST_STATE}/journal.json"
+_LOCK = f"{HOST_STATE}/lock"
+_CONTENTS = f"{HOST_STATE}/contents"
 
 
 class Snapshot(Observed):
@@ -172,7 +172,7 @@ class Records:
         self.remove_unused(Ledger())
         self._root.remove(_LOCK)
         self._root.remove_directory(_CONTENTS)
-        self._root.remove_directory(STATE_DIRECTORY)
+        self._root.remove_directory(HOST_STATE)
 
     def read(self, model: type[Record]) -> Record | None:
         path = _PATHS[model]
@@ -226,6 +226,6 @@ def _damaged(path: str) -> Fault:
     return Fault(
         Reason.APPLY_FAILED,
         f"{path} is missing or damaged",
-        f"restore it from a backup, or remove {STATE_DIRECTORY} to start again with the present "
+        f"restore it from a backup, or remove {HOST_STATE} to start again with the present "
         "files as the originals",
     )

@@ -6,6 +6,7 @@ from nodesmith.api.kinds import GROUP
 
 # The one store that may own the root `/`.
 AGENT_STATE = Path("/var/lib/nodesmith")
+HOST_STATE = f"{AGENT_STATE}/host"  # under each host's root
 
 AGENT_SERVICE_ACCOUNT = "nodesmith-agent"
 # An agent outside a pod has a client certificate: this group, and this prefix before its node.

@@ -65,7 +65,12 @@ def file_options(*, required: bool = True) -> _Decorator:
             type=click.Path(allow_dash=True),
             help="Read this manifest or directory, or standard input for -. Can be repeated.",
         ),
-        click.option("-R", "--recursive", is_flag=True, help="Read subdirectories too."),
+        click.option(
+            "-R",
+            "--recursive",
+            is_flag=True,
+            help="Read subdirectories too, but for hidden ones and the roots of directory hosts.",
+        ),
     )
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from nodesmith.api.agents import HOST_STATE
 from nodesmith.formats import yaml
 from nodesmith.formats.files import read_limited
 from nodesmith.formats.text import TextError, decode_text
@@ -84,12 +85,19 @@ def _expand(name: str, recursive: bool, problems: list[Problem]) -> list[str]:
         return [name]
     found = []
     for directory, subdirectories, files in os.walk(name, onerror=unreadable):
-        subdirectories[:] = sorted(d for d in subdirectories if recursive and d[0] != ".")
+        subdirectories[:] = sorted(
+            d for d in subdirectories if recursive and _is_read(directory, d)
+        )
         found += [str(Path(directory, f)) for f in sorted(files) if _MANIFEST_NAME.fullmatch(f)]
     if not found:
         hint = "" if recursive else "; subdirectories are read only with --recursive"
         problems.append(Problem(name, None, f"holds no .yaml, .yml or .json file{hint}"))
     return found
+
+
+def _is_read(parent: str, name: str) -> bool:
+    """A directory host's root holds what nodesmith wrote, and no manifests of the user's."""
+    return name[0] != "." and not os.path.isdir(f"{parent}/{name}{HOST_STATE}")  # noqa: PTH112 (never raises)
 
 
 def split_documents(data: bytes) -> list[bytes]:

@@ -11,6 +11,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from nodesmith.api.agents import HOST_STATE
 from nodesmith.api.kinds import Json
 from nodesmith.api.revision import NodeConfig
 from nodesmith.config.errors import ConfigError
@@ -30,7 +31,7 @@ from nodesmith.config.linux.plan import (
     Verb,
     least,
 )
-from nodesmith.config.linux.render import STATE_DIRECTORY, render
+from nodesmith.config.linux.render import render
 from nodesmith.config.linux.runtimes import CONTAINERD
 from nodesmith.config.linux.syntax import Syntax
 from nodesmith.config.linux.sysctls import SYSCTL_FILE
@@ -38,7 +39,7 @@ from nodesmith.config.linux.system_trust import FAMILIES, is_under
 from nodesmith.config.linux.units import unit_path
 from nodesmith.formats import yaml
 
-FIRST_BOOT = f"{STATE_DIRECTORY}/first-boot"
+FIRST_BOOT = f"{HOST_STATE}/first-boot"
 MANIFEST = f"{FIRST_BOOT}/manifest.json"
 ORIGINALS = f"{FIRST_BOOT}/originals"
 # try-restart fails for a unit that the image lacks, and cloud-init would report an error.
@@ -157,9 +158,9 @@ def _edit_resolv_conf(config: NodeConfig) -> str:
 def _keep_originals(paths: list[str], replaced: list[str]) -> str:
     """A script that copies these paths aside. It is for bootcmd, which runs before write_files."""
     lines = [
-        f"test -e {STATE_DIRECTORY} && exit 0",
+        f"test -e {HOST_STATE} && exit 0",
         f"mkdir -p {ORIGINALS}",
-        f"chmod 700 {posixpath.dirname(STATE_DIRECTORY)} {STATE_DIRECTORY}",
+        f"chmod 700 {posixpath.dirname(HOST_STATE)} {HOST_STATE}",
         f"for path in {shlex.join(paths)}; do",
         '  directory="$(dirname "$path")"',
         '  while ! test -d "$directory"; do directory="$(dirname "$directory")"; done',

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from nodesmith.api.agents import HOST_STATE
 from nodesmith.api.revision import NodeConfig, NodeFile
 from nodesmith.api.settings import OnChange
 from nodesmith.config.errors import ConfigError
@@ -24,12 +25,11 @@ from nodesmith.config.linux.time_servers import render_time
 from nodesmith.config.linux.units import UNITS, render_unit, unit_files
 from nodesmith.config.secrets import is_private
 
-STATE_DIRECTORY = "/var/lib/nodesmith/host"
 _NOT_FOR_FILES = {
     "/proc": "use sysctls for kernel settings",
     "/sys": "write it from a unit",
     "/dev": "choose another path",
-    STATE_DIRECTORY: "choose another path",
+    HOST_STATE: "choose another path",
 }
 
 
