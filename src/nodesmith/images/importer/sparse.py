@@ -9,7 +9,7 @@ from typing import Self
 
 _PAGE = 4096
 _ZERO_PAGE = bytes(_PAGE)
-_ZERO_RUN = bytes(256 << 10)  # small enough to stay in the processor's cache
+ZERO_RUN = bytes(256 << 10)  # small enough to stay in the processor's cache
 _CLAIM = 1 << 20
 _CHECKPOINT = 8 << 20
 _MAX_HEADROOM = 64 << 20
@@ -17,10 +17,10 @@ _MAX_HEADROOM = 64 << 20
 
 def is_zero(data: bytes) -> bool:
     # startswith is memcmp; comparing memoryviews is 80 times slower.
-    if len(data) <= len(_ZERO_RUN):
-        return _ZERO_RUN.startswith(data)
-    starts = range(0, len(data) - len(_ZERO_RUN), len(_ZERO_RUN))
-    return data.endswith(_ZERO_RUN) and all(data.startswith(_ZERO_RUN, at) for at in starts)
+    if len(data) <= len(ZERO_RUN):
+        return data is ZERO_RUN or ZERO_RUN.startswith(data)
+    starts = range(0, len(data) - len(ZERO_RUN), len(ZERO_RUN))
+    return data.endswith(ZERO_RUN) and all(data.startswith(ZERO_RUN, at) for at in starts)
 
 
 def require_space(fd: int, size: int) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from xxhash import xxh64
 
-from nodesmith.images.importer.sparse import is_zero
+from nodesmith.images.importer.sparse import ZERO_RUN, is_zero
 from nodesmith.images.importer.stream import BadPacking, Damaged, Stream
 
 if sys.version_info >= (3, 14):
@@ -20,8 +20,8 @@ else:
 
 _SINGLE_SEGMENT, _HAS_CHECKSUM, _SIZE_BITS, _DICTIONARY_BITS = 0x20, 0x04, 0xC0, 0x03
 _REPEATED_BYTE = 1  # a type of block
-_ZEROS = bytes(128 << 10)
-_BLOCK_OF_ZEROS = (len(_ZEROS) << 3 | _REPEATED_BYTE << 1).to_bytes(3, "little") + b"\0"
+_BLOCK_SIZE = 128 << 10
+_BLOCK_OF_ZEROS = (_BLOCK_SIZE << 3 | _REPEATED_BYTE << 1).to_bytes(3, "little") + b"\0"
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,12 @@ def _decode_blocks(
     zeros = 0
     while not decoder.eof:
         # In a smaller window, a block of this size is an error for libzstd to report.
-        if zeros >= frame.window >= len(_ZEROS):
-            for _ in range(stream.skip_repeats(_BLOCK_OF_ZEROS)):
-                yield _ZEROS
+        if zeros >= frame.window >= _BLOCK_SIZE:
+            skipped = stream.skip_repeats(_BLOCK_OF_ZEROS) * _BLOCK_SIZE
+            for left in range(skipped, 0, -len(ZERO_RUN)):
+                yield ZERO_RUN[
+                    :left
+                ]  # a whole slice is that object, so the writer need not scan it
         header = stream.read(3)
         fields = _number(header)
         stored = 1 if fields >> 1 & 3 == _REPEATED_BYTE else fields >> 3
