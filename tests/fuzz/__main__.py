@@ -15,21 +15,31 @@ with atheris.instrument_imports(include=["nodesmith"]):
     from tests.fuzz.targets import TARGETS
 
 
-def fuzz(target, flags, corpus):
+def fuzz(name, flags, corpus):
+    target = TARGETS[name]
+
     def mutate(data, max_size, seed):
         mutated = atheris.Mutate(data, max_size)
         return target.mutate(data, mutated, random.Random(seed))[:max_size]
 
+    def check(data):
+        try:
+            target.check(data)
+        except Exception:
+            # libFuzzer saves it in an exit handler, which a forked process does not run.
+            Path(f"{name}-crash").write_bytes(data)
+            raise
+
     for number, seed in enumerate(target.seeds()):
         Path(corpus, str(number)).write_bytes(seed)
     limits = ["-timeout=5", "-rss_limit_mb=1024", f"-max_len={target.longest}", "-len_control=0"]
-    atheris.Setup([sys.argv[0], *limits, *flags, corpus], target.check, custom_mutator=mutate)
+    atheris.Setup([sys.argv[0], *limits, *flags, corpus], check, custom_mutator=mutate)
     atheris.Fuzz()
 
 
 def passes(name, flags):
     with tempfile.TemporaryDirectory() as corpus:
-        arguments = TARGETS[name], [f"-artifact_prefix={name}-", *flags], corpus
+        arguments = name, [f"-artifact_prefix={name}-", *flags], corpus
         process = multiprocessing.get_context("fork").Process(target=fuzz, args=arguments)
         process.start()
         process.join()
