@@ -142,7 +142,7 @@ def without_our_edits(syntax: Syntax, original: bytes, written: bytes, found: by
 def _revert(before: Document, ours: Document, now: Document) -> Document:
     theirs = dict(now)
     for key in {**before, **ours}:
-        if before.get(key) == ours.get(key):
+        if key in before and key in ours and before[key] == ours[key]:  # a null is a value too
             continue
         tables = before.get(key, {}), ours.get(key), now.get(key)
         if all(isinstance(table, dict) for table in tables):
