@@ -8,6 +8,7 @@ import resource
 import subprocess
 import tarfile
 import zlib
+from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 
@@ -34,6 +35,7 @@ from nodesmith.pools.taloshosts.access import talosconfig_from
 from nodesmith.store.protocol import BadTarget
 from nodesmith.store.reader import Overlay
 from nodesmith.talosapi import channel, methods
+from tests.harness import nodesmith
 from tests.harness import resource as manifest
 from tests.lab.imageserver import ImageServer
 from tests.lab.talos import TalosCluster
@@ -319,3 +321,14 @@ def test_an_archive_past_a_limit_is_refused(kind, pieces, members, said):
         archive.writelines(repeat(piece, pieces))
 
     assert said in refusal(lambda: unpack(Path("case.tar.gz")))
+
+
+def test_a_command_that_runs_out_of_memory_says_so():
+    Path("index.json").write_text(f"[{'{},' * 9_000_000}0]")
+    with tarfile.open("case.tar", "w") as archive:
+        archive.add("index.json")
+    cap = partial(resource.setrlimit, resource.RLIMIT_AS, (MEMORY, MEMORY))
+
+    done = nodesmith("status", "--archive", "case.tar", expect=1, preexec_fn=cap)
+
+    assert "not enough memory" in done.stderr

@@ -21,7 +21,7 @@ from nodesmith.store.table import name_of
 FORMAT = 1
 MAX_UNPACKED = 512 * 2**20
 MAX_FILES = 10_000
-MAX_VALUES = 20_000_000  # more than `gather` can put in that size
+MAX_VALUES = 20_000_000
 _MAX_HEADER = 2**20
 _ROOT = "nodesmith-gather"
 _INDEX = f"{_ROOT}/index.json"
