@@ -153,7 +153,8 @@ class HostPlan:
         if (given := self.files.get(path)) and given.entry is None:
             raise _set_twice(path)
         if given and isinstance(given.entry, PlannedFile):
-            if lost := replaced_keys(load(syntax, given.entry.content), wanted):
+            is_the_users = given.entry.content == base  # and not what a renderer has planned
+            if is_the_users and (lost := replaced_keys(load(syntax, given.entry.content), wanted)):
                 seen = f"another field replaces what files[{path}] gives for {some(lost)}"
                 self.warnings.append(Fault(Reason.OVERRIDDEN, seen, "set it in only one place"))
             entry = replace(given.entry, content=content, mode=given.entry.mode & (mode | 0o111))
