@@ -76,6 +76,10 @@ class DiskVolumes(Volumes):
     @abstractmethod
     async def grow(self, run: Pass, volume: Volume, size: int) -> None: ...
 
+    async def has_lost_source(self, reader: Reader, clone: Volume, source: CloneSource) -> bool:
+        """Whether an unfinished clone waits for a volume that is gone, in place of `source`."""
+        return False
+
     async def record(self, volume: Volume) -> None:
         """Stores its origin and recorded size, where a record can be lost apart from its volume."""
 

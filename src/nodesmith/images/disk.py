@@ -1,6 +1,7 @@
 """Makes a Disk's volume once, and from then on only grows it."""
 
 from dataclasses import replace
+from typing import NoReturn
 
 from nodesmith.api.deletion import Deleted
 from nodesmith.api.disk import Disk
@@ -60,12 +61,7 @@ class DiskController(FinalizingController[Disk]):
             await self._volumes.record(with_record(disk, volume))
         decision = decide_disk(disk, volume)
         if decision.discard:
-            # The cache may lag, and a clone that has finished may already hold data.
-            fresh = await self._volumes.observe(LiveReader(run.store), disk.key)
-            if fresh and fresh.filled:
-                raise Conflict(f"the volume of {disk.key} has just been filled")
-            await self._volumes.remove(run, *decision.discard)
-            raise starting_over()
+            await self._start_over(disk, *decision.discard, run=run)
         if decision.serving is None:
             return await self._create(disk, decision.pending, run)
         if decision.action is VolumeAction.GROW and disk.spec.storage:
@@ -79,7 +75,17 @@ class DiskController(FinalizingController[Disk]):
         if source and source.changing and started is None:
             message = f"waiting for a change to image {disk.spec.image} to take effect"
             raise Fault(Reason.IMAGE_IMPORTING, message, waiting=True)
+        if source and started and await self._volumes.has_lost_source(run, started, source):
+            await self._start_over(disk, started, run=run)
         return await self._volumes.fill(run, disk, source)
+
+    async def _start_over(self, disk: Disk, *unfinished: Volume, run: Pass) -> NoReturn:
+        # The cache may lag, and a clone that has finished may already hold data.
+        fresh = await self._volumes.observe(LiveReader(run.store), disk.key)
+        if fresh and fresh.filled:
+            raise Conflict(f"the volume of {disk.key} has just been filled")
+        await self._volumes.remove(run, *unfinished)
+        raise starting_over()
 
 
 def _report(disk: Disk, volume: Volume, run: Pass) -> Outcome:

@@ -107,6 +107,26 @@ def test_an_unfinished_disk_takes_a_corrected_spec(env):
     assert env.until("Disk", "db", "Provisioned")["status"]["storageClass"] == "right"
 
 
+def test_an_unfinished_clone_starts_over_once_its_replaced_source_is_gone(env):
+    def source():
+        return env.get("DataVolume", "db")["spec"]["source"]["pvc"]["name"]
+
+    env.imported(image("a", URL), onChange="Replace")
+    env.cdi.hold("db")
+    env.apply(disk(image="base.a"))
+    env.wait_for(lambda: env.get("Disk", "db")["status"]["progress"] == 45)
+    golden = env.imported(image("a", f"{URL}?new"), onChange="Replace")
+    assert source() == "base.a" != golden["status"]["volumeName"]
+
+    env.cluster.delete("DataVolume", "base.a", env.home)
+
+    env.wait_for(
+        lambda: (env.get("DataVolume", "db") and source()) == golden["status"]["volumeName"]
+    )
+    env.cdi.heal("db")
+    env.until("Disk", "db", "Provisioned")
+
+
 def test_a_deleted_data_volume_is_reported_and_not_quietly_made_again(env):
     env.apply(disk(storage="64Mi"))
     env.until("Disk", "db", "Provisioned")

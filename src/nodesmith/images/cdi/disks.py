@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from nodesmith.api.cdi import DATA_VOLUME, Claim
+from nodesmith.api.cdi import DATA_VOLUME, Claim, DataVolume
 from nodesmith.api.disk import Disk
 from nodesmith.api.kinds import GROUP, Json, Key
 from nodesmith.api.reasons import Fault, Reason
@@ -53,6 +53,13 @@ class CdiDisks(CdiVolumes, DiskVolumes):
         if volume is None:
             raise starting_over()
         return volume
+
+    async def has_lost_source(self, reader: Reader, clone: Volume, source: CloneSource) -> bool:
+        found = await reader.get(DataVolume, clone.namespace, clone.name)
+        cloned = found.cloned_claim if found else None
+        if cloned is None or cloned == (source.namespace, source.claim):
+            return False
+        return await reader.get(Claim, *cloned) is None
 
     async def grow(self, run: Pass, volume: Volume, size: int) -> None:
         claim = await run.get(Claim, volume.namespace, volume.name)
