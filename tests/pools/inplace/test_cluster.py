@@ -195,12 +195,11 @@ async def test_a_silent_agent_is_never_counted_ready_and_clears_the_mark_itself(
 
 
 async def test_an_idle_agent_writes_only_its_heartbeat(site):
-    site.heartbeat = 0.5
-
     def writes():
         return site.cluster.writes("nodesmith:agent:idle")
 
     async with site.operator() as fleet:
+        site.heartbeat = 0.5  # only the agent's, or a slow restart would count as silence
         await site.roll_out_first(fleet, ["idle"])
         await fleet.world.idle()
         by_agent, by_operator = len(writes()), len(fleet.world.writes)
