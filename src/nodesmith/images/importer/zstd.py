@@ -86,9 +86,8 @@ def _decode_blocks(
         if zeros >= frame.window >= _BLOCK_SIZE:
             skipped = stream.skip_repeats(_BLOCK_OF_ZEROS) * _BLOCK_SIZE
             for left in range(skipped, 0, -len(ZERO_RUN)):
-                yield ZERO_RUN[
-                    :left
-                ]  # a whole slice is that object, so the writer need not scan it
+                # A whole slice is ZERO_RUN itself, so the writer need not scan it.
+                yield ZERO_RUN[:left]
         header = stream.read(3)
         fields = _number(header)
         stored = 1 if fields >> 1 & 3 == _REPEATED_BYTE else fields >> 3
