@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from nodesmith.api.conditions import health
 from nodesmith.pools import holds, rollout_pass
 from nodesmith.pools.clusterapi import deployment
 from nodesmith.pools.inplace.pool_hosts import PoolHosts
@@ -34,6 +35,7 @@ RARE = {
         SteeredClusterHosts,
     ),
     "one pool takes a layer while another, which has it, takes a golden": (8512092, SteeredTalos),
+    "a template is deleted while a pinned pool waits for its window": (15506792, SteeredTalos),
     "canaries run a first revision before any status names it": (9003810, SteeredClusterHosts),
     "a golden is replaced during a pass, and has not soaked": (1014137, SteeredTalos),
     "a canary becomes healthy during a pass, and its soak starts then": (
@@ -69,6 +71,60 @@ class UnseenRelapse(SteeredClusterHosts):
 
 def test_a_soak_starts_again_after_a_nodes_relapse_that_no_operator_saw():
     assert "holds 'motd-0'" in play(0, UnseenRelapse).before_the_end
+
+
+class PinnedOutsideItsWindow(SteeredTalos):
+    """A healthy pool is pinned to its first revision just after its window has closed."""
+
+    def draw_settings(self):
+        return Settings(("md0",), open_minute=0)
+
+    async def play(self):
+        await self._until(world.CONVERGES, self._first_rollout, 400)
+        self.edit_layer()
+        await self._pause(245 - self.loop.time())
+        first = self.get("NodePool", "md0")["status"]["history"][-1]
+        self.pinned = self.pool("md0", **self._rollout, pin=first["revision"])
+        self.apply(self.pinned)
+        await self._pause(5)
+        assert health(self.get("NodePool", "md0")).reason == "WaitingForWindow"
+        self.happen()
+        await self._pause(30)
+        self.reason = health(self.get("NodePool", "md0")).reason
+        await self._converge()
+
+    def resize(self, replicas):
+        self.pinned["spec"]["talos"]["replicas"] = replicas
+        self.apply(self.pinned)
+
+    def grow(self):
+        self.resize(3)
+
+    def grow_slowly(self):
+        self.capi.stage = "provisioned"
+        self.resize(2)
+
+    def lose_template(self):
+        spec = self.get("MachineDeployment", "demo-md0")["spec"]["template"]["spec"]
+        self._by_hand = True
+        self.delete("KubevirtMachineTemplate", spec["infrastructureRef"]["name"])
+        self._by_hand = False
+
+
+@pytest.mark.parametrize(
+    ("event", "reason"),
+    [
+        ("grow", "WaitingForWindow"),
+        ("grow_slowly", "WaitingForWindow"),
+        ("lose_template", "WaitingForWindow"),
+        ("lose_node", "Pinned"),
+    ],
+)
+def test_only_a_talos_pool_with_a_machine_down_goes_back_outside_its_window(event, reason):
+    class Scene(PinnedOutsideItsWindow):
+        happen = getattr(PinnedOutsideItsWindow, event)
+
+    assert play(0, Scene).reason == reason
 
 
 def counting_down(self, state, real=RolloutPass.report):

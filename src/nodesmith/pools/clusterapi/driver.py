@@ -93,11 +93,12 @@ class ClusterApiDriver(Driver[DeploymentTarget]):
             raise fault.but(seen=", and ".join([*missing, fault.seen])) from None
 
     async def recall(
-        self, run: Reader, pool: NodePool, entry: KeptRevision, latest: DeploymentTarget | None
+        self, run: Pass, pool: NodePool, entry: KeptRevision, latest: DeploymentTarget | None
     ) -> DeploymentTarget:
         target = await recall_target(run, pool, entry, latest)
         if self.cluster:
             await admit(run, target.pool)
+            await delivery.restore_templates(run, target.pool)  # the kept revision may share one
             await require_templates(run, target)
         return target
 

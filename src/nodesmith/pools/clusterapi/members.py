@@ -15,10 +15,10 @@ from nodesmith.formats.duration import format_time, parse_time, to_seconds
 from nodesmith.images.entries import trust_field
 from nodesmith.pools.clusterapi.delivery import our_deployment
 from nodesmith.pools.clusterapi.diagnosis import diagnose_fleet
-from nodesmith.pools.clusterapi.fleet import Fleet, read_fleet
+from nodesmith.pools.clusterapi.fleet import Blueprint, Fleet, read_fleet
 from nodesmith.pools.clusterapi.machines import FACTORY_TRUST, DiagnosisOptions
 from nodesmith.pools.clusterapi.nodes import WorkloadNodes
-from nodesmith.pools.clusterapi.readiness import assess
+from nodesmith.pools.clusterapi.readiness import assess, is_disrupted
 from nodesmith.pools.clusterapi.target import DeploymentTarget
 from nodesmith.pools.rollout.members import Member, Members, MemberState, Progress
 from nodesmith.pools.rollout.status import PoolState
@@ -57,13 +57,21 @@ async def read_members(
     state = PoolState(summary, progress, Members(waiting), status=status)
     if fleet is None or fleet.blueprint != rendered.blueprint:
         pending = f"a change is pending ({rendered.revision})"
-        if fleet and not assess(fleet, fleet.blueprint).complete:  # it is disrupted already
+        if fleet and is_disrupted(fleet, _joining_since(pool, fleet, run.now)):
             state = replace(state, members=Members(replace(waiting, state=MemberState.CHANGING)))
         return replace(state, summary=f"{summary}, and {pending}")
     admitted = _AdmittedDeployment(run, pool, rendered, fleet, state, progress)
     if progress.complete:
         return await admitted.confirmed(nodes)
     return state if pool.spec.rollout.paused else await admitted.diagnosed()
+
+
+def _joining_since(pool: NodePool, fleet: Fleet, now: float) -> float | None:
+    """A machine that is added to a pool on its last good revision has one deadline to join."""
+    good = pool.status.kept(pool.status.last_good_revision)
+    if not (good and good.good_at and good.talos and Blueprint.kept(good.talos) == fleet.blueprint):
+        return None
+    return max(parse_time(good.good_at), now - to_seconds(pool.spec.rollout.progress_deadline))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ so none of them is read.
 
 import re
 
+from nodesmith.formats.duration import parse_time
 from nodesmith.pools.clusterapi.fleet import Blueprint, DeployedMachine, Fleet
 from nodesmith.pools.rollout.members import Progress
 
@@ -14,23 +15,44 @@ def assess(
     fleet: Fleet, blueprint: Blueprint, *, talos_version: str = "", counted: int = 0
 ) -> Progress:
     """A machine whose Node has not told its versions is not ready, unless `counted` were before."""
-    # Cluster API gives one machine to a deployment that states no count.
-    wanted = 1 if fleet.deployment.replicas is None else fleet.deployment.replicas
+    wanted = _wanted(fleet)
     updated = [member for member in fleet.members if is_current(fleet, member, blueprint)]
     healthy = [one for one in updated if one.healthy and not wrong_version(one, talos_version)]
     known = sum(member.machine.node_info is not None for member in healthy)
     ready = max(known, min(counted, len(healthy)))
-    # Such a set has yet to be scaled down, and may still make a machine.
-    old_set_active = any(
-        group.replicas and Blueprint.of(group.template) != blueprint for group in fleet.sets
-    )
     complete = (
         fleet.blueprint == blueprint
         and None not in (fleet.config_template, fleet.machine_template)
         and len(fleet.members) == ready == wanted
-        and not old_set_active
+        and not _has_old_set(fleet)
     )
     return Progress(wanted, len(updated), ready, complete)
+
+
+def is_disrupted(fleet: Fleet, joining_since: float | None) -> bool:
+    """Whether its machines are being replaced, or some are down.
+
+    `joining_since` is set if its templates are known to be good. Then a healthy pool may grow, and
+    a machine that was made after that time is still joining.
+    """
+    if _has_old_set(fleet) or any(fleet.built_from(m) != fleet.blueprint for m in fleet.members):
+        return True
+    healthy = sum(member.healthy for member in fleet.members)
+    if joining_since is None or not healthy:
+        return healthy < _wanted(fleet)
+    sick = (one.machine for one in fleet.members if not (one.healthy or one.leaving))
+    made = (machine.metadata.creation_timestamp for machine in sick)
+    return any(time is None or parse_time(time) <= joining_since for time in made)
+
+
+def _wanted(fleet: Fleet) -> int:
+    """Cluster API gives one machine to a deployment that states no count."""
+    return 1 if fleet.deployment.replicas is None else fleet.deployment.replicas
+
+
+def _has_old_set(fleet: Fleet) -> bool:
+    """Such a set has yet to be scaled down, and may still make a machine."""
+    return any(one.replicas and Blueprint.of(one.template) != fleet.blueprint for one in fleet.sets)
 
 
 def is_current(fleet: Fleet, member: DeployedMachine, blueprint: Blueprint) -> bool:
