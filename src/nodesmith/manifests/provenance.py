@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import cast
@@ -53,22 +54,22 @@ def _labels(obj: Json | None) -> dict[str, str]:
 
 def marked(store: Store, manifests: Manifests, paths: Sequence[str], live: Live) -> list[Json]:
     """The objects, each labelled with the `-f` path that it came through."""
-    marks = {
-        path: (_mark(path.resolve()), _marks_so_far(store, path.resolve().parents))
-        for path in _named(paths)
-    }
-    by_file = {
-        file: next((marks[path] for path in marks if Path(file).is_relative_to(path)), None)
+    marks = {path: _mark(path.resolve()) for path in _named(paths)}
+    through = {
+        file: next(filter(Path(file).is_relative_to, marks), None)
         for file in set(manifests.sources.values())
     }
 
+    @cache
+    def directories(path: Path) -> set[str]:
+        return _marks_so_far(store, path.resolve().parents)
+
     def labelled(obj: Json) -> Json:
-        if not (found := by_file[manifests.sources[key := Key.of(obj)]]):
+        if not (path := through[manifests.sources[key := Key.of(obj)]]):
             return obj
-        mark, directories = found
-        labels = {SOURCE_LABEL: mark}
+        labels = {SOURCE_LABEL: marks[path]}
         for earlier in map(_labels(live.get(key)).get, PRUNE_LABELS):
-            if earlier and earlier in directories:
+            if earlier and earlier != marks[path] and earlier in directories(path):
                 labels[DIRECTORY_LABEL] = earlier
         return cast(Json, merge_patch(obj, {"metadata": {"labels": labels}}))
 
