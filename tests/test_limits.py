@@ -17,7 +17,7 @@ from isal import igzip
 
 from nodesmith.api.reasons import Fault
 from nodesmith.api.taloshosts import TalosconfigSource
-from nodesmith.explain.archive import unpack
+from nodesmith.explain.unpack import unpack
 from nodesmith.formats.checksums import MAX_LIST_SIZE
 from nodesmith.formats.oci import ImageAddress
 from nodesmith.images.importer import containerdisk

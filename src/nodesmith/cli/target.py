@@ -27,7 +27,8 @@ class Target:
     ) -> AsyncIterator[Store]:
         """Opens the store. A local one must exist, unless it is created or may be read as empty."""
         if self.archive:
-            from nodesmith.explain.archive import ArchiveStore, unpack
+            from nodesmith.explain.archive import ArchiveStore
+            from nodesmith.explain.unpack import unpack
 
             yield ArchiveStore(unpack(self.archive))
         elif self.is_cluster:

@@ -5,30 +5,19 @@ import builtins
 import io
 import json
 import tarfile
-import zlib
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NoReturn
 
 from nodesmith.api.kinds import DEFAULT_NAMESPACE, Json, Key, Kind
-from nodesmith.formats.duration import format_time, parse_time
-from nodesmith.formats.quantity import format_size
-from nodesmith.store.protocol import BadTarget, Event, Forbidden, Listed, Rejected, Selection
+from nodesmith.formats.duration import format_time
+from nodesmith.store.protocol import Event, Forbidden, Listed, Rejected, Selection
 from nodesmith.store.table import name_of
 
 FORMAT = 1
-MAX_UNPACKED = 512 * 2**20
-MAX_FILES = 10_000
-MAX_VALUES = 20_000_000
-_MAX_HEADER = 2**20
 _ROOT = "nodesmith-gather"
-_INDEX = f"{_ROOT}/index.json"
-_DAMAGE = (
-    *(tarfile.TarError, EOFError, zlib.error),
-    *(ValueError, LookupError, TypeError, AttributeError, RecursionError),
-)
+INDEX = f"{_ROOT}/index.json"
 
 
 @dataclass
@@ -80,65 +69,6 @@ def pack(gathered: Gathered) -> bytes:
             member.size, member.mtime, member.mode = len(data), int(gathered.moment), 0o600
             archive.addfile(member, io.BytesIO(data))
     return packed.getvalue()
-
-
-class _Member(tarfile.TarInfo):
-    """Refuses a long extended header, which tarfile would read into memory unasked."""
-
-    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
-        if not self.isfile() and self.size > _MAX_HEADER:
-            raise tarfile.ReadError
-        return super()._proc_member(archive)  # type: ignore[misc, no-any-return]
-
-
-def _json_files(path: Path) -> dict[str, Json]:
-    def past(limit: str) -> BadTarget:
-        seen = f"{path} unpacks to more than {limit}"
-        return BadTarget(seen, "gather one namespace at a time with -n")
-
-    documents, size, values = {}, 0, 0
-    with tarfile.open(path, "r|*", tarinfo=_Member) as archive:
-        for number, member in enumerate(archive, 1):
-            if number > MAX_FILES:
-                raise past(f"{MAX_FILES:,} files")
-            if (size := size + member.size + tarfile.BLOCKSIZE) > MAX_UNPACKED:
-                raise past(format_size(MAX_UNPACKED))
-            if member.isfile() and member.name.endswith(".json"):
-                data = (archive.extractfile(member) or io.BytesIO()).read()
-                if (values := values + sum(map(data.count, b",[{"))) > MAX_VALUES:
-                    raise past(f"{MAX_VALUES:,} values")
-                documents[member.name] = json.loads(data)
-    return documents
-
-
-def _kind(label: str) -> Kind:
-    name, _, group = label.partition(".")
-    return Kind("" if group == "core" else group, name)
-
-
-def unpack(path: Path) -> Gathered:
-    """Reads an archive, without its logs and summary."""
-    try:
-        documents = _json_files(path)
-        index = documents.pop(_INDEX)
-        if index["format"] > FORMAT:
-            raise BadTarget(f"{path} is from a newer nodesmith", "upgrade this one to read it")
-        return Gathered(
-            index["target"],
-            parse_time(index["gatheredAt"]),
-            index["namespace"],
-            index["contextNamespace"],
-            index["evidenceFrom"] and parse_time(index["evidenceFrom"]),
-            index["versions"],
-            {_kind(label): version for label, version in index["served"].items()},
-            {Key.of(obj): obj for listing in documents.values() for obj in listing["items"]},
-            {(_kind(label), scope or None) for label, scope in index["notAllowed"]},
-            dict(index.get("evidence", {})),
-        )
-    except _DAMAGE:
-        raise BadTarget(
-            f"{path} is not a whole archive from nodesmith's gather command", "copy it again"
-        ) from None
 
 
 class ArchiveStore:

@@ -1,40 +1,24 @@
 """Finds the disk in a layer of a KubeVirt containerDisk, while the layer streams past."""
 
-import io
 import posixpath
 import tarfile
 from collections.abc import Iterator
-from typing import IO, cast
 
 from nodesmith.formats.terminal import one_line
 from nodesmith.images.importer.compression import decompressed, detect_compression
 from nodesmith.images.importer.content import NotADisk
 from nodesmith.images.importer.stream import BadPacking, Damaged, Stream
+from nodesmith.images.importer.tar import STEP, TAR_ERRORS, tar_members
 
 MAX_OTHER_FILES = 16 << 30
 MAX_MEMBERS = 200_000
 
-_STEP = 256 << 10
-_MAX_HEADER = 1 << 20  # tarfile holds a whole one in memory
 _WHITEOUT = ".wh."
 _REPACK = "publish it with one plain raw or qcow2 file in /disk"
 
 
 class NoDiskInLayer(Exception):
     pass
-
-
-class _LayerFile(io.RawIOBase):
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
-        self.allowance = _MAX_HEADER
-
-    def read(self, size: int = -1) -> bytes:
-        if self.allowance <= 0:
-            raise Damaged("a header in its layer is too long")
-        piece = b"" if self._stream.at_end() else self._stream.read_some(size)
-        self.allowance -= len(piece)
-        return piece
 
 
 def disk_in(layer: Stream) -> Iterator[bytes]:
@@ -56,8 +40,7 @@ def disk_in(layer: Stream) -> Iterator[bytes]:
             else:
                 name = file
                 yield from _uncompressed(content)
-    # tarfile lets these out for a broken sparse map, and for a long chain of extended headers.
-    except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
+    except TAR_ERRORS as error:
         said = error if isinstance(error, tarfile.TarError) else "a header is damaged"
         raise Damaged(f"its layer is no whole tar archive: {said}") from error
     if name == "":  # the layers below still have the file, and must not be taken for the image
@@ -67,7 +50,7 @@ def disk_in(layer: Stream) -> Iterator[bytes]:
 
 
 def _members(tar: Stream) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
-    file, skipped, members = _LayerFile(tar), 0, 0
+    skipped = 0
 
     def skip(pieces: Iterator[bytes]) -> None:
         nonlocal skipped
@@ -76,24 +59,12 @@ def _members(tar: Stream) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
                 seen = f"its layer has over {MAX_OTHER_FILES >> 30} GiB of other files"
                 raise BadPacking(seen, _REPACK)
 
-    with tarfile.open(fileobj=cast(IO[bytes], file), mode="r|", bufsize=_STEP) as archive:
-        while member := archive.next():
-            archive.members.clear()  # type: ignore[attr-defined]  # or it would keep them all
-            archive.pax_headers = {}  # global ones would pile up, and runtimes ignore them
-            if (members := members + 1) > MAX_MEMBERS:
-                raise BadPacking(f"its layer has over {MAX_MEMBERS:,} files", _REPACK)
-            file.allowance = member.size + _MAX_HEADER
-            content = _content(archive, member)
-            yield member, content
-            skip(content)
-            file.allowance = _MAX_HEADER
-    skip(iter(lambda: b"" if tar.at_end() else tar.read_some(_STEP), b""))
-
-
-def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[bytes]:
-    file = archive.extractfile(member) if member.isfile() else None
-    while file and (piece := file.read(_STEP)):
-        yield piece
+    for number, (member, content) in enumerate(tar_members(tar), 1):
+        if number > MAX_MEMBERS:
+            raise BadPacking(f"its layer has over {MAX_MEMBERS:,} files", _REPACK)
+        yield member, content
+        skip(content)
+    skip(iter(lambda: b"" if tar.at_end() else tar.read_some(STEP), b""))
 
 
 def _uncompressed(content: Iterator[bytes]) -> Iterator[bytes]:

@@ -1,0 +1,73 @@
+"""Reads the archive that `gather` wrote, within limits."""
+
+import json
+import tarfile
+from pathlib import Path
+
+from nodesmith.api.kinds import Json, Key, Kind
+from nodesmith.explain.archive import FORMAT, INDEX, Gathered
+from nodesmith.formats.duration import parse_time
+from nodesmith.formats.quantity import format_size
+from nodesmith.images.importer.compression import decompressed, detect_compression
+from nodesmith.images.importer.stream import CutShort, Damaged, Stream
+from nodesmith.images.importer.tar import STEP, TAR_ERRORS, tar_members
+from nodesmith.store.protocol import BadTarget
+
+MAX_UNPACKED = 512 * 2**20
+MAX_FILES = 10_000
+MAX_VALUES = 20_000_000
+_DAMAGE = (*TAR_ERRORS, CutShort, Damaged, LookupError, TypeError, AttributeError)
+
+
+def _json_files(path: Path) -> dict[str, Json]:
+    def past(limit: str) -> BadTarget:
+        seen = f"{path} unpacks to more than {limit}"
+        return BadTarget(seen, "gather one namespace at a time with -n")
+
+    documents, size, values = {}, 0, 0
+    with path.open("rb") as file:
+        packed = Stream(iter(lambda: file.read(STEP), b""))
+        # A browser may have taken the gzip off.
+        is_gzip = detect_compression(packed.peek(6)) == "gzip"
+        tar = Stream(decompressed("gzip" if is_gzip else None, packed))
+        for number, (member, content) in enumerate(tar_members(tar), 1):
+            if number > MAX_FILES:
+                raise past(f"{MAX_FILES:,} files")
+            if (size := size + member.size + tarfile.BLOCKSIZE) > MAX_UNPACKED:
+                raise past(format_size(MAX_UNPACKED))
+            if member.isfile() and member.name.endswith(".json"):
+                data = b"".join(content)
+                if (values := values + sum(map(data.count, b",[{"))) > MAX_VALUES:
+                    raise past(f"{MAX_VALUES:,} values")
+                documents[member.name] = json.loads(data)
+    return documents
+
+
+def _kind(label: str) -> Kind:
+    name, _, group = label.partition(".")
+    return Kind("" if group == "core" else group, name)
+
+
+def unpack(path: Path) -> Gathered:
+    """Reads an archive, without its logs and summary."""
+    try:
+        documents = _json_files(path)
+        index = documents.pop(INDEX)
+        if index["format"] > FORMAT:
+            raise BadTarget(f"{path} is from a newer nodesmith", "upgrade this one to read it")
+        return Gathered(
+            index["target"],
+            parse_time(index["gatheredAt"]),
+            index["namespace"],
+            index["contextNamespace"],
+            index["evidenceFrom"] and parse_time(index["evidenceFrom"]),
+            index["versions"],
+            {_kind(label): version for label, version in index["served"].items()},
+            {Key.of(obj): obj for listing in documents.values() for obj in listing["items"]},
+            {(_kind(label), scope or None) for label, scope in index["notAllowed"]},
+            dict(index.get("evidence", {})),
+        )
+    except _DAMAGE:
+        raise BadTarget(
+            f"{path} is not a whole archive from nodesmith's gather command", "copy it again"
+        ) from None
