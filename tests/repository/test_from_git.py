@@ -167,6 +167,54 @@ def test_a_directory_that_is_new_or_hidden_from_archives_is_read_rightly(reposit
     assert [(one["name"], one["action"]) for one in plan["objects"]] == [("10-corp", "create")]
 
 
+def changes(*arguments):
+    plan = data("plan", *arguments, "--from", "HEAD", "--offline")
+    return [(one["name"], one["action"]) for one in plan["objects"]]
+
+
+@pytest.mark.parametrize("path", ["prod", "prod/all.yaml", "v1/../prod/"])
+def test_a_link_leads_where_it_did_at_the_ref(repository, path):
+    for version in "12":
+        repository.write(f"v{version}/all.yaml", layer(sysctls={"vm.swappiness": version}))
+    Path("prod").symlink_to("v1")
+    repository.commit()
+    Path("prod").unlink()
+    Path("prod").symlink_to("v2")
+    assert changes("-f", path) == [("10-corp", "update")]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "path"),
+    [
+        ("fleet", "site", "site"),
+        ("fleet", "site", "site/all.yaml"),
+        ("fleet/all.yaml", "fleet/other.yaml", "fleet/other.yaml"),
+    ],
+)
+def test_a_renamed_path_is_compared_with_what_it_was(repository, old, new, path):
+    repository.commit(workers(), layer(sysctls={"vm.swappiness": "1"}))
+    repository.git("mv", old, new)
+    [file] = Path().glob("*/*.yaml")
+    repository.write(file, workers(), layer(sysctls={"vm.swappiness": "2"}))
+    assert changes("-f", path) == [("10-corp", "update")]
+
+
+def test_a_directory_that_gave_up_one_file_is_not_taken_for_the_new_one(repository):
+    repository.write("fleet/layer.yaml", layer())
+    repository.commit(workers())
+    Path("site").mkdir()
+    repository.git("mv", "fleet/layer.yaml", "site")
+    assert changes("-f", "site") == [("10-corp", "create")]
+
+
+def test_a_directory_may_lose_its_last_manifest_but_recursive_may_not_be_forgotten(repository):
+    repository.commit(workers())
+    Path("fleet/all.yaml").rename("fleet/README")
+    assert changes("-f", "fleet") == [("workers", "delete")]
+    repository.write("fleet/pools/all.yaml", workers())
+    assert "--recursive" in run("plan", "-f", "fleet", "--from", "HEAD", expect=2).err
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [

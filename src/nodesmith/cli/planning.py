@@ -2,7 +2,8 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import filterfalse
 
 from nodesmith.api.kinds import DISK, USER_KINDS
 from nodesmith.cli.main import CHANGES_FOUND, NOT_READY
@@ -14,6 +15,7 @@ from nodesmith.cli.target import Target
 from nodesmith.explain.plan.files import add_reading, compare_files
 from nodesmith.explain.plan.result import Plan
 from nodesmith.formats.terminal import count
+from nodesmith.manifests.files import holds_no_manifest
 from nodesmith.manifests.git import read_at
 from nodesmith.manifests.problems import ManifestError
 from nodesmith.manifests.provenance import dropped
@@ -35,8 +37,9 @@ class PlanRequest:
 
 def print_plan(request: PlanRequest, target: Target) -> int:
     selection, base = for_looking(request.selection), request.base
+    if base is not None:  # a change may take the last object out of a file or a directory
+        selection = replace(selection, files=tuple(filterfalse(holds_no_manifest, selection.files)))
     try:
-        # A change may take the last object out of the files.
         manifests = load_manifests(
             selection, target.namespace, prune=request.prune, may_be_empty=base is not None
         )

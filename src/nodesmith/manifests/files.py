@@ -95,6 +95,12 @@ def _expand(name: str, recursive: bool, problems: list[Problem]) -> list[str]:
     return found
 
 
+def holds_no_manifest(name: str) -> bool:
+    """Whether it is a directory that can be listed, with none at any depth."""
+    problems: list[Problem] = []
+    return not _expand(name, True, problems) and len(problems) == 1
+
+
 def _is_read(parent: str, name: str) -> bool:
     """A directory host's root holds what nodesmith wrote, and no manifests of the user's."""
     return name[0] != "." and not os.path.isdir(f"{parent}/{name}{HOST_STATE}")  # noqa: PTH112 (never raises)

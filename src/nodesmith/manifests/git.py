@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,7 +23,8 @@ def read_at(ref: str, selection: FileSelection, namespace: str) -> tuple[Manifes
         omitted = check_out(top, ref, tree)
 
         def there(paths: tuple[str, ...]) -> list[Path]:
-            return [tree / Path(path).resolve().relative_to(top) for path in paths]
+            found = (old for path in paths for old in _places(path, top, tree, ref))
+            return list(dict.fromkeys(found))
 
         earlier = replace(
             selection,
@@ -43,6 +45,35 @@ def read_at(ref: str, selection: FileSelection, namespace: str) -> tuple[Manifes
         )
         for problem in (*omitted, *problems)
     ]
+
+
+def _places(path: str, top: Path, tree: Path, ref: str) -> list[Path]:
+    """Where a path leads in the ref's tree, through the links and the names that it had then."""
+    whole, now = Path(path).absolute(), Path(path).resolve().relative_to(top)
+    # The fewest of today's links are followed first.
+    places = (
+        tree / base.resolve().relative_to(top) / whole.relative_to(base)
+        for base in (*reversed(whole.parents), whole)
+        if base.resolve().is_relative_to(top) and ".." not in whole.relative_to(base).parts
+    )
+    for place in places:
+        if place.exists() and Path(os.path.realpath(place)).is_relative_to(tree):
+            return [place]
+    return [tree / name for name in _former_names(now, top, ref)]
+
+
+def _former_names(path: Path, top: Path, ref: str) -> Iterator[Path]:
+    """Finds the files or directories that are gone, and that Git takes this one for."""
+    renames = "diff-index", "-M", "--diff-filter=R", "--name-status", "-z", "--end-of-options"
+    try:
+        fields = os.fsdecode(output_of("git", "-C", top, *renames, ref, "--")).split("\0")
+    except ProgramFailed as failure:
+        raise _refusal(str(path), f"cannot be looked up at {ref}, as {failure}") from None
+    for old, new in zip(map(Path, fields[1::3]), map(Path, fields[2::3]), strict=True):
+        if new.is_relative_to(path):
+            former = Path(*old.parts[: len(old.parts) - len(new.relative_to(path).parts)])
+            if not (top / former).exists():
+                yield former
 
 
 def _repository(paths: tuple[str, ...]) -> Path:
