@@ -24,8 +24,8 @@ _DIALLED: tuple[tuple[str, str, Purpose, str], ...] = (
         for name in ("http_proxy", "https_proxy")
         for spelt in (name, name.upper())
     ),
-    ("", "cluster.controlPlane.endpoint", "api", "spec.talos.join"),
-    ("KubeClusterConfig", "endpoint", "api", "spec.talos.join"),
+    ("", "cluster.controlPlane.endpoint", "api", ""),
+    ("KubeClusterConfig", "endpoint", "api", ""),
     ("", "machine.logging.destinations.[].endpoint", "service", _PATCH),
     ("", "machine.systemDiskEncryption.*.keys.[].kms.endpoint", "service", _PATCH),
     ("VolumeConfig", "encryption.keys.[].kms.endpoint", "service", _PATCH),
@@ -50,7 +50,7 @@ def of_talos(
         spelling.installer_image(config),
     ):
         yield from pulled(str(image), mirrors) if image else ()
-    yield from _of_pods_and_services(config, mirrors)
+    yield from _of_pods_and_services(config, mirrors, "spec.talos.join")
     yield from (
         at_url("time", server, "timeServers") for server in _time_servers(config, [_TIME_SERVER])
     )
@@ -67,16 +67,19 @@ def of_config(config: Config) -> Iterator[Dependency]:
     """Lists only what the config names, and none of Talos's defaults."""
     mirrors = mirror_urls(config)
     yield from of_mirrors(mirrors)
-    yield from _of_pods_and_services(config, mirrors)
+    yield from _of_pods_and_services(config, mirrors, _PATCH)
     yield from (at_url("time", server, "timeServers") for server in _time_servers(config, []))
 
 
-def _of_pods_and_services(config: Config, mirrors: dict[str, list[str]]) -> Iterator[Dependency]:
+def _of_pods_and_services(
+    config: Config, mirrors: dict[str, list[str]], api_field: str
+) -> Iterator[Dependency]:
+    """`api_field` is where this sort of pool sets the API server's address."""
     yield from of_pods((pod for _, pod in select(config, spelling.PODS / "[]")), mirrors)
     pods = (body.get("pod") for each, body in config.items() if each.kind == "KubeStaticPodConfig")
     yield from of_pods(filter(None, pods), mirrors)
     for kind, path, purpose, field in _DIALLED:
-        yield from (at_url(purpose, url, field) for url in _texts(config, kind, path))
+        yield from (at_url(purpose, url, field or api_field) for url in _texts(config, kind, path))
 
 
 def _time_servers(config: Config, default: list[str]) -> list[str]:
