@@ -1,3 +1,4 @@
+import json
 import subprocess
 
 import pytest
@@ -74,6 +75,14 @@ async def test_the_layers_change_nothing_on_a_machine_that_has_its_node_file(nam
     assert [module["name"] for module in modules] == ["nbd", "drbd"]
 
 
+def test_an_imported_endpoint_is_said_to_be_set_in_a_patch(tmp_path):
+    imported = Imported(read_talm(PROJECTS / "talm"))
+    (file := tmp_path / "all.yaml").write_text(f"{imported.printed}---\n{imported.secrets}")
+    said = nodesmith("dependencies", "-f", file, "-o", "json", "--state", tmp_path).stdout
+    items = json.loads(said)["items"]
+    assert {item["field"] for item in items if item["purpose"] == "api"} == {"talosPatches"}
+
+
 def test_the_command_prints_no_secret_and_lists_what_it_leaves():
     done = nodesmith("import", "talm", PROJECTS / "talm", "--versions")
 
@@ -109,6 +118,18 @@ async def test_lists_that_a_node_file_may_not_hold_whole_stay_as_they_are(quay):
     layers = leaves(await imported.config_of("worker-1", {}, 11))
     assert not any(isinstance(value, list) for value in layers.values())
     assert layers["machine.network.hostname"] == "worker-1"
+
+
+@pytest.mark.parametrize(
+    "typed", ["\n    - '***' # from the vault", "\n    - '***' ", " ['***']", ' [a,"***", b]']
+)
+def test_a_masked_value_is_never_taken_for_the_real_one(quay, typed):
+    edit(quay / "nodes/cp-1.yaml", "nameservers: [192.0.2.53]", f"nameservers:{typed}")
+
+    imported = Imported(read_talm(quay))
+
+    assert imported.lost("cp-1.yaml: machine.network.nameservers: was masked")
+    assert "***" not in imported.printed + imported.secrets
 
 
 def test_a_file_with_only_a_talm_line_gives_hosts_and_one_with_none_is_listed(quay):

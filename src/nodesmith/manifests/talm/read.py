@@ -31,7 +31,7 @@ _MODELINE_PART = re.compile(r"\b(\w++)=(\[(?:[^\]\"=]|\"[^\"]*+\")*+\])\s*+(?:,|
 _MINOR = re.compile(r"v?1\.([0-9]{1,3})\b")
 _IMAGE = re.compile(r"([^@]+):(v1\.([0-9]{1,3})\.[0-9]+(?:-[-.a-z0-9]+)?)")
 _FACTORY_IMAGE = re.compile(r"([^/]+)/(?=[-\w]*installer)[-\w]++/([0-9a-f]{64})")
-_REDACTED = re.compile(r"""(?<= )(['"])\*\*\*\1$""", re.MULTILINE)
+_REDACTED = re.compile(r"""(?<=[\s\[,])(['"])\*\*\*\1(?=[ \t\r]*+(?:$|[#,\]}]))""", re.MULTILINE)
 _OLDEST, _NEWEST = min(KUBERNETES_MINORS), max(KUBERNETES_MINORS)
 _TYPE = legacy("machine.type")
 _CLUSTER_NAMES = (
@@ -69,6 +69,7 @@ class _ChartReader:
         # With no version, talm generates for whichever Talos it was built with.
         found = _MINOR.match(origin.text_at(("templateOptions", "talosVersion")) or "")
         self._minor = int(found[1]) if found else None
+        self._kubernetes = origin.text_at(("templateOptions", "kubernetesVersion")) or ""
         self._values = self._read_values()
 
     def read(self) -> Project:
@@ -163,8 +164,8 @@ class _ChartReader:
                 )
             else:
                 yield "installerImage", image[1]
-        if version := self._options.get("kubernetesVersion"):
-            yield "kubernetesVersion", f"v{str(version).removeprefix('v')}"
+        if self._options.get("kubernetesVersion"):
+            yield "kubernetesVersion", f"v{self._kubernetes.removeprefix('v')}"
 
 
 def _is_control_plane(config: Config, templates: list[str], where: Problem) -> bool:
