@@ -239,3 +239,18 @@ def test_live_objects_are_read_from_a_cluster_with_nothing_of_ours(make_cluster)
     plan = nodesmith("plan", "-f", "-", *flags, input=dump(catalog)).stdout
     assert re.findall(r'"action": "(adopt|import|replace|refuse)"', plan) == ["adopt"]
     assert cluster.writes("visitor") == []
+
+
+@pytest.mark.parametrize(
+    "text", ["USER-SUPPLIED VALUES:\nnull\n", "USER-SUPPLIED VALUES:\r\n{}\r\n", "null\n"]
+)
+def test_a_release_that_sets_no_value_gets_the_charts_defaults(text):
+    chart = "kubernetes-worker-image"
+    assert imported(text, chart=chart)[0] == imported("{}", chart=chart)[0] != {}
+
+
+@pytest.mark.parametrize(("name", "listed"), [("mine", True), ("cozystack-values", False)])
+def test_values_that_a_release_takes_from_elsewhere_are_listed(name, listed):
+    spec = {"valuesFrom": [{"kind": "Secret", "name": name}]}
+    release = {"kind": "HelmRelease", "metadata": {"name": "vm-disk-d"}, "spec": spec}
+    assert ("valuesFrom" in imported(dump(release))[1]) == listed

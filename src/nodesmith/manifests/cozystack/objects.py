@@ -74,10 +74,18 @@ def _declared(index: _Index) -> Iterator[Release]:
                 found = chart, namespace, name.removeprefix(f"{chart}-")
             else:
                 continue
-            unread = _at(obj, "spec.valuesFrom", []) and chart == cozy.NODES
-            why = "is not read; set join.cozystack.clusterDomain if it is not cozy.local"
-            losses = {"valuesFrom": why} if unread else {}
-            yield _release(found, _at(obj, "spec.values", {}), source, losses)
+            yield _release(found, _at(obj, "spec.values", {}), source, _unread(obj, chart))
+
+
+def _unread(release: Json, chart: str) -> dict[str, str]:
+    """Cozystack gives each release a Secret of settings, of which only a pool needs one."""
+    names = {_at(entry, "name", "") for entry in _at(release, "spec.valuesFrom", [])}
+    fixes = []
+    if names - {"cozystack-values"}:
+        fixes.append("import a file with all of the release's values to carry them over")
+    if names and chart == cozy.NODES:
+        fixes.append("set join.cozystack.clusterDomain if it is not cozy.local")
+    return {"valuesFrom": f"is not read; {', and '.join(fixes)}"} if fixes else {}
 
 
 def _claim(volume: Json) -> Json:

@@ -1,6 +1,8 @@
 """Finds Cozystack's releases in files or on a cluster."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from nodesmith.api.cdi import DATA_VOLUME
@@ -9,10 +11,11 @@ from nodesmith.api.clusterapi import (
     MACHINE_HEALTH_CHECK,
 )
 from nodesmith.api.kinds import CLAIM, HELM_RELEASE, KUBEVIRT_MACHINE_TEMPLATE, Json, Kind
+from nodesmith.formats.yaml import MAX_SIZE
 from nodesmith.manifests.cozystack import values as cozy
 from nodesmith.manifests.cozystack.objects import releases_in
 from nodesmith.manifests.cozystack.values import Release
-from nodesmith.manifests.files import objects_in, read_documents, read_files
+from nodesmith.manifests.files import SourceFile, objects_in, read_documents, read_files
 from nodesmith.manifests.problems import ManifestError, ObjectLocation, Problem
 
 _LIVE_KINDS = (
@@ -23,7 +26,7 @@ _LIVE_KINDS = (
     MACHINE_HEALTH_CHECK,
     KUBEVIRT_MACHINE_TEMPLATE,
 )
-_HELM_HEADINGS = ("USER-SUPPLIED VALUES", "COMPUTED VALUES")  # from `helm get values`
+_HELM_HEADING = re.compile(rb"^(USER-SUPPLIED|COMPUTED) VALUES:", re.MULTILINE)
 _Lister = Callable[[Kind, str | None], Awaitable[list[Json]]]
 
 
@@ -42,7 +45,7 @@ def releases_in_files(
     releases: list[Release] = []
     objects: list[Json] = []
     for file in read_files(paths, problems):
-        for document in read_documents(file, problems):
+        for document in read_documents(_without_heading(file), problems):
             for value, origin in objects_in(document.value, ObjectLocation(document)):
                 if isinstance(value, dict) and isinstance(value.get("kind"), str):
                     objects.append(value)
@@ -56,13 +59,19 @@ def releases_in_files(
     return releases + releases_in(objects, namespace)
 
 
+def _without_heading(file: SourceFile) -> SourceFile:
+    """`helm get values` prints a heading, and `null` for a release that sets no value."""
+    if len(file.data) > MAX_SIZE:
+        return file  # the YAML reader refuses it
+    text = _HELM_HEADING.sub(b"", file.as_utf8)
+    return replace(file, data=b"{}" if text.strip() == b"null" else text)
+
+
 def _from_values(
     values: Any, origin: ObjectLocation, namespace: str, chart: str | None, name: str | None
 ) -> Release:
     if not isinstance(values, dict):
         raise ValueError("expected a chart's values, or an object with a kind")
-    for heading in _HELM_HEADINGS:
-        values.pop(heading, None)
     chart = chart or _chart_of(values)
     if chart in (cozy.DEFAULT_IMAGES, cozy.WORKER_IMAGES):
         return Release(chart, cozy.PUBLIC_NAMESPACE, "", values, origin)
