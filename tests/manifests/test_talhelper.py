@@ -1,6 +1,8 @@
 import json
 import stat
 import subprocess
+from functools import partial
+from resource import RLIMIT_FSIZE, setrlimit
 
 import pytest
 
@@ -172,6 +174,16 @@ def test_secrets_go_only_into_a_new_private_file(tmp_path):
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     assert "harbour-10-shared" in json.loads(as_json)["secrets"]
     assert "File exists" in nodesmith(*command, "--secrets", file, expect=1).stderr
+
+
+def test_secrets_that_cannot_be_written_leave_no_file_in_the_way(tmp_path):
+    command, file = ("import", "talhelper", PROJECTS / "talhelper"), tmp_path / "secrets.yaml"
+    small = partial(setrlimit, RLIMIT_FSIZE, (16, 16))
+
+    done = nodesmith(*command, "--secrets", file, expect=1, preexec_fn=small)
+
+    assert f"{file}: File too large" in done.stderr
+    assert list(tmp_path.iterdir()) == []
 
 
 async def test_a_variable_may_name_a_document_and_is_printed_only_if_given(small):

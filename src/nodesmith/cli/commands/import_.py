@@ -1,5 +1,4 @@
 import asyncio
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -168,17 +167,23 @@ def _import_project(
 
     converted = convert(project, versions=versions)
     if secrets:
-        # Never over another file, which may be the project's only copy of its keys.
-        with open(secrets, "x", encoding="utf-8", opener=_for_owner) as file:
-            file.write(dump_all(converted.secrets))
+        _write_new(secrets, dump_all(converted.secrets))
     names = [secret["metadata"]["name"] for secret in converted.secrets]
     _show(converted.objects, converted.not_carried, output, secrets=names)
     if names and not secrets:
         note(f"The layers refer to {count(len(names), 'Secret')}. Write them with --secrets FILE.")
 
 
-def _for_owner(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+def _write_new(path: Path, text: str) -> None:
+    """Never writes over another file, which may be the project's only copy of its keys."""
+    from nodesmith.durable import write_atomically
+
+    path.touch(0o600, exist_ok=False)
+    try:
+        write_atomically(path, text.encode())
+    except OSError as error:
+        path.unlink()
+        raise OSError(error.errno, error.strerror, path) from None
 
 
 def _show(
