@@ -312,6 +312,8 @@ async def test_a_failure_goes_back_to_the_last_good_revision(rollout, api, histo
     pool = await rollout.reaches(Reason.ROLLED_BACK)
     assert health(pool).state is State.STALLED and pool["status"]["revision"] == rollout.first
     assert cause_of(pool).subject.kind.name == rollout.machines.machine_kind
+    was_late = rollout.machines.machine_kind == "Machine"
+    assert ("spec.rollout.progressDeadline" in cause_of(pool).seen) == was_late
     assert await rollout.machines.running() == ["1", "1"]
 
 

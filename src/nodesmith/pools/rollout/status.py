@@ -78,8 +78,24 @@ def pool_outcome(
 def failure(members: Members, goal: Goal, now: float) -> Fault | None:
     """Finds the fault that shows the goal's revision to be bad, if there is one."""
     failed = members.find(MemberState.FAILED, on=goal.revision, unchanged=False)
-    suspects = chain(failed, filter(None, [_overdue(members, goal, now)]))
-    return next((_fault(m) for m in suspects if _fault(m).reason not in _NOT_THE_REVISION), None)
+    late = _past_deadline(members, goal, now)
+    faults = chain(map(_fault, failed), [late.but(seen=_after(goal) + late.seen)] if late else [])
+    return next((fault for fault in faults if fault.reason not in _NOT_THE_REVISION), None)
+
+
+def _past_deadline(members: Members, goal: Goal, now: float) -> Fault | None:
+    if not (late := _overdue(members, goal, now)):
+        return None
+    fault = _fault(late)
+    return fault.but(
+        reason=Reason.DEADLINE_EXCEEDED if fault.reason in _UNDER_WAY else fault.reason,
+        fix=fault.fix or "if it only needs longer, raise the deadline",
+        waiting=False,
+    )
+
+
+def _after(goal: Goal) -> str:
+    return f"after {format_age(goal.deadline)} (spec.rollout.progressDeadline), "
 
 
 def _overdue(members: Members, goal: Goal, now: float) -> Member | None:
@@ -102,16 +118,8 @@ def _halt(members: Members, goal: Goal, now: float) -> Outcome | None:
         return _blame(_fault(failed).but(waiting=False), halted, alike)
     if goal.paused and unfinished:
         return stalled(Reason.PAUSED, "the rollout is paused", "set spec.rollout.paused to false")
-    if not (late := _overdue(members, goal, now)):
-        return None
-    fault = _fault(late)
-    overdue = fault.but(
-        reason=Reason.DEADLINE_EXCEEDED if fault.reason in _UNDER_WAY else fault.reason,
-        fix=fault.fix or "if it only needs longer, raise the deadline",
-        waiting=False,
-    )
-    after = f"after {format_age(goal.deadline)} (spec.rollout.progressDeadline), "
-    return _blame(overdue, after + halted)
+    late = _past_deadline(members, goal, now)
+    return _blame(late, _after(goal) + halted) if late else None
 
 
 def _wait(members: Members, goal: Goal) -> Hold | None:
