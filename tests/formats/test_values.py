@@ -34,6 +34,8 @@ def test_durations_need_a_unit():
     assert (to_seconds("1h30m"), to_seconds("250ms")) == (5400, 0.25)
     with pytest.raises(ValueError, match="such as 10m"):
         to_seconds("600")
+    with pytest.raises(ValueError, match="at most 6 digits"):
+        to_seconds("9999999h")
 
 
 @pytest.mark.parametrize(

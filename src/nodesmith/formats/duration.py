@@ -16,7 +16,10 @@ _SECONDS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-
 @lru_cache(maxsize=256)
 def to_seconds(text: str) -> float:
     if not re.fullmatch(PATTERN, text):
-        raise ValueError(f"{text!r} is not a duration; write a number and s, m or h, such as 10m")
+        fix = "write a number and s, m or h, such as 10m"
+        if re.search("[0-9]{7}", text):
+            fix = "use at most 6 digits before each unit"
+        raise ValueError(f"{text!r} is not a duration; {fix}")
     return length_of(text)
 
 
