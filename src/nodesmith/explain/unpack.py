@@ -1,22 +1,37 @@
 """Reads the archive that `gather` wrote, within limits."""
 
+import bz2
+import gzip
 import json
+import lzma
 import tarfile
+import zlib
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
+from typing import IO, Any
 
 from nodesmith.api.kinds import Json, Key, Kind
 from nodesmith.explain.archive import FORMAT, INDEX, Gathered
 from nodesmith.formats.duration import parse_time
 from nodesmith.formats.quantity import format_size
-from nodesmith.images.importer.compression import decompressed, detect_compression
-from nodesmith.images.importer.stream import CutShort, Damaged, Stream
+from nodesmith.images.importer.stream import Stream
 from nodesmith.images.importer.tar import STEP, TAR_ERRORS, tar_members
 from nodesmith.store.protocol import BadTarget
 
 MAX_UNPACKED = 512 * 2**20
 MAX_FILES = 10_000
 MAX_VALUES = 20_000_000
-_DAMAGE = (*TAR_ERRORS, CutShort, Damaged, LookupError, TypeError, AttributeError)
+# These check the sums at the end of the file, which tarfile's own decoders do not.
+_OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7": lzma.open,
+    b"BZ": bz2.open,
+}
+_DAMAGE = (
+    *(*TAR_ERRORS, EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError),
+    *(LookupError, TypeError, AttributeError),
+)
 
 
 def _json_files(path: Path) -> dict[str, Json]:
@@ -25,12 +40,9 @@ def _json_files(path: Path) -> dict[str, Json]:
         return BadTarget(seen, "gather one namespace at a time with -n")
 
     documents, size, values = {}, 0, 0
-    with path.open("rb") as file:
-        packed = Stream(iter(lambda: file.read(STEP), b""))
-        # A browser may have taken the gzip off.
-        is_gzip = detect_compression(packed.peek(6)) == "gzip"
-        tar = Stream(decompressed("gzip" if is_gzip else None, packed))
-        for number, (member, content) in enumerate(tar_members(tar), 1):
+    with path.open("rb") as packed, _OPENERS.get(packed.peek(2)[:2], nullcontext)(packed) as file:
+        tar = Stream(iter(lambda: file.read(STEP), b""))
+        for number, (member, content) in enumerate(tar_members(tar, needs_end=True), 1):
             if number > MAX_FILES:
                 raise past(f"{MAX_FILES:,} files")
             if (size := size + member.size + tarfile.BLOCKSIZE) > MAX_UNPACKED:
@@ -40,6 +52,7 @@ def _json_files(path: Path) -> dict[str, Json]:
                 if (values := values + sum(map(data.count, b",[{"))) > MAX_VALUES:
                     raise past(f"{MAX_VALUES:,} values")
                 documents[member.name] = json.loads(data)
+        tar.peek(STEP)  # past the padding, to the sum
     return documents
 
 

@@ -12,6 +12,7 @@ STEP = 256 << 10
 TAR_ERRORS = (tarfile.TarError, ValueError, IndexError, RecursionError)
 
 _MAX_HEADER = 1 << 20  # tarfile holds a whole one in memory
+_END = bytes(tarfile.BLOCKSIZE)  # the second of two such blocks
 
 
 class _TarFile(io.RawIOBase):
@@ -27,8 +28,14 @@ class _TarFile(io.RawIOBase):
         return piece
 
 
-def tar_members(tar: Stream) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
-    """Yields each member with its content. What the caller leaves of that is passed over."""
+def tar_members(
+    tar: Stream, *, needs_end: bool = False
+) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]:
+    """Yields each member with its content. What the caller leaves of that is passed over.
+
+    tarfile takes a missing or damaged header for the end. `needs_end` demands the zeros that mark
+    the real one, which some builders of images leave out.
+    """
     file = _TarFile(tar)
     with tarfile.open(fileobj=cast(IO[bytes], file), mode="r|", bufsize=STEP) as archive:
         while member := archive.next():
@@ -40,6 +47,8 @@ def tar_members(tar: Stream) -> Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]
             for _ in content:
                 pass
             file.allowance = _MAX_HEADER
+        if needs_end and archive.fileobj.read(len(_END)) != _END:
+            raise tarfile.ReadError("it has no end")
 
 
 def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[bytes]:
