@@ -204,6 +204,31 @@ def test_a_directory_that_gave_up_one_file_is_not_taken_for_the_new_one(reposito
     repository.commit(workers())
     Path("site").mkdir()
     repository.git("mv", "fleet/layer.yaml", "site")
+    assert changes("-f", "site") == []
+
+
+@pytest.mark.parametrize("left", ["a README", "a link"])
+@pytest.mark.parametrize("new", ["site", "site/nodes"])
+def test_what_went_with_a_directorys_move_is_deleted(repository, left, new):
+    repository.write("fleet/layer.yaml", layer())
+    repository.commit(workers())
+    Path(new).mkdir(parents=True)
+    repository.git("mv", "fleet/all.yaml", new)
+    Path("fleet/layer.yaml").unlink()
+    if left == "a link":
+        Path("fleet").rmdir()
+        Path("fleet").symlink_to("site")
+    else:
+        Path("fleet/README").touch()
+    assert changes("-f", "site", "-R") == [("10-corp", "delete")]
+
+
+def test_a_moved_readme_shows_no_rename(repository):
+    repository.write("fleet/README", workers())
+    repository.commit(workers())
+    repository.write("site/layer.yaml", layer())
+    repository.git("mv", "fleet/README", "site")
+    repository.git("rm", "-rq", "fleet")
     assert changes("-f", "site") == [("10-corp", "create")]
 
 
@@ -211,6 +236,9 @@ def test_a_directory_may_lose_its_last_manifest_but_recursive_may_not_be_forgott
     repository.commit(workers())
     Path("fleet/all.yaml").rename("fleet/README")
     assert changes("-f", "fleet") == [("workers", "delete")]
+    shutil.rmtree("fleet")
+    assert changes("-f", "fleet") == [("workers", "delete")]
+    assert "now or at HEAD" in run("plan", "-f", "fleat/a", "--from", "HEAD", expect=2).err
     repository.write("fleet/pools/all.yaml", workers())
     assert "--recursive" in run("plan", "-f", "fleet", "--from", "HEAD", expect=2).err
 

@@ -96,9 +96,10 @@ def _expand(name: str, recursive: bool, problems: list[Problem]) -> list[str]:
 
 
 def holds_no_manifest(name: str) -> bool:
-    """Whether it is a directory that can be listed, with none at any depth."""
+    """Whether it is a directory with none at any depth, or missing, as Git drops an empty one."""
     problems: list[Problem] = []
-    return not _expand(name, True, problems) and len(problems) == 1
+    is_empty = not _expand(name, True, problems) and len(problems) == 1  # and could be listed
+    return is_empty or not os.path.lexists(name)
 
 
 def _is_read(parent: str, name: str) -> bool:

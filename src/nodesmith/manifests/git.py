@@ -2,12 +2,12 @@
 
 import json
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from nodesmith.manifests.checkout import check_out
+from nodesmith.manifests.files import holds_no_manifest
 from nodesmith.manifests.kustomize import kustomization_in
 from nodesmith.manifests.problems import ManifestError, Problem
 from nodesmith.manifests.programs import ProgramFailed, output_of
@@ -59,27 +59,43 @@ def _places(path: str, top: Path, tree: Path, ref: str) -> list[Path]:
     for place in places:
         if place.exists() and Path(os.path.realpath(place)).is_relative_to(tree):
             return [place]
+    if not whole.exists():
+        raise _refusal(path, f"does not exist, now or at {ref}")
     return [tree / name for name in _former_names(now, top, ref)]
 
 
-def _former_names(path: Path, top: Path, ref: str) -> Iterator[Path]:
-    """Finds the files or directories that are gone, and that Git takes this one for."""
+def _former_names(path: Path, top: Path, ref: str) -> list[Path]:
+    """Finds the files that Git saw move to a path, or their whole directory if none stayed."""
     renames = "diff-index", "-M", "--diff-filter=R", "--name-status", "-z", "--end-of-options"
     try:
         fields = os.fsdecode(output_of("git", "-C", top, *renames, ref, "--")).split("\0")
     except ProgramFailed as failure:
         raise _refusal(str(path), f"cannot be looked up at {ref}, as {failure}") from None
-    for old, new in zip(map(Path, fields[1::3]), map(Path, fields[2::3]), strict=True):
-        if new.is_relative_to(path):
-            former = Path(*old.parts[: len(old.parts) - len(new.relative_to(path).parts)])
-            if not (top / former).exists():
-                yield former
+    pairs = zip(map(Path, fields[1::3]), map(Path, fields[2::3]), strict=True)
+    moved = {old: new for old, new in pairs if new.is_relative_to(path) and _is_yaml(new)}
+    places = {old: _without_shared_end(old, new.relative_to(path)) for old, new in moved.items()}
+    left = {
+        place
+        for place in set(places.values())
+        if holds_no_manifest(str(top / place)) or (top / place).resolve() == top / path
+    }
+    return [place if place in left else old for old, place in places.items()]
+
+
+def _is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml", ".json")
+
+
+def _without_shared_end(old: Path, new: Path) -> Path:
+    while new.name and new.name == old.name:
+        old, new = old.parent, new.parent
+    return old
 
 
 def _repository(paths: tuple[str, ...]) -> Path:
     first = Path(paths[0]).resolve()
     try:
-        directory = first if first.is_dir() else first.parent
+        directory = next(filter(Path.is_dir, (first, *first.parents)))
         found = output_of("git", "-C", directory, "rev-parse", "--show-toplevel")
     except ProgramFailed as failure:
         raise _refusal(paths[0], f"--from needs a Git work tree, but {failure}") from None
