@@ -80,7 +80,7 @@ def test_an_imported_endpoint_is_said_to_be_set_in_a_patch(tmp_path):
     (file := tmp_path / "all.yaml").write_text(f"{imported.printed}---\n{imported.secrets}")
     said = nodesmith("dependencies", "-f", file, "-o", "json", "--state", tmp_path).stdout
     items = json.loads(said)["items"]
-    assert {item["field"] for item in items if item["purpose"] == "api"} == {"talosPatches"}
+    assert {item["field"] for item in items if item["type"] == "api"} == {"talosPatches"}
 
 
 def test_the_command_prints_no_secret_and_lists_what_it_leaves():
