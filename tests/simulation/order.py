@@ -5,6 +5,7 @@ A machine is a Host, or all of a MachineDeployment. Its content is the set of (p
 has from the layers that every pool shares.
 """
 
+import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from itertools import combinations
 
 from nodesmith.api.conditions import health
 from nodesmith.api.kinds import Key
+from nodesmith.api.rolloutpolicy import STAGE_ANSWER
 from nodesmith.formats.duration import parse_time
 from tests.simulation import world as promises
 
@@ -174,6 +176,13 @@ class OrderChecks:
             return False
         if old.get("status", {}).get("revision") != new.get("status", {}).get("revision"):
             return False  # failed requests may put off the news of an edit for half a minute
+        if not _has_turn(old) and _has_turn(new):
+            return False  # or the turn that ends the wait
         until = old.get("status", {}).get("waitingUntil")
         over = until and parse_time(until) <= self._world.loop.wall_time()
         return not over and health(old).reason == health(new).reason in _WAITS
+
+
+def _has_turn(pool):
+    answer = json.loads(pool["metadata"].get("annotations", {}).get(STAGE_ANSWER, "{}"))
+    return "seen" not in answer and "to" in answer
