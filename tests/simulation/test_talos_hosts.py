@@ -20,6 +20,10 @@ def test_no_sequence_on_talos_machines_breaks_a_promise():
         assert play(seed, TalosHosts).tally["passes"]
 
 
+def test_a_control_plane_that_rejoins_does_not_block_the_one_whose_turn_it_waits_for():
+    assert play(17006286, TalosHosts).tally["passes"]
+
+
 class ThreePlanes(TalosHosts):
     layouts, budgets = ("cp-1 cp-2 cp-3",), (3,)
 

@@ -308,6 +308,27 @@ def test_a_control_plane_that_waits_for_etcd_lets_the_sick_member_be_changed():
     scripted(script, THREE)
 
 
+@pytest.mark.parametrize("rollout", [{}, {"canary": 1}], ids=["plain", "canary"])
+def test_a_control_plane_that_waits_for_etcd_lets_its_own_pools_sick_member_go_first(rollout):
+    async def script(world):
+        third = world.talos["cp-3"]
+        world.unseen.update(world.talos.machines)
+        third.etcd_lag = 100_000
+        pool = world.pool()
+        pool["spec"]["hosts"]["talos"]["version"] = "v1.13.9"
+        pool["spec"]["rollout"] |= rollout
+        world.apply(pool)
+        await world.shows("EtcdUnsafe")
+        third.time_synced = False
+        await world.until(lambda: health(world.get("Host", "cp-3")).state != "Ready")
+        world.layer("cure", timeServers=["ntp.example"])
+        await world.until(lambda: "ntp.example" in third.saved, 30)
+        third.etcd_lag, third.time_synced = 0, True
+        world.delete("MachineConfig", "cure")
+
+    scripted(script, THREE)
+
+
 def test_one_of_two_etcd_members_is_never_rebooted():
     async def script(world):
         world.layer("boot", files=FILES)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from itertools import islice
 
-from nodesmith.api.reasons import Fault
+from nodesmith.api.reasons import Fault, Reason
 from nodesmith.pools.rollout.members import IN_FLIGHT, Member, Members, MemberState
 
 _BROKEN = (MemberState.FAILED, MemberState.UNREADY)
@@ -70,18 +70,25 @@ def _next_members(members: Members, goal: Goal) -> tuple[str, ...]:
     # A broken member has spent its share of the budget, and this revision may be its cure. Still,
     # no more than the budget try an unproven revision at once. A silent member waits: after an
     # outage, all that had been given a revision would apply it at the same moment.
-    slots = max(goal.budget - members.count(*IN_FLIGHT), 0)
+    waiting = sum(map(_waits_for_etcd, members.find(MemberState.HELD)))
+    slots = max(goal.budget - members.count(*IN_FLIGHT) + waiting, 0)
     broken = islice(members.find(*_BROKEN, off=goal.revision), slots)
 
     unavailable = len(members) - members.count(MemberState.AVAILABLE)
     spare = 0 if goal.hold else max(goal.budget - unavailable, 0)
     healthy = islice(members.find(MemberState.AVAILABLE, off=goal.revision), spare)
 
-    chosen = [*changing, *broken, *healthy]
+    chosen = sorted([*changing, *broken, *healthy], key=_waits_for_etcd)
     if goal.canaries:
         room = max(goal.canaries - members.count(on=goal.revision, unchanged=False), 0)
         chosen = [m for m in chosen if m.unchanged] + [m for m in chosen if not m.unchanged][:room]
     return tuple(member.name for member in chosen)
+
+
+def _waits_for_etcd(member: Member) -> bool:
+    """Such a control plane may wait for a broken one, so it must not keep that from its cure."""
+    is_held = member.state is MemberState.HELD
+    return is_held and member.fault is not None and member.fault.reason is Reason.ETCD_UNSAFE
 
 
 def late_joiners(members: Members, goal: Goal) -> tuple[str, ...]:
