@@ -54,6 +54,8 @@ class Connection:
         odds = getattr(self._world.weather, fault)
         if happened := odds and self.chance.random() < odds:
             self._world.tally[fault] += 1
+            if fault not in ("lag", "relist"):
+                self._world.request_failed_at = asyncio.get_running_loop().time()
         return happened
 
     async def served_version(self, kind):

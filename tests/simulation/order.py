@@ -5,7 +5,6 @@ A machine is a Host, or all of a MachineDeployment. Its content is the set of (p
 has from the layers that every pool shares.
 """
 
-import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -13,13 +12,13 @@ from itertools import combinations
 
 from nodesmith.api.conditions import health
 from nodesmith.api.kinds import Key
-from nodesmith.api.rolloutpolicy import STAGE_ANSWER
 from nodesmith.formats.duration import parse_time
 from tests.simulation import world as promises
 
 # Seconds in which a running operator learns of a change, through lag and failed requests.
 _TO_LEARN = 8
 _ONE_PASS = 3
+_LONGEST_BACKOFF = 36
 _WAITS = ("Soaking", "WaitingForWindow", "WaitingForStage")
 
 
@@ -175,14 +174,9 @@ class OrderChecks:
         if not (old and new and new["kind"] in ("NodePool", "RolloutPolicy")):
             return False
         if old.get("status", {}).get("revision") != new.get("status", {}).get("revision"):
-            return False  # failed requests may put off the news of an edit for half a minute
-        if not _has_turn(old) and _has_turn(new):
-            return False  # or the turn that ends the wait
+            return False
+        if self._now() <= self._world.request_failed_at + _LONGEST_BACKOFF + _ONE_PASS:
+            return False  # this may be the write that the failure put off
         until = old.get("status", {}).get("waitingUntil")
         over = until and parse_time(until) <= self._world.loop.wall_time()
         return not over and health(old).reason == health(new).reason in _WAITS
-
-
-def _has_turn(pool):
-    answer = json.loads(pool["metadata"].get("annotations", {}).get(STAGE_ANSWER, "{}"))
-    return "seen" not in answer and "to" in answer

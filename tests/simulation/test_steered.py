@@ -37,6 +37,7 @@ RARE = {
     "one pool takes a layer while another, which has it, takes a golden": (8512092, SteeredTalos),
     "a template is deleted while a pinned pool waits for its window": (15506792, SteeredTalos),
     "nine requests in a row fail, and put off a pool's turn": (17001761, SteeredLocalHosts),
+    "nine requests in a row fail, and put off a pool's status": (18007783, SteeredClusterHosts),
     "canaries run a first revision before any status names it": (9003810, SteeredClusterHosts),
     "a golden is replaced during a pass, and has not soaked": (1014137, SteeredTalos),
     "a canary becomes healthy during a pass, and its soak starts then": (

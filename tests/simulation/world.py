@@ -107,6 +107,7 @@ class World:
         self.server = Server(directory / "absent", cluster=self.cluster)
         self.server.listeners[None].append(self._on_write)
         self.weather, self.tally, self.log = Weather(), Counter(), []
+        self.request_failed_at = -math.inf
         self.processes, self.tasks, self.broken = [], [], None
         # What changed behind nodesmith's back since the last rest, so that it may not know yet.
         self.unseen = set()
