@@ -198,6 +198,12 @@ class LocalImages(Images):
             return f"{min(lost)} offers a file that is gone"
         return super()._lies(at_rest=at_rest)
 
+    def _on_golden(self, old, new):
+        super()._on_golden(old, new)
+        # An edit may go back to a file that prune has judged, and is about to remove.
+        if old and new and old["spec"] != new["spec"] and self.pruning_since < math.inf:
+            self.unseen.add(new["metadata"]["name"])
+
     def _offering_lost_files(self):
         return {
             golden["metadata"]["name"]

@@ -64,6 +64,10 @@ def test_a_golden_does_not_serve_a_pruned_volume_from_the_cache(monkeypatch, see
         play(seed, scene)
 
 
+def test_a_golden_that_goes_back_to_a_volume_while_that_is_pruned_recovers():
+    assert play(18010689, LocalImages).tally["passes"]
+
+
 @pytest.mark.parametrize("seed", range(len(SCENES)))
 def test_a_seed_replays_the_same_steps_at_the_same_moments(seed):
     first, again = (play(seed) for _ in range(2))
