@@ -174,7 +174,7 @@ class OrderChecks:
         if not (old and new and new["kind"] in ("NodePool", "RolloutPolicy")):
             return False
         if old.get("status", {}).get("revision") != new.get("status", {}).get("revision"):
-            return False
+            return False  # it waits with another change now
         if self._now() <= self._world.request_failed_at + _LONGEST_BACKOFF + _ONE_PASS:
             return False  # this may be the write that the failure put off
         until = old.get("status", {}).get("waitingUntil")

@@ -68,8 +68,9 @@ def _next_members(members: Members, goal: Goal) -> tuple[str, ...]:
     changing = members.find(*IN_FLIGHT, off=goal.revision)
 
     # A broken member has spent its share of the budget, and this revision may be its cure. Still,
-    # no more than the budget try an unproven revision at once. A silent member waits: after an
-    # outage, all that had been given a revision would apply it at the same moment.
+    # no more than the budget try an unproven revision at once, apart from those that wait for etcd.
+    # A silent member waits: after an outage, all that had been given a revision would apply it at
+    # the same moment.
     waiting = sum(map(_waits_for_etcd, members.find(MemberState.HELD)))
     slots = max(goal.budget - members.count(*IN_FLIGHT) + waiting, 0)
     broken = islice(members.find(*_BROKEN, off=goal.revision), slots)
