@@ -116,8 +116,6 @@ class Images(World):
         return catalog(*entries, namespace=NAMESPACE, storage="1Mi", **settings)
 
     def _on_golden(self, old, new):
-        if not old and self.pruning_since < math.inf:  # perhaps after prune's last look
-            self.unseen.add(new["metadata"]["name"])
         pruned = not new and "deletionTimestamp" not in old["metadata"]
         listed = pruned and old["metadata"]["name"].removeprefix("base.") in self._versions()
         live = self.get("ImageCatalog", "base")
@@ -197,12 +195,6 @@ class LocalImages(Images):
         if at_rest and (lost := self._offering_lost_files()):
             return f"{min(lost)} offers a file that is gone"
         return super()._lies(at_rest=at_rest)
-
-    def _on_golden(self, old, new):
-        super()._on_golden(old, new)
-        # An edit may go back to a file that prune has judged, and is about to remove.
-        if old and new and old["spec"] != new["spec"] and self.pruning_since < math.inf:
-            self.unseen.add(new["metadata"]["name"])
 
     def _offering_lost_files(self):
         return {
@@ -289,6 +281,11 @@ class ClusterImages(Images):
                 self.move_stand_ins()
             except Exception as error:
                 self.fail("the stand-ins work", repr(error))
+
+    def _on_golden(self, old, new):
+        super()._on_golden(old, new)
+        if not old and self.pruning_since < math.inf:  # perhaps after prune's last look
+            self.unseen.add(new["metadata"]["name"])
 
     def _on_volume(self, old, new):
         name = (new or old)["metadata"]["name"]

@@ -1,7 +1,11 @@
-"""A race that random sequences meet once in thousands, played step by step."""
+"""Races that random sequences meet once in thousands, played step by step."""
 
+import pytest
+
+from nodesmith.images.cdi.goldens import CdiGoldens
 from tests.simulation.images import ClusterImages
 from tests.simulation.sequences import play
+from tests.simulation.world import Broken
 
 
 class LateWatch(ClusterImages):
@@ -33,6 +37,19 @@ class LateWatch(ClusterImages):
         return delayed.events
 
 
+class LatePrune(LateWatch):
+    """A replaced volume is pruned unseen, and is then wanted again."""
+
+    async def play(self):
+        await self._pause(6)
+        await self._list(1)
+        await self._pause(6)
+        self._delay("DataVolume")
+        self._delay("PersistentVolumeClaim")
+        self.tally["pruned"] = "replaced by" in await self.prune()
+        await self._list(0)
+
+
 class _DelayedListeners(list):
     def __init__(self, listeners):
         super().__init__(listeners)
@@ -45,3 +62,13 @@ class _DelayedListeners(list):
 
 def test_a_golden_is_not_ready_on_late_news_of_a_volume_that_it_deleted():
     assert play(0, LateWatch).tally["Succeeded"]
+
+
+def test_a_golden_does_not_serve_a_pruned_volume_from_the_cache(monkeypatch):
+    async def agreeing(*_):
+        pass
+
+    assert play(0, LatePrune).tally["pruned"]
+    monkeypatch.setattr(CdiGoldens, "confirm", agreeing)
+    with pytest.raises(Broken, match="never Ready while reality differs"):
+        play(0, LatePrune)

@@ -12,7 +12,6 @@ import pytest
 
 from nodesmith.agent.applier import Applier
 from nodesmith.images import drift, golden, pruning
-from nodesmith.images.cdi.goldens import CdiGoldens
 from nodesmith.images.files import disks
 from nodesmith.pools.clusterapi import delivery, readiness
 from nodesmith.pools.clusterapi import members as talos_pools
@@ -21,7 +20,6 @@ from nodesmith.runtime.loop import Loop
 from tests.simulation import world
 from tests.simulation.hosts import ClusterHosts, LocalHosts
 from tests.simulation.images import ClusterImages, LocalImages
-from tests.simulation.losses import OddVolume
 from tests.simulation.sequences import SCENES, play
 from tests.simulation.talos import TalosPool
 
@@ -50,22 +48,6 @@ RARE = {
 @pytest.mark.parametrize("race", RARE)
 def test_a_rare_race_breaks_no_promise(race):
     assert play(RARE[race]).tally["passes"]
-
-
-@pytest.mark.parametrize(
-    ("seed", "scene"),
-    [(3002405, ClusterImages), (7003640, OddVolume)],
-    ids=["listed again", "reverted"],
-)
-def test_a_golden_does_not_serve_a_pruned_volume_from_the_cache(monkeypatch, seed, scene):
-    assert play(seed, scene).tally["passes"]
-    monkeypatch.setattr(CdiGoldens, "confirm", answering(None))
-    with pytest.raises(world.Broken, match="never Ready while reality differs"):
-        play(seed, scene)
-
-
-def test_a_golden_that_goes_back_to_a_volume_while_that_is_pruned_recovers():
-    assert play(18010689, LocalImages).tally["passes"]
 
 
 @pytest.mark.parametrize("seed", range(len(SCENES)))

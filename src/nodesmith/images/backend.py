@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 
 from nodesmith.api.disk import Disk
@@ -54,7 +55,11 @@ class GoldenVolumes(Volumes):
         """Starts the import, or keeps it going. It never waits for it."""
 
     async def confirm(self, run: Pass, golden: Key, volume: Volume) -> None:
-        """Raises Conflict if only a cache still shows the volume, as after `prune` removed it."""
+        """Raises Conflict if `prune` has removed the volume since it was seen, or may yet."""
+
+    def pruning(self, namespace: str) -> AbstractAsyncContextManager[None]:
+        """Keeps goldens from switching volumes, where no watch would tell them of a removal."""
+        return nullcontext()
 
     async def refresh(self, run: Pass, golden: GoldenImage, access: Access) -> None:
         """Keeps the CA and login current for whatever imports, now or later."""

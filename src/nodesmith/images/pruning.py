@@ -22,7 +22,8 @@ class Unused:
     golden: Key
     volumes: tuple[Volume, ...]
     why: str
-    retired: GoldenImage | None = None  # the object that goes with the volumes
+    judged: GoldenImage | None  # the object as it was then, if there was one
+    retired: bool = False  # that object goes with the volumes
 
     def __str__(self) -> str:
         if self.retired:
@@ -69,20 +70,37 @@ async def _unused_of(reader: Reader, key: Key, own: list[Volume]) -> list[Unused
     sharing = golden.spec.shared_with if golden else None
     if await is_listed(reader, key) or await users_of(reader, key, sharing, sorted(names)):
         return await _superseded(reader, golden, own) if golden else []
-    return [Unused(key, tuple(own), "no catalog lists it", golden)]
+    return [Unused(key, tuple(own), "no catalog lists it", golden, retired=bool(golden))]
 
 
-async def remove_unused(store: Store, backend: Backend, unused: Unused) -> None:
-    """Deletes the golden before its volumes, or its controller would import them again."""
-    if golden := unused.retired:
-        held = await store.delete(golden.key, uid=golden.metadata.uid)
-        # Its controller may not be running, and the volumes are removed here in any case.
-        if held and FINALIZER in (finalizers := held["metadata"].get("finalizers", ())):
-            rest = [name for name in finalizers if name != FINALIZER] or None
-            with suppress(NotFound):
-                await store.patch(golden.key, {"metadata": {"finalizers": rest}}, manager=MANAGER)
-    for volume in unused.volumes:
-        await backend.goldens.remove(store, volume)
+async def remove_unused(store: Store, backend: Backend, unused: Unused) -> bool:
+    """Says whether it went. It stays if its golden was edited or made since it was judged."""
+    async with backend.goldens.pruning(unused.golden.namespace):
+        if await _has_changed(store, unused):
+            return False
+        # The golden goes before its volumes, or its controller would import them again.
+        if unused.judged and unused.retired:
+            await _delete(store, unused.judged)
+        for volume in unused.volumes:
+            await backend.goldens.remove(store, volume)
+    return True
+
+
+async def _has_changed(store: Store, unused: Unused) -> bool:
+    live = await store.get(unused.golden)
+    if live is None or unused.judged is None:
+        return live is not None
+    now, then = live["metadata"], unused.judged.metadata
+    return (now["uid"], now["generation"]) != (then.uid, then.generation)
+
+
+async def _delete(store: Store, golden: GoldenImage) -> None:
+    held = await store.delete(golden.key, uid=golden.metadata.uid)
+    # Its controller may not be running, and the volumes are removed here in any case.
+    if held and FINALIZER in (finalizers := held["metadata"].get("finalizers", ())):
+        rest = [name for name in finalizers if name != FINALIZER] or None
+        with suppress(NotFound):
+            await store.patch(golden.key, {"metadata": {"finalizers": rest}}, manager=MANAGER)
 
 
 async def _superseded(reader: Reader, golden: GoldenImage, own: list[Volume]) -> list[Unused]:
@@ -92,7 +110,7 @@ async def _superseded(reader: Reader, golden: GoldenImage, own: list[Volume]) ->
         return []
     current = golden.status.volume_name
     return [
-        Unused(golden.key, (volume,), f"replaced by {current}")
+        Unused(golden.key, (volume,), f"replaced by {current}", golden)
         for volume in own
         if volume.name != current
         and not await users_of_volume(reader, golden.key, golden.spec.shared_with, volume.name)

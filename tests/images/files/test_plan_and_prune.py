@@ -1,3 +1,4 @@
+import asyncio
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ from nodesmith.api.catalog import ImageCatalog
 from nodesmith.api.disk import Disk
 from nodesmith.api.kinds import Key
 from nodesmith.images.controllers import local_backend
+from nodesmith.images.files.goldens import FileGoldens
 from nodesmith.images.planning import plan_catalog, plan_disk
 from nodesmith.images.pruning import find_unused, remove_unused
 from nodesmith.images.use import use_golden
@@ -141,3 +143,54 @@ async def test_prune_spares_a_volume_that_is_imported_while_it_reads(world, serv
 
     assert await find_unused(reader, local_backend(state), None) == []
     assert len(list(state.rglob("*.raw"))) == 2
+
+
+def first_then_second(server):
+    return [catalog(image("a", url), onChange="Replace") for url in (server.a, server.b)]
+
+
+@pytest.mark.parametrize("gone", [False, True], ids=["replaced", "orphaned"])
+async def test_prune_spares_a_volume_that_was_wanted_again_since_it_looked(
+    world, server, state, gone
+):
+    first, second = first_then_second(server)
+    await settled(world, first)
+    path = Path((await world.ready(golden("a")))["status"]["path"])
+    await settled(world, catalog() if gone else second)
+    if gone:
+        await world.store.delete(golden("a"))
+    backend = local_backend(state)
+    (unused,) = await find_unused(LiveReader(world.store), backend, None)
+    await settled(world, first)
+
+    assert not await remove_unused(world.store, backend, unused)
+    assert path.exists() and (await world.ready(golden("a")))["status"]["path"] == str(path)
+
+
+async def test_a_golden_does_not_go_back_to_a_volume_that_prune_is_removing(
+    world, server, state, monkeypatch
+):
+    first, second = first_then_second(server)
+    await settled(world, first)
+    await settled(world, second)
+    backend, confirm, asked = local_backend(state), FileGoldens.confirm, asyncio.Event()
+    remove = backend.goldens.remove
+
+    async def noted(*arguments):
+        try:
+            await confirm(*arguments)
+        finally:
+            asked.set()
+
+    async def remove_after_an_edit(store, volume):
+        await world.apply(first)
+        await asked.wait()
+        await remove(store, volume)
+
+    monkeypatch.setattr(FileGoldens, "confirm", noted)
+    monkeypatch.setattr(backend.goldens, "remove", remove_after_an_edit)
+    (unused,) = await find_unused(LiveReader(world.store), backend, None)
+
+    assert await remove_unused(world.store, backend, unused)
+    await world.ready(first)
+    assert Path((await world.ready(golden("a")))["status"]["path"]).exists()

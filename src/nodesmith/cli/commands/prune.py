@@ -46,14 +46,12 @@ async def command(dry_run: bool, output: str | None, target: Target) -> int:
         reader, backend = LiveReader(store, target.install_namespace), backend_of(store)
         for unused in await find_unused(reader, backend, target.scope, skipped):
             try:
-                if not dry_run:
-                    await remove_unused(store, backend, unused)
+                if dry_run or await remove_unused(store, backend, unused):
+                    tell(unused.golden, str(unused))
             except Fault as fault:
                 skipped[unused.golden] = fault
             except Rejected as refusal:
                 skipped[unused.golden] = Fault(Reason.REJECTED, refusal.seen, refusal.fix)
-            else:
-                tell(unused.golden, str(unused))
         async for key in prune_orphaned_revisions(store, target.scope, skipped, dry_run=dry_run):
             tell(key, str(key))
     for key, cause in skipped.items():

@@ -3,9 +3,10 @@
 The record is written last, so a file without one is no golden, whenever the process was killed.
 """
 
+import fcntl
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -22,9 +23,16 @@ from nodesmith.images.files.records import Record, read_record, write_record
 from nodesmith.images.files.transfers import FileVolumes
 from nodesmith.images.importer.job import Job
 from nodesmith.images.importer.source import Source
-from nodesmith.images.importer.staging import publish, remove_leftovers, scratch_in, storage_faults
+from nodesmith.images.importer.staging import (
+    locked,
+    publish,
+    remove_leftovers,
+    scratch_in,
+    storage_faults,
+)
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.controller import Pass
+from nodesmith.store.protocol import Conflict
 from nodesmith.store.reader import Reader
 from nodesmith.threads import in_thread
 
@@ -84,6 +92,19 @@ class FileGoldens(FileVolumes, GoldenVolumes):
         work = partial(_import, golden, source, path, read_record(path) is not None)
         return self._start(volume, wanted, work, run.waker())
 
+    async def confirm(self, run: Pass, golden: Key, volume: Volume) -> None:
+        if not await in_thread(_is_safe_from_prune, Path(volume.location)):
+            raise Conflict(f"the volume of {golden} may be being pruned")
+
+    @asynccontextmanager
+    async def pruning(self, namespace: str) -> AsyncIterator[None]:
+        directory = self._state / "goldens" / namespace
+        with ExitStack() as held:
+            with storage_faults(directory):
+                directory.mkdir(parents=True, exist_ok=True)
+                await in_thread(held.enter_context, locked(directory))
+            yield
+
     async def publish(
         self, run: Pass, golden: GoldenImage, serving: Volume | None, clonable: Sequence[Volume]
     ) -> None:
@@ -134,6 +155,18 @@ def check_contents(path: Path, record: Record) -> bool:
     seen = path.stat()
     # A time that is not the recorded one is what makes `intact_record` read the file.
     os.utime(path, ns=(seen.st_atime_ns, max(seen.st_mtime_ns, record.modified_ns) + 2 * 10**9))
+    return False
+
+
+def _is_safe_from_prune(path: Path) -> bool:
+    """A prune that takes the lock after this will see the edit that asks for the file."""
+    namespace = path.parents[1]
+    with (
+        storage_faults(namespace),
+        suppress(BlockingIOError, FileNotFoundError),
+        locked(namespace, fcntl.LOCK_SH | fcntl.LOCK_NB),
+    ):
+        return intact_record(path) is not None
     return False
 
 

@@ -30,7 +30,7 @@ def scratch_in(directory: Path) -> Iterator[Path]:
     """A private directory that is gone afterwards. Failures to write in it become Faults."""
     with storage_faults(directory), ExitStack() as cleanup:
         directory.mkdir(parents=True, exist_ok=True)
-        with _locked(directory):
+        with locked(directory):
             _remove_unlocked(directory)
             scratch = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=directory))
             cleanup.enter_context(_claimed(scratch))
@@ -42,7 +42,7 @@ def publish(finished: Path, destination: Path, *, mode: int, replace: bool) -> N
     with finished.open("rb") as file:
         os.fchmod(file.fileno(), mode)
         os.fsync(file.fileno())
-    with _locked(destination.parent):
+    with locked(destination.parent):
         if not replace and os.path.lexists(destination):
             raise DiskExists(errno.EEXIST, os.strerror(errno.EEXIST), str(destination))
         durable.publish(finished, destination)
@@ -50,7 +50,7 @@ def publish(finished: Path, destination: Path, *, mode: int, replace: bool) -> N
 
 def remove_leftovers(directory: Path) -> None:
     """Removes what killed runs left in `directory`, and nothing that a live run is using."""
-    with suppress(OSError), _locked(directory):
+    with suppress(OSError), locked(directory):
         _remove_unlocked(directory)
 
 
@@ -95,10 +95,10 @@ def _claimed(scratch: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _locked(directory: Path) -> Iterator[None]:
+def locked(directory: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        fcntl.flock(descriptor, how)
         yield
     finally:
         os.close(descriptor)
