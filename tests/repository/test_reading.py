@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from nodesmith.manifests.read import read_valid
+from nodesmith.formats.yaml import dump
+from nodesmith.manifests.read import read_selection, read_valid
 from nodesmith.manifests.selection import FileSelection
 from tests.explain.commands import data, run
 from tests.harness import resource
@@ -180,7 +181,101 @@ def test_what_was_encrypted_stays_masked_in_a_plan(repository, keys, output):
 def test_a_file_that_was_edited_after_sops_is_refused(repository, keys):
     keys.encrypt(path := repository.write("token.yaml", token()))
     path.write_text(path.read_text().replace("name: token", "name: other"))
-    assert "MAC mismatch" in run("plan", "-f", path, expect=2).err
+    assert "was edited without sops" in run("plan", "-f", path, expect=2).err
+
+
+def test_a_value_that_was_added_after_sops_is_not_repeated(repository, keys):
+    secret = resource("Secret", "token", stringData={"token": "a"})
+    keys.encrypt(path := repository.write("token.yaml", secret))
+    path.write_text(path.read_text().replace("stringData:", f"stringData:\n    other: {TOKEN}"))
+    said = run("plan", "-f", path, expect=2).err
+    assert "was edited without sops" in said and TOKEN not in said
+
+
+def test_an_encrypted_object_behind_a_plain_one_is_told_to_move(repository, keys):
+    keys.encrypt(path := repository.write("token.yaml", token()))
+    path.write_text(f"{dump(POOL)}---\n{path.read_text()}")
+    assert "a file of its own" in run("plan", "-f", path, expect=2).err
+
+
+def test_ciphertext_without_its_sops_block_reaches_no_host(repository, keys):
+    secret = resource("Secret", "token", stringData={"token": TOKEN})
+    keys.encrypt(path := repository.write("token.yaml", secret))
+    path.write_text(path.read_text().partition("sops:")[0])
+    said = run("apply", "-f", path, expect=2).err
+    assert "stringData.token: is encrypted, but the object has no sops: block" in said
+
+
+@pytest.mark.parametrize(
+    "form",
+    [(), ("-o", "json"), ("--format", "cloud-init")],
+    ids=["yaml", "json", "cloud-init"],
+)
+def test_what_was_encrypted_stays_masked_in_a_render(repository, keys, form):
+    file = {"path": "/etc/motd", "content": f"{TOKEN}\nline two\n"}
+    keys.encrypt(repository.write("fleet/layer.yaml", layer(files=[file])), "^content$")
+    repository.write("fleet/all.yaml", POOL)
+    command = "render", "-f", "fleet", "--pool", "workers", *form
+    masked, shown = run(*command), run(*command, "--show-secrets").out
+    spellings = TOKEN, base64.b64encode(file["content"].encode()).decode().rstrip("=")
+    assert any(one in shown for one in spellings)
+    assert not any(one in masked.out for one in spellings)
+    assert "must not be applied" in masked.err and "move them to a Secret" in masked.err
+    assert TOKEN not in run("render", "-f", "fleet").out
+
+
+def test_an_error_does_not_quote_what_was_encrypted(repository, keys):
+    keys.encrypt(path := repository.write("a.yaml", layer(nameservers=[TOKEN])), "^nameservers$")
+    said = run("plan", "-f", path, expect=2).err
+    assert "is not an IP address" in said and TOKEN not in said
+
+
+@pytest.mark.parametrize("program", ["kustomize", "kubectl"])
+def test_an_error_of_kustomize_repeats_no_secret(repository, on_path, program):
+    on_path(program)
+    literals = [f"a:{TOKEN}", f"b={TOKEN}"]
+    repository.kustomization("one", secretGenerator=[{"name": "a", "literals": literals}])
+    repository.kustomization("two", resources=["a.yaml"])
+    Path("two/a.yaml").write_text(f"{dump(resource('Secret', 'a'))}stringData:\n  a: *{TOKEN}\n")
+    said = run("plan", "-k", "one", "-k", "two", expect=2).err
+    assert "is not KEY=VALUE" in said and "quote it" in said and TOKEN not in said
+
+
+@pytest.mark.parametrize(
+    ("typed", "read"),
+    [('"0500"', "0500"), ("644", "0644"), ("0500", None), ("0644", None), ("01777", None)],
+)
+def test_a_mode_that_kustomize_has_respelled_is_refused(repository, on_path, typed, read):
+    on_path("kustomize")
+    file = {"path": "/etc/a", "content": "a", "mode": "MODE"}
+    Path("a.yaml").write_text(dump(layer(files=[file])).replace("MODE", typed))
+    repository.kustomization(".", resources=["a.yaml"])
+    manifests, problems = read_selection(FileSelection(kustomizations=(".",)), None)
+    if read:
+        assert manifests.objects[0]["spec"]["files"][0]["mode"] == read
+    else:
+        (problem,) = problems
+        assert f"may have been {typed}; quote it" in problem.message
+
+
+@pytest.mark.parametrize("hashed", [True, False])
+def test_a_generated_name_that_no_layer_follows_is_a_warning(repository, on_path, hashed):
+    on_path("kustomize")
+    repository.write("all.yaml", from_secret())
+    repository.kustomization(
+        ".",
+        resources=["all.yaml"],
+        secretGenerator=[{"name": "token", "literals": ["token=a"]}],
+        generatorOptions={"disableNameSuffixHash": not hashed},
+    )
+    assert ("disableNameSuffixHash" in run("render", "-k", ".").err) is hashed
+
+
+@pytest.mark.parametrize(("typed", "warns"), [("#a", True), ("&a", True), ('""', False)])
+def test_a_password_that_yaml_reads_as_nothing_is_a_warning(repository, typed, warns):
+    Path("a.yaml").write_text(f"{dump(resource('Secret', 'a'))}stringData:\n  key: {typed}\n")
+    warnings = read_valid(FileSelection(("a.yaml",)), None).warnings
+    assert ["stringData.key: has no value" in one for one in warnings] == [True] * warns
 
 
 def test_a_file_that_is_encrypted_whole_is_decrypted_or_left_out(repository, keys):

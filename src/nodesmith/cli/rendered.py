@@ -1,9 +1,9 @@
 """Prints what `render` was asked for."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -18,8 +18,11 @@ from nodesmith.cli.output import complain, show_data, show_document, warn
 from nodesmith.cli.reading import for_looking, load_manifests
 from nodesmith.cli.target import Target
 from nodesmith.explain.rendering import RENDERED_KINDS, render_objects
+from nodesmith.formats.redact import KnownSecrets
+from nodesmith.formats.secrets import Places
 from nodesmith.formats.terminal import some
 from nodesmith.formats.yaml import dump
+from nodesmith.manifests.read import Manifests
 from nodesmith.manifests.selection import FileSelection
 from nodesmith.pools.driver import Drivers, NoCloudInit
 from nodesmith.store.protocol import Forbidden
@@ -41,14 +44,14 @@ class Request:
     cluster_api: str | None
     show_secrets: bool
     output: str | None
+    hide: Callable[[Any], Any] = lambda value: value  # masks what sops decrypted
 
 
 @asynccontextmanager
 async def files_over_cluster(
-    selection: FileSelection, target: Target
+    manifests: Manifests, target: Target
 ) -> AsyncIterator[tuple[Overlay, list[Key]]]:
     """Gives a reader of the files, which asks a cluster for what they lack, and their objects."""
-    manifests = load_manifests(for_looking(selection), target.namespace)
     if left_out := [str(key) for key in manifests.encrypted if key.kind.group]:
         raise click.UsageError(f"{some(left_out)} cannot be decrypted here; give sops the key.")
     async with target.open() if target.is_cluster else nullcontext() as store:
@@ -59,7 +62,11 @@ async def files_over_cluster(
 
 
 async def print_rendered(request: Request, target: Target) -> int:
-    async with files_over_cluster(request.selection, target) as (reader, keys):
+    manifests = load_manifests(for_looking(request.selection), target.namespace)
+    if manifests.decrypted and not request.show_secrets:
+        hidden = Places({}, other_text=KnownSecrets(manifests.decrypted).redact)
+        request = replace(request, hide=hidden)
+    async with files_over_cluster(manifests, target) as (reader, keys):
         if not request.pool:
             keys = [key for key in keys if key.kind in RENDERED_KINDS]
             cores = 1 if target.is_cluster else usable_processors()  # forks share no connection
@@ -109,9 +116,9 @@ async def _render_part(reader: Reader, request: Request, keys: Sequence[Key]) ->
         try:
             real, masked = await render_objects(reader, key, request.cluster_api)
         except Fault as fault:
-            part.refusals.append(_refusal(key, fault))
+            part.refusals.append(request.hide(_refusal(key, fault)))
         else:
-            shown = real if request.show_secrets else list(masked)
+            shown = real if request.show_secrets else request.hide(list(masked))
             part.is_masked |= shown != real
             part.shown += shown if request.output == "json" else map(dump, shown)
     return part
@@ -167,14 +174,16 @@ async def _print_pool(reader: Reader, key: Key, request: Request) -> int:
     except NoCloudInit as refusal:
         raise click.UsageError(f"{refusal}; leave out --format.") from None
     except Fault as fault:
-        complain(_refusal(key, fault))
+        complain(request.hide(_refusal(key, fault)))
         return BAD_INPUT
     if config.warning:
         warn(config.warning)
+    data = request.hide(config.data)
+    is_masked = config.masked or data != config.data
     if request.output == "json":
-        _print_json(config.data, config.masked)
+        _print_json(data, is_masked)
     else:
-        _print_yaml(config.text, config.masked)
+        _print_yaml(request.hide(config.text), is_masked)
     return 0
 
 

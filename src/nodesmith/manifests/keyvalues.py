@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Iterator
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -82,3 +83,10 @@ def fold_string_data(secret: Json) -> None:
     """Moves stringData into data, as the API server does, so that all stores hold the same."""
     for key, text in secret.pop("stringData", {}).items():
         secret.setdefault("data", {})[key] = base64.b64encode(text.encode()).decode()
+
+
+def blank_values(secret: Json) -> Iterator[tuple[str, str]]:
+    """Finds keys with no value, which is how YAML reads a password that starts with # or &."""
+    for field in ("data", "stringData"):
+        if isinstance(entries := secret.get(field), dict):
+            yield from ((field, key) for key, value in entries.items() if value is None)

@@ -1,14 +1,25 @@
-"""Builds the kustomizations that `-k` names."""
+"""Builds the kustomizations that `-k` names, and tells of what kustomize changed unasked."""
 
+import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from nodesmith.api.kinds import CONFIG_MAP, SECRET, Json, Key
+from nodesmith.formats.terminal import some
 from nodesmith.manifests.files import SourceFile, split_documents
-from nodesmith.manifests.problems import Problem
+from nodesmith.manifests.problems import ObjectLocation, Problem
 from nodesmith.manifests.programs import ProgramFailed, output_of
+from nodesmith.manifests.references import EACH, mappings_at
+from nodesmith.manifests.uses import users_among
 
 _NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+_GENERATED_NAME = re.compile(r"(.+)-[2456789bcdfghkmt]{10}")
+# Errors in which kustomize repeats what may be a secret, each with what to say in its place.
+_QUOTING = {
+    re.compile(r"literal sources \[.*", re.DOTALL): "a generator's literal is not KEY=VALUE",
+    re.compile(r"unknown anchor '.*", re.DOTALL): "a value starts with *, so quote it",
+}
 
 
 def kustomization_in(directory: Path) -> Path | None:
@@ -21,7 +32,7 @@ def build_all(directories: Iterable[str], problems: list[Problem]) -> Iterator[S
         try:
             path, built = _build(Path(name))
         except (ValueError, ProgramFailed) as error:
-            problems.append(Problem(name, None, str(error)))
+            problems.append(Problem(name, None, _without_values(str(error))))
         else:
             yield from (SourceFile(name, path, text, built=True) for text in split_documents(built))
 
@@ -39,3 +50,30 @@ def _build(directory: Path) -> tuple[Path, bytes]:
         raise ValueError("cannot be built, as the PATH has neither kustomize nor kubectl")
     # An absolute path is never taken for a flag or for a repository's address.
     return path, output_of(*command, directory.resolve())
+
+
+def _without_values(said: str) -> str:
+    for pattern, instead in _QUOTING.items():
+        said = pattern.sub(instead, said)
+    return said
+
+
+def respelled_modes(layer: Json, origin: ObjectLocation) -> Iterator[Problem]:
+    """Takes out each mode that may have been octal, since kustomize prints 0500 as 320."""
+    for path, file in mappings_at(layer, ("spec", "files", EACH)):
+        if type(mode := file.get("mode")) is int and not 0o777 < mode < 1000:
+            del file["mode"]
+            seen = f"comes from kustomize as the number {mode}, which may have been 0{mode:o}"
+            yield origin.problem((*path, "mode"), f'{seen}; quote it, as in "0644"')
+
+
+def missed_renames(keys: Collection[Key], objects: Sequence[Json]) -> Iterator[str]:
+    """kustomize puts a generated name only into the fields of kinds that it knows."""
+    for key in keys:
+        if key.kind in (SECRET, CONFIG_MAP) and (named := _GENERATED_NAME.fullmatch(key.name)):
+            plain = Key(key.kind, key.namespace, named[1])
+            if plain not in keys and (users := users_among(plain, objects)):
+                yield (
+                    f"kustomize renamed {plain} to {key.name}, but not in {some(users)}; set "
+                    "generatorOptions.disableNameSuffixHash: true"
+                )

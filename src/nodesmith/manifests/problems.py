@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from nodesmith.api.base import field_path
-from nodesmith.formats.redact import redact
+from nodesmith.formats.redact import NONE_KNOWN, KnownSecrets, redact
 from nodesmith.formats.terminal import one_line
 from nodesmith.formats.yaml import Document, FieldPath
 
@@ -54,6 +54,7 @@ class ObjectLocation:
     prefix: tuple[str | int, ...] = ()
     subject: str = ""
     has_lines: bool = True  # False for a document that no user wrote
+    secrets: KnownSecrets = NONE_KNOWN  # what a message about it must not quote
 
     def __str__(self) -> str:
         line = f":{self.document.line_at(self.prefix)}" if self.has_lines else ""
@@ -64,4 +65,10 @@ class ObjectLocation:
 
     def problem(self, path: FieldPath, message: str) -> Problem:
         line = self.document.line_at((*self.prefix, *path)) if self.has_lines else None
-        return Problem(self.document.source, line, message, field_path(tuple(path)), self.subject)
+        return Problem(
+            self.document.source,
+            line,
+            self.secrets.redact(message),
+            field_path(tuple(path)),
+            self.subject,
+        )

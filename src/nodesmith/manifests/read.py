@@ -13,6 +13,7 @@ from nodesmith.api.base import Resource
 from nodesmith.api.kinds import Json, Key, Kind
 from nodesmith.formats.digest import short_digest
 from nodesmith.formats.quantity import format_size
+from nodesmith.formats.redact import KnownSecrets
 from nodesmith.formats.yaml import Document, FieldPath
 from nodesmith.manifests import sops, variables
 from nodesmith.manifests.files import (
@@ -23,6 +24,7 @@ from nodesmith.manifests.files import (
     stop_if_too_many,
 )
 from nodesmith.manifests.keyvalues import (
+    blank_values,
     fold_string_data,
     masked_values,
 )
@@ -38,7 +40,7 @@ from nodesmith.manifests.kinds import (
     unknown_kind,
     user_model,
 )
-from nodesmith.manifests.kustomize import build_all
+from nodesmith.manifests.kustomize import build_all, missed_renames, respelled_modes
 from nodesmith.manifests.problems import ManifestError, ObjectLocation, Problem
 from nodesmith.manifests.programs import ProgramFailed
 from nodesmith.manifests.references import resolve_references
@@ -63,6 +65,12 @@ _SERVER_METADATA = (
 _KINDS_THAT_INLINE = (kinds.TRUST_BUNDLE, kinds.MACHINE_CONFIG)
 _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_NO_SECRET = (
+    "sops encrypted values outside a Secret, which are stored in the clear and shown once "
+    "applied; move them to a Secret"
+)
+_NO_METADATA = "is encrypted, but the object has no sops: block; restore that"
+_BLANK = 'has no value, and is stored empty; quote a value that starts with # or &, or write ""'
 
 
 @dataclass(frozen=True)
@@ -112,9 +120,11 @@ def read_selection(
         earlier = len(problems)
         reading.add_file(file)
         problems[earlier:] = sorted(problems[earlier:], key=lambda problem: problem.line or 0)
-    order = list(KIND_NAMED)
-    reading.manifests.objects.sort(key=lambda obj: order.index(obj["kind"]))
-    return reading.manifests, problems
+    manifests, order = reading.manifests, list(KIND_NAMED)
+    manifests.objects.sort(key=lambda obj: order.index(obj["kind"]))
+    if selection.kustomizations:
+        manifests.warnings.extend(missed_renames(manifests.sources, manifests.objects))
+    return manifests, problems
 
 
 class _Reading:
@@ -127,14 +137,17 @@ class _Reading:
 
     def add_file(self, file: SourceFile) -> None:
         failure = None
+        revealed: set[str] = set()
         try:
-            file = sops.decrypted(file, self.manifests.decrypted)
+            file = sops.decrypted(file, revealed)
         except ProgramFailed as error:
             failure = error
+        self.manifests.decrypted.update(revealed)
+        secrets, stored = KnownSecrets(revealed), len(self.manifests.objects)
         if values := self._selection.variables:
             file = variables.fill_in(file, values)
         for number, document in enumerate(self._documents(file)):
-            top = ObjectLocation(document, has_lines=not file.built)
+            top = ObjectLocation(document, has_lines=not file.built, secrets=secrets)
             for obj, origin in objects_in(document.value, top):
                 if self._skips(obj, file):
                     continue
@@ -143,6 +156,8 @@ class _Reading:
                 elif (key := self._add(obj, origin, file)) and key.kind == kinds.IMAGE_CATALOG:
                     self.manifests.catalogs[key] = file, number, origin.prefix
                 stop_if_too_many(self.problems)
+        if revealed and len(self.manifests.objects) > stored:
+            self.manifests.warnings.append(str(Problem(file.name, None, _NO_SECRET)))
 
     def _documents(self, file: SourceFile) -> Iterator[Document]:
         """A repository also holds files that are not plain YAML, such as Helm's templates."""
@@ -197,6 +212,10 @@ class _Reading:
                 metadata["namespace"] = self._namespace
         if not self._fits(obj, _size(obj), origin):
             return None
+        if path := sops.left_encrypted(file, obj):
+            self.problems.append(origin.problem(path, _NO_METADATA))
+            return None
+        self._check_spelling(kind, obj, origin, file)
         unfilled = variables.unfilled(obj, file)
         obj = self._validated(model, obj, origin)
         warnings = resolve_references(kind, obj, origin, file.directory, self.problems)
@@ -221,6 +240,16 @@ class _Reading:
         if len(self.problems) == earlier:
             self.manifests.objects.append(obj)
         return key
+
+    def _check_spelling(
+        self, kind: Kind, obj: Json, origin: ObjectLocation, file: SourceFile
+    ) -> None:
+        """Finds values that would be valid, but are not what was typed."""
+        if kind == kinds.SECRET:
+            blank = (origin.problem(path, _BLANK) for path in blank_values(obj))
+            self.manifests.warnings.extend(map(str, blank))
+        elif kind == kinds.MACHINE_CONFIG and file.built:
+            self.problems += respelled_modes(obj, origin)
 
     def _validated(self, model: type[Resource], obj: Json, origin: ObjectLocation) -> Json:
         """Returns the object in its normal form, or as it is if it is invalid."""

@@ -125,18 +125,18 @@ def _make_absolute(reference: _FileReference) -> tuple[str, ...]:
 
 
 _Resolver = Callable[[_FileReference], tuple[str, ...]]  # returns warnings
-_EACH = "*"
+EACH = "*"
 # `inline` comes first, so that what `file` has just become is not parsed again.
 _REFERENCES: dict[Kind, list[tuple[tuple[str, ...], str, _Resolver]]] = {
     TRUST_BUNDLE: [
-        (("spec", "sources", _EACH), "inline", _inline_certificates),
-        (("spec", "sources", _EACH), "file", _inline_certificates),
+        (("spec", "sources", EACH), "inline", _inline_certificates),
+        (("spec", "sources", EACH), "file", _inline_certificates),
     ],
     MACHINE_CONFIG: [
-        (("spec", "files", _EACH), "file", _inline_content),
-        (("spec", "talosPatches", _EACH), "file", _inline_patch),
+        (("spec", "files", EACH), "file", _inline_content),
+        (("spec", "talosPatches", EACH), "file", _inline_patch),
     ],
-    IMAGE_CATALOG: [(("spec", "images", _EACH), "file", _make_absolute)],
+    IMAGE_CATALOG: [(("spec", "images", EACH), "file", _make_absolute)],
     NODE_POOL: [(("spec", "hosts", "talos", "talosconfig"), "file", _make_absolute)],
     HOST: [(("spec",), "root", _make_absolute)],
 }
@@ -148,7 +148,7 @@ def resolve_references(
     """Changes `obj` in place, and returns warnings."""
     warnings = []
     for pattern, field, resolve in _REFERENCES.get(kind, ()):
-        for path, holder in _mappings_at(obj, pattern):
+        for path, holder in mappings_at(obj, pattern):
             if isinstance(holder.get(field), str):
                 parent: Any = obj
                 for step in path[:-1]:
@@ -163,14 +163,14 @@ def resolve_references(
     return warnings
 
 
-def _mappings_at(
+def mappings_at(
     value: Any, pattern: tuple[str, ...], path: FieldPath = ()
 ) -> Iterator[tuple[FieldPath, Json]]:
     if not pattern:
         if isinstance(value, dict):
             yield path, value
-    elif pattern[0] == _EACH:
+    elif pattern[0] == EACH:
         for index, item in enumerate(value if isinstance(value, list) else ()):
-            yield from _mappings_at(item, pattern[1:], (*path, index))
+            yield from mappings_at(item, pattern[1:], (*path, index))
     elif isinstance(value, dict):
-        yield from _mappings_at(value.get(pattern[0]), pattern[1:], (*path, pattern[0]))
+        yield from mappings_at(value.get(pattern[0]), pattern[1:], (*path, pattern[0]))

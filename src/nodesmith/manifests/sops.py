@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nodesmith.api.kinds import Json
+from nodesmith.formats.yaml import FieldPath
 from nodesmith.manifests.files import SourceFile, read_documents
 from nodesmith.manifests.programs import ProgramFailed, output_of
 
@@ -17,6 +18,13 @@ _CIPHERTEXT = "ENC[AES256_GCM,"
 _METADATA = re.compile(rb'^sops:|"sops": *\{', re.MULTILINE)
 _FORMATS = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".env": "dotenv", ".ini": "ini"}
 _NO_KEY = "Failed to get the data key"
+_EDITED = "it was edited without sops; restore it, and edit it with sops"
+# What sops says, with what that means. The first is followed by a value that is not encrypted.
+_CAUSES = {
+    "Input string": _EDITED,
+    "MAC mismatch": _EDITED,
+    "sops metadata not found": "its file also holds a plain object; move it to a file of its own",
+}
 
 
 class CannotDecrypt(ProgramFailed):
@@ -53,6 +61,19 @@ def decrypt_generated(secret: Json) -> None:
             secret["data"][name] = base64.b64encode(plain).decode()
 
 
+def left_encrypted(file: SourceFile, obj: Json) -> FieldPath | None:
+    """Finds a value that is still ciphertext, and would reach a machine as that."""
+    return next(_ciphertexts(obj, ()), None) if _CIPHERTEXT.encode() in file.as_utf8 else None
+
+
+def _ciphertexts(value: Any, path: FieldPath) -> Iterator[FieldPath]:
+    if is_ciphertext(value):
+        yield path
+    elif isinstance(value, dict | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _ciphertexts(item, (*path, step))
+
+
 def _revealed(encrypted: Any, plain: Any) -> Iterator[str]:
     if is_ciphertext(encrypted):
         yield str(plain)
@@ -78,4 +99,7 @@ def _decrypt(data: bytes, form: str, *, check: bool) -> bytes:
             raise CannotDecrypt(
                 "sops has no key for it; give it one, as in SOPS_AGE_KEY_FILE"
             ) from None
+        for said, cause in _CAUSES.items():
+            if said in str(failure):
+                raise ProgramFailed(cause) from None
         raise

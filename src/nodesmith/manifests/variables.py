@@ -55,4 +55,4 @@ def unfilled(obj: Json, file: SourceFile) -> list[str]:
 
 def advice(names: list[str]) -> str:
     shown = ", ".join(f"${{{name}}}" for name in names[:3])
-    return f"if Flux fills in {shown}, give the value with --var {names[0]}=VALUE"
+    return f"if Flux fills in {shown}, give plan, render or apply --var {names[0]}=VALUE"

@@ -46,6 +46,7 @@ async def command(
       nodesmith dependencies -f fleet/ --allow '*.corp.example'
       nodesmith dependencies -f fleet/ -o images
     """
+    from nodesmith.cli.reading import for_looking, load_manifests
     from nodesmith.cli.rendered import files_over_cluster
     from nodesmith.explain.dependencies import find_dependencies, is_allowed
 
@@ -53,7 +54,8 @@ async def command(
         raise click.BadParameter(
             "give one HOST or HOST:PORT, and repeat the option for more", param_hint="--allow"
         )
-    async with files_over_cluster(selection, target) as (reader, keys):
+    manifests = load_manifests(for_looking(selection), target.namespace)
+    async with files_over_cluster(manifests, target) as (reader, keys):
         found = await find_dependencies(reader, keys)
     _show(found, output)
     for warning in found.warnings:

@@ -1,6 +1,6 @@
 """Plans what files say: against a store, or against the same files at a Git ref."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.formats.redact import MASK, KnownSecrets, redact
 from nodesmith.formats.terminal import some
 from nodesmith.manifests.read import Manifests
+from nodesmith.manifests.uses import users_among
 
 _ASK_THE_CLUSTER = "plan against the cluster to see it"
 _GIVE_THE_KEY = "give sops the key to see it"
@@ -61,7 +62,7 @@ def add_reading(
         if key.kind not in (SECRET, CONFIG_MAP):
             seen = "it is encrypted, so it is left out of this plan"
             plan.warnings.append(_unpredictable(key, seen, _GIVE_THE_KEY))
-        elif users := _users(key, manifests.objects):
+        elif users := users_among(key, manifests.objects):
             seen = f"it is encrypted and may have changed, which would reach {some(users)}"
             plan.warnings.append(_unpredictable(key, seen, _GIVE_THE_KEY))
     plan.unknown = sorted({*plan.unknown, *manifests.encrypted})
@@ -94,21 +95,6 @@ def _without_pins(before: dict[Key, Json], after: dict[Key, Json]) -> Iterator[R
 
 def _is_held(rollout: Json) -> bool:
     return bool(rollout.get("pin") or rollout.get("paused"))
-
-
-def _users(key: Key, objects: Sequence[Json]) -> list[str]:
-    near = (obj for obj in objects if obj["metadata"]["namespace"] == key.namespace)
-    return [str(Key.of(obj)) for obj in near if _refers_to(obj.get("spec"), key)]
-
-
-def _refers_to(value: Any, key: Key, field: str = "") -> bool:
-    if isinstance(value, list):
-        return any(_refers_to(item, key) for item in value)
-    if not isinstance(value, dict):
-        return False
-    fields = ("secret", "credentials") if key.kind == SECRET else ("configMap",)
-    named = field in fields and value.get("name") == key.name
-    return named or any(_refers_to(item, key, name) for name, item in value.items())
 
 
 def _hide(plan: Plan, known: KnownSecrets, values: Collection[str]) -> None:
