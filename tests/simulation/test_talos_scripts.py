@@ -290,6 +290,34 @@ def test_a_node_stays_cordoned_and_nothing_is_written_for_as_long_as_its_upgrade
     scripted(script, "cp-1")
 
 
+def asking_for_a_downgrade(world):
+    world.upgrade(version="v1.12.9")
+    return "VersionSkew"
+
+
+def losing_the_registry(world):
+    world.talos.refused_images, world.talos.protected = {"factory.talos.dev"}, set()
+    world.upgrade(version="v1.13.8")
+    return "factory.talos.dev"
+
+
+@pytest.mark.parametrize("refused", [asking_for_a_downgrade, losing_the_registry])
+def test_a_control_plane_goes_back_in_service_when_its_next_revision_cannot_begin(refused):
+    async def script(world):
+        world.talos.protected = {"cp-1"}
+        world.upgrade(version="v1.13.9")
+        await world.shows("DrainBlocked")
+        await world.shows(refused(world))
+        await world._pause(70)
+        assert not world.talos.api.get("Node", "cp-1")["spec"].get("unschedulable")
+        secrets = world.server.all("Secret")
+        assert not any(TURN_LABEL in one["metadata"].get("labels", {}) for one in secrets)
+        world.talos.protected = set()
+        world.revert()
+
+    scripted(script, "cp-1")
+
+
 def test_a_control_plane_that_waits_for_etcd_lets_the_sick_member_be_changed():
     async def script(world):
         other = world.pool()

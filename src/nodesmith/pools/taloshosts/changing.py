@@ -24,7 +24,11 @@ from nodesmith.config.talos.render import require_small
 from nodesmith.config.talos.versions import API_SERVER, KUBELET, PROGRAMS
 from nodesmith.pools.taloshosts.etcd import hand_over_leadership, require_spare
 from nodesmith.pools.taloshosts.machine_log import log_mark, pull_or_explain
-from nodesmith.pools.taloshosts.proving import control_plane_containers, pods_to_replace
+from nodesmith.pools.taloshosts.proving import (
+    control_plane_containers,
+    in_service_if_refused,
+    pods_to_replace,
+)
 from nodesmith.pools.taloshosts.record import (
     BaseEdit,
     MachineReboot,
@@ -49,9 +53,10 @@ async def change_config(visit: Visit, config: Config, edit: BaseEdit | None = No
     risky = [place for place, effect in found.items() if effect.why == ON_TRIAL.why]
     impact = Impact.of(found.values())
     text = as_text(config, visit.record)
-    require_small(text)
     reboots = impact.disruption is Disruption.REBOOT
-    is_immediate = await visit.machine.check(text)
+    async with in_service_if_refused(visit):
+        require_small(text)
+        is_immediate = await visit.machine.check(text)
     if risky and impact.drain:
         await _try_first(visit, with_values_from(running, config, risky))
     if not (is_immediate or reboots):
@@ -114,7 +119,8 @@ async def upgrade_talos(visit: Visit, into: TalosOs, wanted: TalosVersions) -> N
         await _pull(visit, image)
     await _make_way(visit, reboots=True)
     if was_draining:  # the drain may have begun for another version
-        await _pull(visit, image)
+        async with in_service_if_refused(visit):
+            await _pull(visit, image)
     await visit.require_still_wanted()
     reboot = await _note_reboot(visit, image, into, await log_mark(machine) if lifecycle else None)
     visit.context.announce(f"it is installing Talos {into}")

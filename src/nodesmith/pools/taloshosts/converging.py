@@ -13,7 +13,7 @@ from nodesmith.formats.digest import short_digest
 from nodesmith.pools.taloshosts import changing, evidence
 from nodesmith.pools.taloshosts.following import follow_config, follow_reboot, overdue, while_away
 from nodesmith.pools.taloshosts.hand_edits import find_hand_edit, keeping
-from nodesmith.pools.taloshosts.proving import return_to_service
+from nodesmith.pools.taloshosts.proving import in_service_if_refused, return_to_service
 from nodesmith.pools.taloshosts.reading import adoption, read_machine
 from nodesmith.pools.taloshosts.record import BaseEdit, machine_config
 from nodesmith.pools.taloshosts.upgrades import next_programs
@@ -95,7 +95,8 @@ async def _step(visit: Visit, result: VisitResult) -> None:
 
     if visit.progress.reboot and visit.progress.reboot.into and not visit.reading.not_ready:
         await _require_healthy(visit)  # the rest is worked out for the Talos that it has now
-    work = remaining_work(visit.record, settings, keeps_name=visit.goal.node is not None)
+    async with in_service_if_refused(visit):
+        work = remaining_work(visit.record, settings, keeps_name=visit.goal.node is not None)
     # A new config goes to an unhealthy machine too, since it may be the cure.
     if changed_places(visit.reading.config, work.config):
         await changing.change_config(visit, work.config)

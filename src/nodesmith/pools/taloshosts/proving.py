@@ -1,5 +1,8 @@
 """Waits until a machine that was changed is healthy again, and puts it back in service."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
 from nodesmith.api.hints import hint
 from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
@@ -38,6 +41,18 @@ async def return_to_service(visit: Visit) -> None:
         old_pods={},
         upgraded=[],
     )
+
+
+@asynccontextmanager
+async def in_service_if_refused(visit: Visit) -> AsyncIterator[None]:
+    """Ends the drain and the turn for an earlier revision, if the next one cannot begin."""
+    try:
+        yield
+    except Fault as fault:
+        if not (fault.waiting or visit.reading.not_ready):
+            with suppress(Fault):
+                await return_to_service(visit)
+        raise
 
 
 async def control_plane_containers(machine: TalosMachine) -> dict[str, str]:
