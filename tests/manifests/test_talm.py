@@ -154,6 +154,7 @@ def test_a_file_with_only_a_talm_line_gives_hosts_and_one_with_none_is_listed(qu
         ("nodes/cp-1.yaml", "  install:", "  instal:", "cp-1.yaml:13: .*did you mean install"),
         ("nodes/cp-1.yaml", "type: controlplane", "type: Control", "machine.type: must be"),
         ("Chart.yaml", "name: quay", "name: [", r"Chart.yaml:\d+: "),
+        ("Chart.yaml", "v1.34.3", "1.30", "Chart.yaml:8: .*kubernetesVersion: lacks its patch"),
     ],
 )
 def test_bad_input_is_refused_with_its_place(quay, file, old, new, message):

@@ -69,7 +69,10 @@ class _ChartReader:
         # With no version, talm generates for whichever Talos it was built with.
         found = _MINOR.match(origin.text_at(("templateOptions", "talosVersion")) or "")
         self._minor = int(found[1]) if found else None
-        self._kubernetes = origin.text_at(("templateOptions", "kubernetesVersion")) or ""
+        self._kubernetes = str(self._options.get("kubernetesVersion") or "")
+        if self._kubernetes.count(".") == 1:
+            message = "lacks its patch version; write all of it, such as v1.34.3"
+            refuse(origin.problem(("templateOptions", "kubernetesVersion"), message))
         self._values = self._read_values()
 
     def read(self) -> Project:
@@ -164,7 +167,7 @@ class _ChartReader:
                 )
             else:
                 yield "installerImage", image[1]
-        if self._options.get("kubernetesVersion"):
+        if self._kubernetes:
             yield "kubernetesVersion", f"v{self._kubernetes.removeprefix('v')}"
 
 
