@@ -196,5 +196,6 @@ async def test_secret_values_are_only_in_the_revisions_secret():
 
 
 async def test_a_revision_too_large_for_etcd_is_refused():
-    with pytest.raises(Fault, match="over the limit of 900 KiB"):
-        await revision(layer("1", files=[{"path": "/a", "content": "x" * 2**20}]))
+    files = [{"path": "/a", "content": "x" * 400_000}, {"path": "/b", "content": "é" * 100_000}]
+    with pytest.raises(Fault, match="over the limit of 900 KiB, and its largest file is /b"):
+        await revision(layer("1", files=files))

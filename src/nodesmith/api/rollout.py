@@ -32,7 +32,9 @@ JOIN_TAINT = f"{GROUP}/unconfigured"
 
 CountOrPercent = (
     Annotated[int, Field(ge=0)]
-    | Annotated[str, matching(r"(100|[1-9]?[0-9])%", "a count or a percentage, such as 2 or 25%")]
+    | Annotated[
+        str, matching(r"(100|[1-9]?[0-9])%", "a count without quotes, such as 2, or a percentage")
+    ]
 )
 
 

@@ -54,9 +54,11 @@ def build_revision(
     shown = _masked_values(whole)
     files = {_CONFIG_KEY: canonical_json(whole), **(secret_files or {})}
     if (size := sum(len(text.encode()) for text in files.values())) > MAX_REVISION_BYTES:
+        sizes = {file["path"]: len(canonical_json(file)) for file in whole.get("files", ())}
+        largest = f", and its largest file is {max(sizes, key=sizes.__getitem__)}" if sizes else ""
         raise ConfigError(
-            f"the config of {pool.key} comes to {format_size(size)}, over the limit of "
-            f"{format_size(MAX_REVISION_BYTES)}",
+            f"the config of {pool.key} comes to {format_size(size)} as JSON, over the limit of "
+            f"{format_size(MAX_REVISION_BYTES)}{largest}",
             "put large files in the OS image, not in a layer",
         )
     name = f"rendered-{pool.name}-{short_digest(files if per_host is None else [files, per_host])}"
