@@ -41,6 +41,7 @@ objects:
     metadata: {name: base.disk}
     spec: {registry: *disk, arch: arm64, credentials: {secret: login}, storageClass: fast}
     status:
+      outdated: true
       resolved: &resolved
         {question: "0123456789", digest: *sum, arch: arm64, manifest: *sum, layer: *sum, needsToken: true}
       transfer:

@@ -133,8 +133,12 @@ def test_the_list_of_images_feeds_the_manuals_skopeo_loop(tmp_path):
     loop = re.search(r"```sh\n(nodesmith dependencies [^`]*skopeo[^`]*)```", page)[1]
     (tmp_path / "registry").mkdir()
     with DiskRegistry(tmp_path / "registry") as upstream, DiskRegistry(tmp_path) as inside:
-        digests = [upstream.push(f"team/{name}:1", {name: b"x"}) for name in "ab"]
-        containers = [{"name": name, "image": f"{upstream.host}/team/{name}:1"} for name in "ab"]
+        digests = [upstream.push(f"team/{name}:1", {name: b"x"}) for name in "abc"]
+        versions = {"a": ":1", "b": f":1@{digests[1]}", "c": f"@{digests[2]}"}
+        containers = [
+            {"name": name, "image": f"{upstream.host}/team/{name}{version}"}
+            for name, version in versions.items()
+        ]
         settings = {
             "pools": ["p"],
             "mirrors": {"*": [f"https://{inside.host}"]},

@@ -1066,6 +1066,9 @@ spec:
                   needsToken:
                     description: Whether the registry gives that disk only for a bearer token.
                     type: boolean
+              outdated:
+                description: Whether the volume that it offers is from before an edit.
+                type: boolean
             description: What was observed.
             default:
               observedGeneration: -1

@@ -149,6 +149,9 @@ class GoldenImageStatus(VolumeStatus):
     resolved: Resolution | None = Field(
         default=None, description="What its tag or checksum list stood for when it was imported."
     )
+    outdated: bool | None = Field(
+        default=None, description="Whether the volume that it offers is from before an edit."
+    )
 
 
 class GoldenImage(Resource):

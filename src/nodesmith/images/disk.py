@@ -72,6 +72,8 @@ class DiskController(FinalizingController[Disk]):
     async def _create(self, disk: Disk, started: Volume | None, run: Pass) -> Volume:
         source = await source_of(run, disk)
         # A disk is made once, so it had better be of the image that its author has just named.
+        if source and source.failing_change and started is None:
+            raise source.failing_change
         if source and source.changing and started is None:
             message = f"waiting for a change to image {disk.spec.image} to take effect"
             raise Fault(Reason.IMAGE_IMPORTING, message, waiting=True)

@@ -79,7 +79,7 @@ class GoldenController(FinalizingController[GoldenImage]):
         except Rejected as refusal:  # caught here so that Available stays truthful
             fix = refusal.fix or "correct the spec, or the cluster's policy that refuses it"
             outcome = stalled(Reason.REJECTED, refusal.seen, fix, _status(subject, serving))
-        outcome = _with_resolution(outcome, subject if fits else stored)
+        outcome = _with_served(outcome, subject if fits else stored, bool(serving and not fits))
         if outcome.cause and not outcome.cause.waiting and await _is_retired(run, subject):
             outcome = Outcome.of(outcome.cause.but(fix=_retired_fix(subject)), outcome.status)
         if outcome.cause:
@@ -189,11 +189,11 @@ def _status(golden: GoldenImage, serving: Volume | None) -> GoldenImageStatus:
     )
 
 
-def _with_resolution(outcome: Outcome, golden: GoldenImage) -> Outcome:
+def _with_served(outcome: Outcome, golden: GoldenImage, outdated: bool) -> Outcome:
     """Status keeps the answer that was last served, so that a lost volume returns as it was."""
     assert outcome.status is not None
-    status = outcome.status.model_copy(update={"resolved": golden.status.resolved})
-    return replace(outcome, status=status)
+    served = {"resolved": golden.status.resolved, "outdated": outdated or None}
+    return replace(outcome, status=outcome.status.model_copy(update=served))
 
 
 def _imported(golden: GoldenImage, volume: Volume) -> Outcome:
@@ -210,7 +210,11 @@ def _imported(golden: GoldenImage, volume: Volume) -> Outcome:
     elif volume.origin.checksum:
         evidence = "its contents are unverified, as CDI checks checksums only from v1.65"
     else:
-        evidence = "its contents are unverified, as it was imported without this checksum"
+        known = f"give its {status.digest.partition(':')[0]}, or " if status.digest else ""
+        evidence = (
+            "its contents are unverified, as it was imported without this checksum; to check "
+            f"them, {known}list it under a new name"
+        )
     if volume.owner:
         return ready(Reason.IMPORTED, f"imported to {volume.location}, and {evidence}", status)
     return ready(Reason.ADOPTED, f"using {volume.location} as it is, and {evidence}", status)

@@ -14,7 +14,7 @@ from nodesmith.images.backend import Backend
 from nodesmith.images.drift import VolumeAction, decide_disk, decide_golden, describe
 from nodesmith.images.entries import goldens_of
 from nodesmith.images.lookup import ask
-from nodesmith.images.resolving import moved, recorded
+from nodesmith.images.resolving import moved, recorded, retagged
 from nodesmith.images.sources import image_source
 from nodesmith.images.use import source_of
 from nodesmith.images.volumes import Volume
@@ -50,7 +50,7 @@ async def plan_catalog(
             found = await backend.goldens.observe(reader, golden)
             golden, notice = await _resolved(reader, golden, found, offline)
             item = await _plan_golden(reader, backend, golden, before, found)
-            by_key[golden.key] = replace(item, notice=notice)
+            by_key[golden.key] = replace(item, notice=notice or retagged(before or golden, golden))
         except Fault as fault:
             by_key[golden.key] = Planned(golden.key, VolumeAction.REFUSE, fault.message, fault)
 
@@ -75,6 +75,8 @@ async def plan_disk(reader: Reader, backend: Backend, disk: Disk) -> Planned:
         if decision.serving:
             return Planned(disk.key, decision.action, describe(decision.differences) or "unchanged")
         source = await source_of(reader, disk, predict=True)
+        if source and source.failing_change and not decision.pending:
+            raise source.failing_change
     except Fault as fault:
         return Planned(disk.key, VolumeAction.REFUSE, fault.message, fault)
     summary = f"a clone of {disk.spec.image}" if source else f"blank, of {disk.spec.storage}"

@@ -9,6 +9,7 @@ from nodesmith.api.golden import GoldenImage, Resolution
 from nodesmith.api.hints import hint
 from nodesmith.api.kinds import Key
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.oci import ImageAddress
 from nodesmith.images.access import resolve_access
 from nodesmith.images.tracking import FAILURES_TO_STALL, retry_delay
 from nodesmith.images.volumes import Volume
@@ -30,6 +31,20 @@ def moved(golden: GoldenImage, now: Resolution) -> Fault | None:
         f"{golden.spec.registry or 'its checksumURL'} has moved from {golden.resolved.digest} to "
         f"{now.digest}, and the imported image stays as it is",
         pin_advice("to take the new image"),
+    )
+
+
+def retagged(before: GoldenImage, golden: GoldenImage) -> Fault | None:
+    """Says so if an edit changes only the tag in front of a digest, which has no effect."""
+    if not (before.spec.registry and golden.spec.registry):
+        return None
+    old, new = map(ImageAddress.parse, (before.spec.registry, golden.spec.registry))
+    if not (old.tag and new.tag and new.digest) or old.tag == new.tag or old.digest != new.digest:
+        return None
+    return Fault(
+        Reason.SOURCE_MOVED,
+        f"its tag changes from {old.tag} to {new.tag}, but its digest, which decides, stays",
+        hint("to take the new tag's image, see --refresh in {}", "nodesmith", "pin", "--help"),
     )
 
 

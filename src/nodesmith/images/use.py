@@ -33,6 +33,7 @@ class CloneSource:
     size: str | None
     storage_class: str | None
     changing: bool = False  # an edit is on its way, and may put another volume in its place
+    failing_change: Fault | None = None  # why the volume that should replace it has not come
 
 
 class ImageFailing(Fault):
@@ -80,7 +81,7 @@ async def use_golden(
         )
 
     fault = _why_not_ready(reference, golden, spec)
-    source = _served(golden, changing=bool(fault and fault.waiting)) if golden else None
+    source = _served(golden, fault) if golden else None
     if predict and (fault is None or fault.waiting):
         source = _predicted(holder, name, golden, spec) or source
     known = golden.status.size if golden and golden.spec == spec else None
@@ -122,10 +123,12 @@ def _why_not_ready(
     return _importing(reference) if cause else None
 
 
-def _served(golden: GoldenImage, *, changing: bool) -> CloneSource | None:
+def _served(golden: GoldenImage, fault: Fault | None) -> CloneSource | None:
     status = golden.status
     if not golden.available or status.volume_name is None:
         return None
+    changing = bool(fault and fault.waiting)
+    is_failing = not changing and status.outdated and golden.spec.on_change == "Replace"
     return CloneSource(
         golden.namespace,
         golden.name,
@@ -134,6 +137,7 @@ def _served(golden: GoldenImage, *, changing: bool) -> CloneSource | None:
         status.size,
         status.storage_class,
         changing,
+        fault if is_failing else None,
     )
 
 

@@ -89,6 +89,12 @@ async def test_a_talos_entry_comes_from_the_factory_by_its_computed_id(world, se
     assert "unverified" in message(done)
 
 
+async def test_an_added_checksum_that_cannot_be_compared_says_how_to_check_the_image(world, server):
+    await imported(world, catalog(image("a", server.a)))
+    done = await imported(world, catalog(image("a", server.a, checksum=f"sha512:{'0' * 128}")))
+    assert not done["status"]["verified"] and "give its sha256" in message(done)
+
+
 async def test_a_file_is_imported(world, contents):
     raw, packed = contents[0]
     assert same_bytes(path_of(await imported(world, catalog(image("a", file=str(packed))))), raw)

@@ -59,6 +59,24 @@ async def test_a_disk_is_refused_with_the_image_and_its_cause_and_heals_with_it(
     await made(world, catalog(image("a", server.a)), disk(image="base.a"))
 
 
+@pytest.mark.parametrize("typo", ["url", "trustBundle"])
+async def test_a_disk_is_not_cloned_from_the_image_that_a_failing_edit_replaces(
+    world, server, typo
+):
+    await world.apply(catalog(image("a", server.a), onChange="Replace"))
+    await world.ready(catalog())
+    wrong = {"url": f"{server.url}/typo", "trustBundle": "typo"}[typo]
+    await world.apply(catalog(image("a", server.b) | {typo: wrong}, onChange="Replace"))
+    assert (await world.stalled(golden("a")))["status"]["outdated"]
+    await world.apply(disk(image="base.a"))
+    assert "typo" in message(await world.stalled(disk(), "ImageFailing"))
+
+    await made(world, catalog(image("a", server.b), onChange="Replace"), disk(image="base.a"))
+    new, cloned = [(await world.ready(one))["status"] for one in (golden("a"), disk())]
+    assert "outdated" not in new
+    assert Path(cloned["path"]).read_bytes().startswith(Path(new["path"]).read_bytes())
+
+
 async def test_another_namespace_clones_only_what_is_shared_with_it(world, server):
     theirs = disk(namespace="tenant-a", image="default/base.a")
     await world.apply(catalog(image("a", f"{server.url}/typo"), sharedWith=["team-*"]), theirs)

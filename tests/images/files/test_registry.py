@@ -207,3 +207,15 @@ def test_pinning_what_is_imported_is_no_change(tmp_path, monkeypatch, registry):
     run("pin", "-f", files)
     assert data("plan", "-f", files, "--offline")["volumes"] == []
     run("apply", "-f", files)
+
+
+def test_a_new_tag_in_front_of_the_old_digest_is_a_warning(tmp_path, monkeypatch, registry):
+    def tagged(tag):
+        entry = image("a", registry=f"{registry.host}/disks/a:{tag}@{registry.digest}")
+        return write(Path("site"), *site(registry, entry))
+
+    monkeypatch.chdir(tmp_path)
+    run("apply", "-f", tagged(1))
+    assert data("plan", "-f", tagged(1), "--offline")["warnings"] == []
+    [warning] = data("plan", "-f", tagged(2), "--offline")["warnings"]
+    assert "from 1 to 2" in warning["message"] and "--refresh" in warning["message"]
