@@ -93,9 +93,19 @@ def test_a_first_boot_reaches_pulls_however_the_image_spells_its_config(
     assert not node.exists("/etc/image-certs")
 
 
-def test_a_first_boot_that_cannot_set_config_path_says_so_and_keeps_containerd(node, trust):
-    text = f'version = 2\n{CRI}]\nregistry.headers.x = ["y"]\n'
-    runtimes.use_containerd(node, runtimes.containerd_of("sid"), text)
+@pytest.mark.parametrize(
+    ("release", "table"),
+    [
+        ("sid", ']\nregistry.headers.x = ["y"]'),
+        ("sid", '.registry.mirrors]\n"docker.io" = {endpoint = ["https://m.test"]}'),
+        ("trixie", '.registry.mirrors]\n"docker.io" = {endpoint = ["https://m.test"]}'),
+    ],
+)
+def test_a_first_boot_that_cannot_set_config_path_says_so_and_keeps_containerd(
+    node, trust, release, table
+):
+    text = f"version = 2\n{CRI}{table}\n"
+    runtimes.use_containerd(node, runtimes.containerd_of(release), text)
     done = first_boot(node, trust=trust)
     assert done.returncode == 1 and "config_path cannot be set" in done.stderr
     assert node.read(CONTAINERD_CONFIG) == text and node.main_pid("containerd")

@@ -36,14 +36,16 @@ END {
 }
 """
 
-# containerd itself judges the result, so that a spelling which awk misreads cannot stop it.
+# containerd itself judges the result, so that neither an import nor a spelling which awk misreads
+# can stop it.
 SET_CONFIG_PATH = f"""\
 config={CONTAINERD.config}
 mkdir -p "$(dirname $config)"
 touch $config
 umask 077
 awk -v dir={CERTS_D} {shlex.quote(_EDIT)} $config >$config.new
-if ! command -v containerd >/dev/null || containerd -c $config.new config dump >/dev/null; then
+fits() {{ dump=$(containerd -c $1 config dump) && ! echo "$dump" | grep -qF .registry.mirrors.; }}
+if ! command -v containerd >/dev/null || fits $config.new; then
   cat $config.new >$config
 fi
 rm $config.new
@@ -60,7 +62,7 @@ theirs=$(containerd config dump | awk '/^[ \t]*\[/ {{ wanted = /cri.*\.registry\
   wanted && $1 == "config_path" {{ sub(/^[^\/]*/, ""); sub(/\/?[:"\047].*/, ""); print; exit }}')
 test "$theirs" != $ours || exit 0
 case $theirs in
-  "") fail "config_path cannot be set in {CONTAINERD.config}";;
+  "") fail "config_path cannot be set in {CONTAINERD.config} (see its mirrors, disabled_plugins)";;
   *[!-A-Za-z0-9_./]*) fail "containerd's config_path is not a plain path";;
 esac
 kept=$theirs
