@@ -129,3 +129,25 @@ def test_an_upgrade_restarts_no_k3s_and_the_next_change_to_a_mirror_does(applier
 
     assert not applier.apply(config(mirrors={"docker.io": ["https://n.test"]}), "new").plan.warnings
     assert REGISTRIES in picture(root) and "/etc/containerd" not in picture(root)
+
+
+@pytest.mark.parametrize("password", ["012345", "1e3", "1.10", "0x1F", "no", "True"])
+def test_a_login_keeps_its_text_while_managed_and_afterwards(applier, root, password):
+    theirs = f"configs:\n  r.test:\n    auth: {{password: {password}}}\n"
+    lay_out(root, K3S | {REGISTRIES: theirs + "    tls: {insecure_skip_verify: yes}\n"})
+    wanted = {"auth": {"password": password}, "tls": {"insecure_skip_verify": True}}
+    applier.apply(config(**MIRROR), "one")
+    assert read(root, REGISTRIES)["configs"]["r.test"] == wanted
+
+    lay_out(root, {REGISTRIES: (root / REGISTRIES[1:]).read_text() + "auths: {}\n"})
+    applier.apply(config(), "two")
+    assert read(root, REGISTRIES) == {"configs": {"r.test": wanted}, "auths": {}}
+
+
+def test_a_registry_that_gets_an_entry_keeps_the_hosts_mirror_for_all(applier, root):
+    cache = ["https://cache.test"]
+    theirs = {"mirrors": {"*": {"endpoint": cache}}, "configs": {"own.test": {"auth": {}}}}
+    lay_out(root, K3S | {REGISTRIES: yaml.safe_dump(theirs)})
+    applier.apply(config(**MIRROR, trust={"registries": {"r.test": "A", "own.test": "A"}}), "one")
+    endpoints = {name: one["endpoint"] for name, one in read(root, REGISTRIES)["mirrors"].items()}
+    assert endpoints == {"*": cache, "r.test": cache, "docker.io": ["https://m.test", *cache]}

@@ -15,15 +15,16 @@ from nodesmith.formats.mergepatch import merge_patch
 
 
 def render_k3s_registries(plan: HostPlan, config: NodeConfig, k3s: K3s) -> None:
-    theirs = plan.facts.document(k3s.registries, Syntax.YAML)
+    theirs = plan.facts.document(k3s.registries, Syntax.REGISTRIES)
     configs = _trust(plan, config, k3s, theirs)
-    mirrors = dict(config.mirrors)
-    if ANY_REGISTRY in mirrors:  # a registry with any entry of its own does not use that one
-        named = [*table(theirs, "mirrors"), *table(theirs, "configs"), *configs]
-        mirrors = dict.fromkeys(named, mirrors[ANY_REGISTRY]) | mirrors
+    # A registry with any entry of its own does not use the mirrors for `*`, ours or the host's.
+    named = [*table(theirs, "mirrors"), *table(theirs, "configs")]
+    mirrors = (
+        dict.fromkeys([*named, *configs], config.mirrors.get(ANY_REGISTRY, [])) | config.mirrors
+    )
     entries = {}
     for registry, urls in mirrors.items():
-        entry = table(theirs, "mirrors", registry)
+        entry = table(theirs, "mirrors", registry if registry in named else ANY_REGISTRY)
         if urls and entry.get("rewrite"):  # it would rename the images on our mirrors too
             line = line_with(plan.facts.tree, k3s.registries, "rewrite")
             plan.unread[k3s.name] = overridden(f"mirrors[{registry}]", line)
@@ -34,13 +35,15 @@ def render_k3s_registries(plan: HostPlan, config: NodeConfig, k3s: K3s) -> None:
                 raise ConfigError(f"{seen}, so it was left alone", "correct it")
             endpoints = [*map(_endpoint, urls), *listed]
             entries[registry] = {"endpoint": list(dict.fromkeys(endpoints))}
+        elif entry and registry in configs and registry not in named:
+            entries[registry] = entry
     change = {key: part for key, part in (("mirrors", entries), ("configs", configs)) if part}
     restart = Action(Verb.TRY_RESTART, k3s.unit)
-    plan.edit(k3s.registries, Syntax.YAML, merge_patch(theirs, change), restart, mode=0o600)
+    plan.edit(k3s.registries, Syntax.REGISTRIES, merge_patch(theirs, change), restart, mode=0o600)
 
 
 def named_ca_files(facts: HostFacts, k3s: K3s) -> list[str]:
-    configs = table(facts.document(k3s.registries, Syntax.YAML), "configs")
+    configs = table(facts.document(k3s.registries, Syntax.REGISTRIES), "configs")
     return [str(path) for host in configs if (path := table(configs, host, "tls").get("ca_file"))]
 
 

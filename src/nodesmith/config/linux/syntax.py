@@ -28,6 +28,7 @@ class Syntax(StrEnum):
     TOML = "toml"
     HOSTS = "hosts"  # containerd's hosts.toml, where the order of tables counts
     YAML = "yaml"
+    REGISTRIES = "registries"  # k3s's registries.yaml, where 012345 is a password and no number
     JSON = "json"
     LINES = "lines"  # "keyword arguments", as in resolv.conf and chrony.conf
     PEM = "pem"  # each certificate's block is a key
@@ -55,6 +56,9 @@ def _as_json(syntax: Syntax, content: bytes) -> str:
             value = tomllib.loads(text)
         case Syntax.YAML:
             value = next(iter(yaml.load_all(text, "the file")), {})
+        case Syntax.REGISTRIES:
+            found = next(yaml.read_documents(text, "the file"), None)
+            value = _as_typed(found, found.value, ()) if found else {}
         case Syntax.JSON:
             value = json.loads(text) if text.strip() else {}
         case Syntax.LINES:
@@ -65,6 +69,13 @@ def _as_json(syntax: Syntax, content: bytes) -> str:
     if not isinstance(value, dict):
         raise ValueError("its top level is not a mapping")
     return json.dumps(value, default=str)
+
+
+def _as_typed(document: yaml.Document, value: Any, path: tuple[str, ...]) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_typed(document, item, (*path, key)) for key, item in value.items()}
+    is_text = isinstance(value, int | float) and path[-1:] != ("insecure_skip_verify",)
+    return document.text_at(path) if is_text else value
 
 
 def _text(syntax: Syntax, content: bytes) -> str:
@@ -92,7 +103,7 @@ def _edit(syntax: Syntax, content: bytes, wanted_json: str) -> bytes:
                 text = tomlkit.dumps(wanted)
         case Syntax.HOSTS:
             text = tomlkit.dumps(wanted)
-        case Syntax.YAML:
+        case Syntax.YAML | Syntax.REGISTRIES:
             text = yaml.dump(wanted)
         case Syntax.JSON:
             text = json.dumps(wanted, indent=2) + "\n"
