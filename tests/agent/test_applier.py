@@ -217,3 +217,22 @@ def test_state_in_the_first_format_still_opens(root, applier):
     lay_out(root, {LEDGER: json.dumps(ledger), "/etc/motd": "ours", "/opt/x": "", **contents})
     applier.uninstall()
     assert picture(root) == {"/etc": (0o755, None), "/etc/motd": (0o600, b"original")}
+
+
+def test_a_directory_root_enables_and_disables_its_own_units_and_undoes_that(applier, root):
+    vendor = "/usr/lib/systemd/system"
+    install = "[Install]\nWantedBy=a.target\nRequiredBy=b.target\n"
+    lay_out(root, {f"{vendor}/on.service": install, f"{vendor}/off.service": install})
+    (link := root / "etc/systemd/system/a.target.wants/off.service").parent.mkdir(parents=True)
+    link.symlink_to(f"{vendor}/off.service")
+    before = picture(root)
+
+    applier.apply(config(units=[{"name": "on"}, {"name": "off", "enabled": False}]), "one")
+    links = {
+        f"{one.parent.name}/{one.name}": str(one.readlink()) for one in root.glob("etc/*/*/*/*")
+    }
+    assert links == dict.fromkeys(
+        ("a.target.wants/on.service", "b.target.requires/on.service"), f"{vendor}/on.service"
+    )
+    applier.apply(config(), "two")
+    assert picture(root) == before

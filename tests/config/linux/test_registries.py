@@ -222,3 +222,60 @@ def test_a_handshake_uses_the_files_that_the_runtime_would(runtime, directory):
         PullEndpoint("https://r.test:5000", (f"{directory}/r.test:5000/nodesmith-ca.crt",)),
         PullEndpoint("https://m.test", ()),
     }
+
+
+@pytest.mark.parametrize(
+    ("theirs", "kept"),
+    [
+        (
+            '[[registry]]\nprefix = "*.test"\n[[registry]]\nprefix = "*.corp.test"\n'
+            'blocked = true\nlocation = ""\n[[registry.mirror]]\nlocation = "old.test"\n',
+            {"blocked": True, "mirror": [{"location": "m.test"}, {"location": "old.test"}]},
+        ),
+        ('[registries.block]\nregistries = ["r.corp.test"]\n', {"blocked": True}),
+        ('[registries.insecure]\nregistries = ["r.corp.test"]\n', {"insecure": True}),
+        ('[[registry]]\nprefix = "*.other.test"\nblocked = true\n', {}),
+    ],
+    ids=["wildcard", "blocked", "insecure", "another wildcard"],
+)
+def test_crios_mirrors_keep_what_covered_their_registry(theirs, kept):
+    files = {"/usr/bin/crio": "", "/etc/containers/registries.conf": theirs}
+    plan = planned(files, mirrors={"r.corp.test": ["https://m.test"]})
+    own = {"prefix": "r.corp.test", "location": "r.corp.test", "mirror": [{"location": "m.test"}]}
+    written = toml(plan, "/etc/containers/registries.conf.d/zz-nodesmith.conf")
+    assert written["registry"] == [own | kept]
+
+
+@pytest.mark.parametrize("name", ["docker.io", "_default"])
+def test_the_hosts_own_mirror_gets_the_ca_of_its_server(name):
+    files = {
+        f"{CERTS}/{name}/hosts.toml": '[host."https://r.test:5000"]\n[host."https://o.test"]\n',
+        f"{CERTS}/quay.io/hosts.toml": '[host."https://o.test"]\n',
+        f"{CERTS}/ghcr.io/hosts.toml": "[broken",
+    }
+    plan = planned(files)
+    hosts = toml(plan, f"{CERTS}/{name}/hosts.toml")["host"]
+    assert hosts == {"https://r.test:5000": {"ca": OURS}, "https://o.test": {}}
+    assert plan.files.keys() & files.keys() == {f"{CERTS}/{name}/hosts.toml"}
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("/etc/docker/daemon.json", '{"registry-mirrors": null}'),
+        ("/etc/docker/daemon.json", '{"registry-mirrors": 1}'),
+        (TOML, "imports = 1\ndisabled_plugins = 1"),
+        ("/etc/containers/registries.conf", "registry = 1\nregistries = 1"),
+        ("/etc/containers/registries.conf", '[[registry]]\nlocation = "docker.io"\nmirror = 1'),
+    ],
+)
+def test_a_list_of_the_hosts_that_is_none_counts_as_empty(path, text):
+    programs = {f"/usr/bin/{name}": "" for name in ("containerd", "crio", "dockerd")}
+    mirrors = {"docker.io": ["https://m.test"]}
+    plan = planned(programs | {path: text}, mirrors=mirrors)
+    assert plan.files.keys() == planned(programs, mirrors=mirrors).files.keys()
+
+
+def test_a_disabled_images_plugin_is_named():
+    plan = planned({TOML: f'version = 3\ndisabled_plugins = ["{V3}"]'})
+    assert "disabled_plugins" in plan.unread["containerd"].fix

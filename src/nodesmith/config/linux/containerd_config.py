@@ -4,7 +4,7 @@ import posixpath
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from nodesmith.config.linux.facts import HostFacts, table
+from nodesmith.config.linux.facts import HostFacts, listed, table
 from nodesmith.config.linux.plan import Action, HostPlan, Verb
 from nodesmith.config.linux.runtimes import CONTAINERD, containerd_config, cri_disabled
 from nodesmith.config.linux.syntax import Document, Syntax
@@ -99,7 +99,7 @@ def _with_imports(facts: HostFacts) -> dict[str, Document]:
         if path in documents:
             continue
         documents[path] = facts.document(path, Syntax.TOML)
-        for pattern in documents[path].get("imports", ()):
+        for pattern in listed(documents[path], "imports"):
             absolute = posixpath.normpath(posixpath.join(posixpath.dirname(path), str(pattern)))
             directory, glob = posixpath.split(absolute)
             names = facts.tree.names(directory) or ()

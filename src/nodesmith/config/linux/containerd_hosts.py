@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from nodesmith.api.revision import NodeConfig
 from nodesmith.api.settings import ANY_REGISTRY
+from nodesmith.config.errors import ConfigError
 from nodesmith.config.linux.corrections import Correction
 from nodesmith.config.linux.facts import HostFacts, table
 from nodesmith.config.linux.plan import HostPlan, PlannedFile
@@ -44,6 +45,11 @@ def render_hosts(plan: HostPlan, config: NodeConfig, roots: Sequence[str]) -> No
     for registry, pem in config.trust.registries.items():
         path = authorities[endpoint_host(origin(registry))] = f"{directories[registry]}/{CA_FILE}"
         plan.add(path, PlannedFile(pem.encode()))
+    for name in (*_of_the_host(facts, roots), ANY_REGISTRY):
+        if name not in directories and _lacks_ca(facts, roots, name, authorities):
+            what = f"the host's own mirror for {name} does not get its CA"
+            if plan.corrects(Correction.CA_FOR_THE_HOSTS_MIRRORS, what):
+                directories[name] = _own_directory(facts, roots[0], name)
     for registry, directory in directories.items():
         document = hosts_document(facts, roots, registry)
         if registry in config.trust.registries:
@@ -106,6 +112,20 @@ def _of_the_host(facts: HostFacts, roots: Sequence[str]) -> dict[str, str]:
         for name in facts.tree.names(root) or ()
         if name != _DEFAULT and facts.tree.names(f"{root}/{name}") is not None
     }
+
+
+def _lacks_ca(
+    facts: HostFacts, roots: Sequence[str], registry: str, authorities: Mapping[str, str]
+) -> bool:
+    """Whether the host sends pulls of this registry to a server for which we have a CA."""
+    try:
+        document = hosts_document(facts, roots, registry)
+    except ConfigError:  # containerd cannot use it either, and no layer names it
+        return False
+    servers = {str(document.get("server", "")): document} | table(document, "host")
+    return any(
+        _trusting(table(servers, url), url, authorities) != table(servers, url) for url in servers
+    )
 
 
 def _directory_in_use(facts: HostFacts, roots: Sequence[str], registry: str) -> str | None:

@@ -22,6 +22,9 @@ class Correction(StrEnum):
     CONTAINERD_CONFIG_AS_READ = "registry/containerd-config"
     MIRRORS_FOR_EVERY_IMAGE = "registry/every-image"
     MIRRORS_WITHOUT_PATHS = "registry/no-paths"
+    CRIO_ENTRY_KEPT = "registry/crio-entry-kept"
+    CA_FOR_THE_HOSTS_MIRRORS = "registry/hosts-own-mirrors"
+    UNIT_LINKS = "units/links"
 
     @property
     def part(self) -> str:

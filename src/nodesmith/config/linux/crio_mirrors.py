@@ -7,6 +7,7 @@ import tomlkit
 from nodesmith.api.settings import ANY_REGISTRY
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.linux.corrections import Correction
+from nodesmith.config.linux.facts import listed, table
 from nodesmith.config.linux.plan import Action, HostPlan, Verb
 from nodesmith.config.linux.precedence import drop_ins, line_with
 from nodesmith.config.linux.runtimes import CRIO
@@ -25,9 +26,14 @@ def render_crio_mirrors(plan: HostPlan, mirrors: dict[str, list[str]]) -> None:
     theirs = {
         str(entry.get("prefix") or entry.get("location")): (path, entry)
         for path in paths
-        for entry in plan.facts.document(path, Syntax.TOML).get("registry", ())
+        for entry in listed(plan.facts.document(path, Syntax.TOML), "registry")
         if isinstance(entry, dict)
     }
+    for registry in mirrors:
+        what = f"mirrors[{registry}] hides what the host tells CRI-O of that registry"
+        covering = {} if registry in theirs else _covering(plan, theirs, registry)
+        if covering and plan.corrects(Correction.CRIO_ENTRY_KEPT, what):
+            theirs[registry] = _MAIN, {"location": registry} | covering | {"prefix": registry}
     entries, rivals = [], {}
     for registry, urls in mirrors.items():
         _refuse_paths(plan, registry, urls)
@@ -49,6 +55,20 @@ def render_crio_mirrors(plan: HostPlan, mirrors: dict[str, list[str]]) -> None:
     plan.outrank(_OURS, in_order, Correction.MIRRORS_FOR_EVERY_IMAGE)
 
 
+def _covering(plan: HostPlan, theirs: dict[str, tuple[str, Document]], registry: str) -> Document:
+    """What holds for a registry with no entry of its own, by a list of version 1 or a wildcard."""
+    lists = table(plan.facts.document(_MAIN, Syntax.TOML), "registries")
+    flags = {
+        flag: True
+        for name, flag in (("block", "blocked"), ("insecure", "insecure"))
+        if registry in listed(table(lists, name), "registries")
+    }
+    host = registry.partition(":")[0]
+    wildcards = [name for name in theirs if name.startswith("*.") and host.endswith(name[1:])]
+    entry = theirs[max(wildcards, key=len)][1] if wildcards else {}
+    return flags or {key: value for key, value in entry.items() if value != ""}
+
+
 def refuse_path(plan: HostPlan, seen: str, fix: str) -> None:
     """Refuses a mirror's path, except on a host that has had it since before that was checked."""
     if plan.corrects(Correction.MIRRORS_WITHOUT_PATHS, seen):
@@ -63,7 +83,7 @@ def _refuse_paths(plan: HostPlan, registry: str, urls: list[str]) -> None:
 
 
 def _with_mirrors(plan: HostPlan, entry: Document, ours: list[Document]) -> Document:
-    others = [mirror for mirror in entry.get("mirror", ()) if mirror not in ours]
+    others = [mirror for mirror in listed(entry, "mirror") if mirror not in ours]
     what = f"{_DIGESTS_ONLY} keeps CRI-O from using mirrors for tags"
     if (
         ours

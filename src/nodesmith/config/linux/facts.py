@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Protocol
+from typing import Any, Protocol
 
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.linux.syntax import Document, Syntax, load
@@ -139,3 +139,8 @@ def table(document: Document, *keys: str) -> Document:
         below = document.get(key)
         document = below if isinstance(below, dict) else {}
     return document
+
+
+def listed(document: Document, key: str) -> list[Any]:
+    """The list at `key`, or an empty one."""
+    return items if isinstance(items := document.get(key), list) else []

@@ -17,7 +17,7 @@ from nodesmith.config.linux.containerd_hosts import (
 )
 from nodesmith.config.linux.corrections import Correction
 from nodesmith.config.linux.crio_mirrors import refuse_path, render_crio_mirrors
-from nodesmith.config.linux.facts import HostFacts
+from nodesmith.config.linux.facts import HostFacts, listed
 from nodesmith.config.linux.k3s import find_k3s
 from nodesmith.config.linux.k3s_registries import render_k3s_registries
 from nodesmith.config.linux.plan import Action, HostPlan, PlannedFile, Verb
@@ -128,6 +128,6 @@ def _docker_mirrors(plan: HostPlan, mirrors: dict[str, list[str]], *, only_runti
         )
     path = docker_config(plan.facts)
     document = plan.facts.document(path, Syntax.JSON)
-    urls = list(dict.fromkeys([*ours, *document.get("registry-mirrors", ())]))
+    urls = list(dict.fromkeys([*ours, *map(str, listed(document, "registry-mirrors"))]))
     reload = Action(Verb.RELOAD, DOCKER.unit)
     plan.edit(path, Syntax.JSON, document | {"registry-mirrors": urls}, reload)

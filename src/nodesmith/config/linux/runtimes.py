@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nodesmith.config.linux.facts import HostFacts
+from nodesmith.config.linux.facts import HostFacts, listed
 from nodesmith.config.linux.k3s import K3S_UNITS, find_k3s
 from nodesmith.config.linux.syntax import Syntax
 
@@ -54,5 +54,5 @@ def docker_config(facts: HostFacts) -> str:
 
 
 def cri_disabled(facts: HostFacts) -> bool:
-    disabled = facts.document(containerd_config(facts), Syntax.TOML).get("disabled_plugins", ())
-    return any(name in disabled for name in ("cri", "io.containerd.grpc.v1.cri"))
+    disabled = listed(facts.document(containerd_config(facts), Syntax.TOML), "disabled_plugins")
+    return any("cri" in str(name).split(".") for name in disabled)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from nodesmith.api.units import UNIT_NAME, Unit
+from nodesmith.config.linux.corrections import Correction
 from nodesmith.config.linux.facts import Tree
 from nodesmith.config.linux.plan import Action, Entry, HostPlan, PlannedFile, PlannedLink, Verb
 from nodesmith.config.linux.precedence import (
@@ -58,19 +59,61 @@ def render_unit(plan: HostPlan, unit: Unit) -> None:
     if unit.runs and plan.facts.tree.link_target(unit_path(unit.name)) == _MASK:
         fix = "unmask it on the host, or give the unit content"
         raise overridden(f"units[{unit.name}]", f"the mask {unit_path(unit.name)}", fix)
-    if unit.runs and not plan.facts.live:  # no systemctl will run, so make its links
-        wanted_by = re.findall(r"^[^\S\n]*WantedBy\s*=(.*)", unit.content or "", re.M)
-        for target in sorted(set(re.findall(UNIT_NAME, " ".join(wanted_by)))):
-            plan.add(f"{UNITS}/{target}.wants/{unit.name}", PlannedLink(f"../{unit.name}"))
+    if unit.runs is not None and not plan.facts.live:
+        _render_links(plan, unit)
     _judge_drop_ins(plan, unit)
+
+
+def _render_links(plan: HostPlan, unit: Unit) -> None:
+    """Does what `systemctl enable` or `disable` would, where no systemctl will run."""
+    links = (
+        _enabling_links(plan.facts.tree, unit) if unit.runs else _links_to(plan.facts.tree, unit)
+    )
+    for path, entry in links.items():
+        # Release 0.1.0 followed only the WantedBy of a unit's `content`.
+        always = entry and unit.content and path.endswith(f".wants/{unit.name}")
+        what = f"units[{unit.name}].enabled has no effect on {path}"
+        if always or plan.corrects(Correction.UNIT_LINKS, what):
+            plan.add(path, entry)
+
+
+def _enabling_links(tree: Tree, unit: Unit) -> dict[str, Entry | None]:
+    if unit.content is not None:
+        text, target = unit.content, f"../{unit.name}"
+    else:
+        target = _unit_file(tree, unit.name) or ""
+        text = ((target and tree.content(target)) or b"").decode(errors="replace")
+    paths = {
+        f"{UNITS}/{name}.{directory}/{unit.name}"
+        for key, directory in (("WantedBy", "wants"), ("RequiredBy", "requires"))
+        for names in re.findall(rf"^[^\S\n]*{key}\s*=(.*)", text, re.M)
+        for name in re.findall(UNIT_NAME, names)
+    }
+    needed = (path for path in sorted(paths) if unit.content or not tree.link_target(path))
+    return dict.fromkeys(needed, PlannedLink(target))
+
+
+def _links_to(tree: Tree, unit: Unit) -> dict[str, Entry | None]:
+    directories = (n for n in tree.names(UNITS) or () if n.endswith((".wants", ".requires")))
+    return dict.fromkeys(
+        filter(tree.link_target, (f"{UNITS}/{n}/{unit.name}" for n in directories))
+    )
+
+
+def _unit_file(tree: Tree, unit: str) -> str | None:
+    files = (f"{d}/{name}" for name in (*_template(unit), unit) for d in _unit_directories())
+    return next(reversed([path for path in files if tree.exists(path)]), None)
+
+
+def _template(unit: str) -> list[str]:
+    stem, _, kind = unit.rpartition(".")
+    return [f"{stem.partition('@')[0]}@.{kind}"] if "@" in stem else []
 
 
 def unit_assignments(tree: Tree, unit: str) -> Iterator[KeyValue]:
     """Yields the settings of a unit's file and then of its drop-ins, as systemd reads them."""
     stem, _, kind = unit.rpartition(".")
-    template = [f"{stem.partition('@')[0]}@.{kind}"] if "@" in stem else []
-    files = (f"{d}/{name}" for name in (*template, unit) for d in _unit_directories())
-    main = [path for path in files if tree.exists(path)][-1:]
+    template, main = _template(unit), filter(None, [_unit_file(tree, unit)])
     # A drop-in may be for every unit of a type, or for all whose names start alike.
     prefixes = [f"{stem[: dash.end()]}.{kind}" for dash in re.finditer("-", stem.partition("@")[0])]
     own = [f"{d}/{name}.d" for d in _unit_directories() for name in (*prefixes, *template, unit)]
