@@ -185,3 +185,12 @@ def test_a_bare_clone_is_traced_to_a_source_that_will_never_finish(env):
     assert found.reason == "UnknownAuthority" and "certConfigMap" in found.seen + found.fix
     assert [link.key.name for link in found.chain][:2] == ["vm", "golden"]
     assert why("stray").reason == "ImageMissing"
+
+
+def test_a_disk_whose_claim_is_being_deleted_says_how_to_keep_its_data(env):
+    env.apply(disk(storage="64Mi"))
+    env.until("Disk", "db", "Provisioned")
+    hold = '{"metadata": {"finalizers": ["kubernetes.io/pvc-protection"]}}'
+    env.cluster.kubectl("patch", "pvc/db", "-n", env.home, "--type=merge", "-p", hold)
+    env.cluster.kubectl("delete", "pvc/db", "-n", env.home, "--wait=false")
+    assert "copy it now" in message(env.until("Disk", "db", "VolumeLost"))

@@ -61,7 +61,8 @@ def volume_of(found: DataVolume, claim: Claim | None, asking: Key) -> Volume:
     transfer = transfer_of(found, trust)
     leaving = any(obj and obj.metadata.deletion_timestamp for obj in (found, claim))
     if transfer is None and leaving:
-        transfer = Transfer(found.metadata.uid, "Terminating")
+        loss = _data_going(found) if asking.kind == DISK else None
+        transfer = Transfer(found.metadata.uid, "Terminating", obstacle=loss)
     elif transfer is None and claim is None:  # it still says Succeeded until CDI notices
         transfer = Transfer(found.metadata.uid, "Rebinding")
     # Status can be missing, as after a restore; the claim then tells whether there is data.
@@ -81,6 +82,14 @@ def volume_of(found: DataVolume, claim: Claim | None, asking: Key) -> Volume:
         digests=(http.checksum.lower(),) if http and http.checksum else (),
         uid=found.metadata.uid,
         held_by=None if ours else _holder(found, asking),
+    )
+
+
+def _data_going(found: DataVolume) -> Fault:
+    return Fault(
+        Reason.VOLUME_LOST,
+        f"its claim {found.name} is being deleted, and goes once no pod uses it",
+        "to keep the data, copy it now, or give its PersistentVolume the reclaim policy Retain",
     )
 
 
