@@ -14,7 +14,7 @@ from nodesmith.store.kube.client import KubeClient
 from nodesmith.store.kube.connect import open_cluster, open_inline_client
 from nodesmith.store.kube.kubeconfig import Connection, KubeconfigError, find_connection
 from nodesmith.store.kube.store import KubeStore
-from nodesmith.store.protocol import Forbidden, Listed, Selection, StoreError, Unavailable
+from nodesmith.store.protocol import Listed, Rejected, Selection, StoreError, Unavailable
 from tests.lab.cluster import free_port
 from tests.lab.pki import issue, make_ca
 from tests.store.kube.relay import relay_to
@@ -68,7 +68,7 @@ async def test_a_pods_token_is_read_again_once_it_is_refused(cluster, tmp_path):
         "KUBERNETES_SERVICE_PORT": str(cluster.port),
     }
     async with KubeClient(find_connection(None, None, pod, tmp_path)) as client:
-        with pytest.raises(Forbidden, match="credentials were refused"):
+        with pytest.raises(Rejected, match="credentials were refused"):
             await who(client)
         (tmp_path / "token").write_text(cluster.token("default", "default") + "\n")
         assert await who(client) == ACCOUNT
@@ -138,7 +138,7 @@ async def test_an_https_proxy_in_the_environment_is_refused_by_name(monkeypatch)
 
 async def test_an_expired_oidc_token_is_refused_by_name(cluster):
     oidc = {"name": "oidc", "config": {"id-token": "expired", "refresh-token": "unused"}}
-    with pytest.raises(Forbidden, match=r"auth-provider oidc, which .* not refresh; run any kubec"):
+    with pytest.raises(Rejected, match=r"auth-provider oidc, which .* not refresh; run any kubec"):
         await who_with(cluster.kubeconfig_with({"auth-provider": oidc}))
 
 

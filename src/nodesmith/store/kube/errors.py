@@ -40,9 +40,9 @@ def refusal(code: int, status: Json, request: str) -> protocol.StoreError:
         return protocol.NotServed(message, "install its CRD", code, status)
     if code == 409:
         return protocol.Conflict(message, "", code, status)
-    if code == 401:
+    if code == 401:  # It is no Forbidden, which readers take for one object out of their sight.
         message = f"{request}: the credentials were refused"
-        return protocol.Forbidden(message, "sign in again", code, status)
+        return protocol.Rejected(message, "sign in again", code, status)
     if code == 403:
         fix = (
             "ask for an RBAC role that grants it" if '" cannot ' in said else ""
@@ -53,8 +53,8 @@ def refusal(code: int, status: Json, request: str) -> protocol.StoreError:
     return protocol.Rejected(message, "", code, status)
 
 
-def stale_provider_token(connection: Connection) -> protocol.Forbidden:
-    return protocol.Forbidden(
+def stale_provider_token(connection: Connection) -> protocol.Rejected:
+    return protocol.Rejected(
         f"context {connection.name!r}: the server refused the id-token of auth-provider "
         f"{connection.login.provider}, which nodesmith does not refresh",
         "run any kubectl command to refresh it, or use an exec plugin such as kubelogin",
