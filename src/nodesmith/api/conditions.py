@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from nodesmith.api.hints import read_hint
-from nodesmith.api.kinds import NAMED_KINDS, USER_KINDS, Json, Key, Kind
+from nodesmith.api.kinds import FINALIZER, NAMED_KINDS, USER_KINDS, Json, Key, Kind
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.digest import short_digest
 
@@ -69,6 +69,18 @@ def cause_of(obj: Json) -> Fault | None:
         waiting=waiting,
         subject=None if own else named_key(cause["subject"]),
         server=cause.get("server", ""),
+    )
+
+
+def held_in_deletion(obj: Json) -> Fault | None:
+    """Tells of an object that only others' finalizers keep. Its status is no longer renewed."""
+    finalizers = obj["metadata"].get("finalizers", ())
+    if "deletionTimestamp" not in obj["metadata"] or not finalizers or FINALIZER in finalizers:
+        return None
+    return Fault(
+        Reason.DELETING,
+        f"it is being deleted, and waits for the finalizer {', '.join(finalizers)}",
+        "check the program that set that finalizer",
     )
 
 

@@ -3,16 +3,21 @@
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
-from nodesmith.api.hints import install_hint
+from nodesmith.api.base import field_path
+from nodesmith.api.hints import hint, install_hint
 from nodesmith.api.kinds import NODE_POOL, Json, Key
-from nodesmith.cli.output import note, warn
+from nodesmith.api.reasons import Fault
+from nodesmith.cli.output import note, warn, warn_unseen
 from nodesmith.cli.target import Target
 from nodesmith.formats.terminal import printable, some
-from nodesmith.manifests.provenance import dropped, marked
+from nodesmith.manifests.provenance import dropped, marked, to_prune
 from nodesmith.manifests.read import Manifests
 from nodesmith.manifests.replacement import as_declared
+from nodesmith.store.applied import has_path
 from nodesmith.store.bulk import read_all
+from nodesmith.store.kube.ownership import left_by_others
 from nodesmith.store.protocol import NotServed, Store
 from nodesmith.store.sqlite.store import SqliteStore
 
@@ -39,7 +44,7 @@ async def store_change(
             f"nodesmith is not installed in {store.description}",
             install_hint(target.install_namespace),
         )
-    deletions = await dropped(store, manifests, paths) if prune else []
+    deletions = to_prune(await dropped(store, manifests, paths, warn_unseen)) if prune else []
     if ask and sys.stdin.isatty() and sys.stderr.isatty():
         from nodesmith.cli.plans import confirm_disruption
 
@@ -53,11 +58,34 @@ async def store_change(
     results |= dict.fromkeys(deletions, "pruned")
     _print_results(results)
     await _warn_of_idle_pools(store, objects)
-    declared = zip(objects, after, strict=True)
+    declared = list(zip(objects, after, strict=True))
+    for obj, stored in declared:
+        _warn_if_not_as_declared(obj, stored)
     return (
         [key.to_json() | {"result": result} for key, result in results.items()],
         {Key.of(stored): as_declared(obj, stored) for obj, stored in declared},
     )
+
+
+def _warn_if_not_as_declared(obj: Json, stored: Json) -> None:
+    if "deletionTimestamp" in stored["metadata"]:
+        warn(f"{Key.of(obj)} is being deleted, which this does not stop; apply it again afterwards")
+    if not (left := left_by_others(obj, stored, MANAGER)):
+        return
+    from nodesmith.api.models import MODELS
+
+    key = Key.of(obj)
+    content = stored
+    if key.kind in MODELS:
+        with suppress(Fault):  # The server counts the defaults that it fills in as the writer's.
+            content = MODELS[key.kind].parse(stored).canonical()
+    if kept := [path for path in left if len(path) > 1 and has_path(content, path)]:
+        fields, writers = (
+            some(list(map(field_path, kept))),
+            some(sorted({left[path] for path in kept})),
+        )
+        fix = hint("remove what is unwanted with {}", "kubectl", "edit", key, "-n", key.namespace)
+        warn(f"{key} keeps {fields}, which is not in the files but was set by {writers}; {fix}")
 
 
 async def _warn_of_idle_pools(store: Store, objects: list[Json]) -> None:
@@ -83,7 +111,12 @@ def _result(before: Json | None, after: Json) -> str:
 
 
 def _print_results(results: dict[Key, str]) -> None:
-    changed = [f"  {key} {result}" for key, result in results.items() if result != "unchanged"]
+    several = len({key.namespace for key in results}) > 1
+    changed = [
+        f"  {key} {result}" + (f" in {key.namespace}" if several else "")
+        for key, result in results.items()
+        if result != "unchanged"
+    ]
     totals = ", ".join(f"{times} {result}" for result, times in Counter(results.values()).items())
     listed = changed if len(changed) <= _MOST_LINES else []
     note("\n".join(listed if len(listed) == len(results) else [*listed, f"  {totals}"]))

@@ -1,11 +1,10 @@
 """Works out and prints what `plan` was asked for."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import filterfalse
 
-from nodesmith.api.kinds import DISK, USER_KINDS
+from nodesmith.api.kinds import DISK
 from nodesmith.cli.main import CHANGES_FOUND, NOT_READY
 from nodesmith.cli.output import show, show_data, show_document, warn, warn_unseen
 from nodesmith.cli.plan_comment import plan_comment, refusal_comment
@@ -18,10 +17,9 @@ from nodesmith.formats.terminal import count
 from nodesmith.manifests.files import holds_no_manifest
 from nodesmith.manifests.git import read_at
 from nodesmith.manifests.problems import ManifestError
-from nodesmith.manifests.provenance import dropped
+from nodesmith.manifests.provenance import dropped, to_prune
 from nodesmith.manifests.read import Manifests
 from nodesmith.manifests.selection import FileSelection
-from nodesmith.store.protocol import Forbidden
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,9 @@ def print_plan(request: PlanRequest, target: Target) -> int:
 async def _against_store(manifests: Manifests, request: PlanRequest, target: Target) -> Plan:
     paths, encrypted = request.selection.paths, manifests.encrypted
     async with target.open(may_be_empty=True) as store:
-        deletions = await dropped(store, manifests, paths) if request.prune else []
+        unseen: list[str] = []
+        left = await dropped(store, manifests, paths, unseen.extend)
+        deletions = to_prune(left) if request.prune else []
         plan = await plan_for(
             store,
             target,
@@ -76,9 +76,9 @@ async def _against_store(manifests: Manifests, request: PlanRequest, target: Tar
             offline=request.offline,
             encrypted=encrypted,
         )
-        for kind in (DISK,) if request.prune else USER_KINDS:
-            with suppress(Forbidden):
-                plan.kept += await dropped(store, manifests, paths, [kind])
+    plan.kept = [key for key in left if key.kind == DISK or not request.prune]
+    if request.prune:
+        plan.unseen = list(dict.fromkeys([*plan.unseen, *unseen]))
     add_reading(plan, manifests, encrypted)
     return plan
 

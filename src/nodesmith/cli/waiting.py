@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
-from nodesmith.api.conditions import State, cause_of
+from nodesmith.api.conditions import State, cause_of, held_in_deletion
 from nodesmith.api.hints import hint
 from nodesmith.api.kinds import Json, Key
 from nodesmith.api.reasons import Fault, Reason
@@ -148,7 +148,7 @@ async def wait_until_gone(
             done = idle() is not False
             live = await read_all(store, keys)
             held = {
-                key: cause_of(obj) or _FINALIZING
+                key: _why_still_there(obj)
                 for key, obj in live.items()
                 if obj and "deletionTimestamp" in obj["metadata"]
             }
@@ -158,6 +158,11 @@ async def wait_until_gone(
             if done or time.monotonic() > deadline:
                 return held
             await asyncio.sleep(0.1)
+
+
+def _why_still_there(obj: Json) -> Fault:
+    held = held_in_deletion(obj)
+    return held.but(waiting=True) if held else cause_of(obj) or _FINALIZING
 
 
 class _Attendance:

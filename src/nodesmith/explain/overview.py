@@ -6,7 +6,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
-from nodesmith.api.conditions import Health, State, cause_json, cause_of, health, health_of
+from nodesmith.api.conditions import (
+    Health,
+    State,
+    cause_json,
+    cause_of,
+    health,
+    health_of,
+    held_in_deletion,
+)
 from nodesmith.api.kinds import (
     CATALOG_LABEL,
     GOLDEN_IMAGE,
@@ -106,7 +114,9 @@ class Overview:
     def tree(self) -> list[Branch]:
         if self._tree is None:
             objects = (item for of_kind in self._objects.values() for item in of_kind.items())
-            self._tree = as_tree((key, obj, health(obj)) for key, obj in objects)
+            self._tree = as_tree(
+                (key, obj, held_in_deletion(obj) or health(obj)) for key, obj in objects
+            )
         return self._tree
 
     async def follow(self) -> None:

@@ -13,6 +13,7 @@ from nodesmith.api.conditions import (
     full_name,
     health,
     health_of,
+    held_in_deletion,
     input_key,
     inputs,
 )
@@ -144,6 +145,8 @@ class Settling:
 
     async def _health(self, reader: LimitedReader, obj: Json, read_by: int) -> Health | Fault:
         """`read_by` counts the pools that say they have read the object."""
+        if deleting := held_in_deletion(obj):
+            return deleting
         verdict, seen, kind = health(obj), inputs(obj), Key.of(obj).kind
         if verdict.reason == Reason.NOT_RECONCILED:
             return verdict

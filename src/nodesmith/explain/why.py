@@ -5,7 +5,15 @@ from contextlib import suppress
 
 from nodesmith.api.cdi import DATA_VOLUME, DataVolume
 from nodesmith.api.clusterapi import DEPLOYMENT_LABEL, MACHINE_DEPLOYMENT
-from nodesmith.api.conditions import Health, State, cause_of, health, input_key, inputs
+from nodesmith.api.conditions import (
+    Health,
+    State,
+    cause_of,
+    health,
+    held_in_deletion,
+    input_key,
+    inputs,
+)
 from nodesmith.api.hints import hint
 from nodesmith.api.kinds import (
     DISK,
@@ -145,6 +153,8 @@ class CauseFinder:
         if key.kind == HELM_RELEASE:
             parts = await released_objects(self._reader, obj)
             return with_release(obj, await self._all_about(parts))
+        if deleting := held_in_deletion(obj):
+            return [deleting.under(key, deleting.reason)]
         status, own, deeper = health(obj), self._own_fault(obj), []
         if own is None:
             return []

@@ -1,6 +1,6 @@
 """Remembers which path each object was applied from, for `apply --prune`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -15,7 +15,6 @@ from nodesmith.api.kinds import (
     USER_KINDS,
     Json,
     Key,
-    Kind,
 )
 from nodesmith.formats.digest import short_digest
 from nodesmith.formats.mergepatch import merge_patch
@@ -23,9 +22,6 @@ from nodesmith.manifests.read import Manifests
 from nodesmith.store.protocol import Forbidden, Live, Selection, Store
 from nodesmith.store.sqlite.locations import former_paths
 from nodesmith.store.sqlite.store import SqliteStore
-
-# Pools go first. A Disk never goes, as it holds data that no manifest can bring back.
-_PRUNED = tuple(kind for kind in reversed(USER_KINDS) if kind != DISK)
 
 
 def _mark(path: Path) -> str:
@@ -77,25 +73,46 @@ def marked(store: Store, manifests: Manifests, paths: Sequence[str], live: Live)
 
 
 async def dropped(
-    store: Store, manifests: Manifests, paths: Sequence[str], kinds: Sequence[Kind] = _PRUNED
+    store: Store,
+    manifests: Manifests,
+    paths: Sequence[str],
+    unseen: Callable[[list[str]], None],
 ) -> list[Key]:
-    """What an earlier apply of these paths stored and they no longer hold."""
+    """What an earlier apply of these paths stored and they no longer hold.
+
+    `unseen` is told of the kinds that may not be listed.
+    """
     namespaces = sorted({key.namespace for key in manifests.sources})
     marks = _marks_so_far(store, _named(paths))
     found: list[Json] = []
-    for kind, label, mark in product(kinds, PRUNE_LABELS, marks):
+    refused = set()
+    for kind, label, mark in product(USER_KINDS, PRUNE_LABELS, marks):
         selection = Selection(kind, None, {label: mark}, metadata_only=True)
         try:
             found += await store.list(selection)
         except Forbidden:
             for namespace in namespaces:
-                found += await store.list(replace(selection, namespace=namespace))
+                try:
+                    found += await store.list(replace(selection, namespace=namespace))
+                except Forbidden:
+                    refused.add(f"{kind.plural} in namespace {namespace}")
+    unseen(sorted(refused))
     left = {key: _labels(obj) for obj in found if (key := Key.of(obj)) not in manifests.sources}
+    # The same files were applied there with another -n.
+    tenants = {key.namespace for key in left if (key.kind, key.name) in manifests.unplaced}
+    left = {key: labels for key, labels in left.items() if key.namespace not in tenants}
     if any(labels.get(SOURCE_LABEL) not in marks for labels in left.values()):
         # An object may have moved on to a file that is still there, and that was not read now.
         unread = _marks_so_far(store, _unread(manifests, paths))
         return [key for key, labels in left.items() if labels.get(SOURCE_LABEL) not in unread]
     return list(left)
+
+
+def to_prune(left: Sequence[Key]) -> list[Key]:
+    """Pools go first. A Disk never goes, as it holds data that no manifest can bring back."""
+    return sorted(
+        (key for key in left if key.kind != DISK), key=lambda key: -USER_KINDS.index(key.kind)
+    )
 
 
 def _unread(manifests: Manifests, paths: Sequence[str]) -> set[Path]:

@@ -19,7 +19,7 @@ from nodesmith.manifests.selection import FileSelection
 @click.option(
     "--prune",
     is_flag=True,
-    help="Delete objects that were applied from the same path before and are no longer in the "
+    help="Delete objects that were applied from the same absolute path and are no longer in the "
     "files. Disks are never deleted.",
 )
 @click.option(

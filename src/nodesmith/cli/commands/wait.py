@@ -8,6 +8,7 @@ from nodesmith.cli.options import (
     target_options,
     timeout_option,
 )
+from nodesmith.cli.output import warn_unseen
 from nodesmith.cli.target import Target
 
 
@@ -46,6 +47,7 @@ async def command(
             for obj in await reader.visible(kind, target.given_namespace)
         ]
         if not keys:
+            warn_unseen(reader.unseen)
             raise NotFound(
                 f"found nothing to wait for in {store.description}",
                 "check the namespace given with -n",

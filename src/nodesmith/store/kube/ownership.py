@@ -1,6 +1,6 @@
 """Tells from an object's managedFields what applying it again would do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nodesmith.api.kinds import Json
@@ -43,6 +43,28 @@ def is_from_apply(live: Json, path: Sequence[str]) -> bool:
     entries = live["metadata"].get("managedFields", ())
     applied = (entry.get("fieldsV1", {}) for entry in entries if entry.get("operation") == "Apply")
     return any(has_path(owned, [f"f:{name}" for name in path]) for owned in applied)
+
+
+def left_by_others(wanted: Json, live: Json, manager: str) -> dict[tuple[str, ...], str]:
+    """Finds the content that `wanted` lacks and an apply leaves, each with its manager.
+
+    A manager whose name starts with this one's is another part of the same program.
+    """
+    return {
+        path: entry["manager"]
+        for entry in live["metadata"].get("managedFields", ())
+        if not (entry.get("subresource") or entry.get("manager", manager).startswith(manager))
+        for path in _lacking(wanted, entry.get("fieldsV1", {}))
+        if path[0] != "metadata"
+    }
+
+
+def _lacking(wanted: Any, owned: Json) -> Iterator[tuple[str, ...]]:
+    for name in (name[2:] for name in owned if name.startswith("f:")):
+        if not isinstance(wanted, dict) or name not in wanted:
+            yield (name,)
+        elif inner := owned[f"f:{name}"]:
+            yield from ((name, *path) for path in _lacking(wanted[name], inner))
 
 
 def _owned(live: Json, api_version: str, manager: str) -> Json | None:
