@@ -236,3 +236,25 @@ def test_a_directory_root_enables_and_disables_its_own_units_and_undoes_that(app
     )
     applier.apply(config(), "two")
     assert picture(root) == before
+
+
+def test_a_directory_of_the_hosts_that_links_to_another_is_written_once(applier, root):
+    certs, units = root / "etc/containerd/certs.d", root / "etc/systemd/system"
+    lay_out(root, {"/etc/containerd/certs.d/docker.io/hosts.toml": '[host."https://r.test"]\n'})
+    (certs / "registry-1.docker.io").symlink_to("docker.io")
+    (units / "a.target.wants").mkdir(parents=True)
+    (units / "a.target.wants/off.service").symlink_to("/lib/off.service")
+    (units / "default.target.wants").symlink_to("a.target.wants")
+
+    off = [{"name": "off", "enabled": False}]
+    applier.apply(config(trust={"registries": {"r.test": "A"}}, units=off), "one")
+
+    assert "nodesmith-ca.crt" in (certs / "docker.io/hosts.toml").read_text()
+    assert not any((units / "a.target.wants").iterdir())
+
+
+def test_an_instance_of_the_hosts_template_is_linked_under_its_own_name(applier, root):
+    lay_out(root, {"/usr/lib/systemd/system/t@.service": "[Install]\nWantedBy=a@%i.target\n"})
+    applier.apply(config(units=[{"name": "t@x.service"}]), "one")
+    links = [f"{one.parent.name}/{one.name}" for one in root.glob("etc/systemd/system/*/*")]
+    assert links == ["a@x.target.wants/t@x.service"]

@@ -10,6 +10,7 @@ from nodesmith.agent.evidence import gather
 from nodesmith.agent.handshakes import Handshakes
 from nodesmith.agent.ledger import LEDGER
 from nodesmith.api.reasons import Reason
+from nodesmith.config.linux.corrections import Correction
 from tests.agent.hosts import config, file, lay_out, picture
 from tests.agent.simulated import SimulatedHost
 from tests.agent.test_evidence import CA, server  # noqa: F401
@@ -151,3 +152,24 @@ def test_a_registry_that_gets_an_entry_keeps_the_hosts_mirror_for_all(applier, r
     applier.apply(config(**MIRROR, trust={"registries": {"r.test": "A", "own.test": "A"}}), "one")
     endpoints = {name: one["endpoint"] for name, one in read(root, REGISTRIES)["mirrors"].items()}
     assert endpoints == {"*": cache, "r.test": cache, "docker.io": ["https://m.test", *cache]}
+
+
+def test_a_mirror_for_all_that_renames_images_is_kept_only_where_we_add_none(applier, root):
+    entry = {"endpoint": ["https://cache.test"], "rewrite": {"(.*)": "cache/$1"}}
+    lay_out(root, K3S | {REGISTRIES: yaml.safe_dump({"mirrors": {"*": entry}})})
+    applied = applier.apply(config(**MIRROR, trust={"registries": {"r.test": "A"}}), "one")
+    ours = {"endpoint": ["https://m.test"]}
+    assert read(root, REGISTRIES)["mirrors"] == {"*": entry, "r.test": entry, "docker.io": ours}
+    assert not applied.plan.unread
+
+
+def test_an_upgrade_alone_adds_the_hosts_mirror_to_no_entry(applier, root):
+    theirs = {"mirrors": {"*": {"endpoint": ["https://cache.test"]}}}
+    lay_out(root, K3S | {REGISTRIES: yaml.safe_dump(theirs)})
+    applier.apply(config(files=[file("/etc/motd")]), "old")
+    ledger = json.loads((root / LEDGER[1:]).read_text())
+    ledger["corrections"].remove(Correction.K3S_ENTRY_KEPT)
+    lay_out(root, {LEDGER: json.dumps(ledger)})
+    (warning,) = applier.apply(config(**MIRROR), "old").plan.warnings
+    assert "hides the host's own mirrors" in warning.seen
+    assert read(root, REGISTRIES)["mirrors"]["docker.io"] == {"endpoint": ["https://m.test"]}

@@ -252,6 +252,7 @@ def test_the_hosts_own_mirror_gets_the_ca_of_its_server(name):
         f"{CERTS}/{name}/hosts.toml": '[host."https://r.test:5000"]\n[host."https://o.test"]\n',
         f"{CERTS}/quay.io/hosts.toml": '[host."https://o.test"]\n',
         f"{CERTS}/ghcr.io/hosts.toml": "[broken",
+        f"{CERTS}/gcr.io/hosts.toml": 'server = "https://[broken"',
     }
     plan = planned(files)
     hosts = toml(plan, f"{CERTS}/{name}/hosts.toml")["host"]

@@ -27,7 +27,8 @@ def origin(registry: str) -> str:
 
 
 def endpoint_host(url: str) -> str:
-    return urlsplit(url if "://" in url else f"https://{url}").netloc.lower().removesuffix(":443")
+    """It takes any text, since a host's own files may hold what is no URL."""
+    return re.split("[/?#]", url.split("://", 1)[-1])[0].lower().removesuffix(":443")
 
 
 def render_hosts(plan: HostPlan, config: NodeConfig, roots: Sequence[str]) -> None:
@@ -50,7 +51,13 @@ def render_hosts(plan: HostPlan, config: NodeConfig, roots: Sequence[str]) -> No
             what = f"the host's own mirror for {name} does not get its CA"
             if plan.corrects(Correction.CA_FOR_THE_HOSTS_MIRRORS, what):
                 directories[name] = _own_directory(facts, roots[0], name)
+    written = set()
     for registry, directory in directories.items():
+        # One of the host's own directories may be a link to another.
+        file = facts.tree.canonical(f"{directory}/hosts.toml")
+        if file in written and registry not in (*config.trust.registries, *config.mirrors):
+            continue
+        written.add(file)
         document = hosts_document(facts, roots, registry)
         if registry in config.trust.registries:
             # Without a server, containerd skips TLS or its checks for a loopback registry.

@@ -23,6 +23,7 @@ class Correction(StrEnum):
     MIRRORS_FOR_EVERY_IMAGE = "registry/every-image"
     MIRRORS_WITHOUT_PATHS = "registry/no-paths"
     CRIO_ENTRY_KEPT = "registry/crio-entry-kept"
+    K3S_ENTRY_KEPT = "registry/k3s-entry-kept"
     CA_FOR_THE_HOSTS_MIRRORS = "registry/hosts-own-mirrors"
     UNIT_LINKS = "units/links"
 

@@ -6,6 +6,7 @@ from nodesmith.api.revision import NodeConfig
 from nodesmith.api.settings import ANY_REGISTRY
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.linux.containerd_hosts import endpoint_host, origin
+from nodesmith.config.linux.corrections import Correction
 from nodesmith.config.linux.facts import HostFacts, table
 from nodesmith.config.linux.k3s import K3s
 from nodesmith.config.linux.plan import Action, HostPlan, PlannedFile, Verb
@@ -15,7 +16,7 @@ from nodesmith.formats.mergepatch import merge_patch
 
 
 def render_k3s_registries(plan: HostPlan, config: NodeConfig, k3s: K3s) -> None:
-    theirs = plan.facts.document(k3s.registries, Syntax.REGISTRIES)
+    theirs = plan.facts.document(k3s.registries, Syntax.YAML)
     configs = _trust(plan, config, k3s, theirs)
     # A registry with any entry of its own does not use the mirrors for `*`, ours or the host's.
     named = [*table(theirs, "mirrors"), *table(theirs, "configs")]
@@ -24,7 +25,9 @@ def render_k3s_registries(plan: HostPlan, config: NodeConfig, k3s: K3s) -> None:
     )
     entries = {}
     for registry, urls in mirrors.items():
-        entry = table(theirs, "mirrors", registry if registry in named else ANY_REGISTRY)
+        entry = table(theirs, "mirrors", registry)
+        if registry not in named and (urls or registry in configs):
+            entry = _inherited(plan, theirs, registry, urls)
         if urls and entry.get("rewrite"):  # it would rename the images on our mirrors too
             line = line_with(plan.facts.tree, k3s.registries, "rewrite")
             plan.unread[k3s.name] = overridden(f"mirrors[{registry}]", line)
@@ -35,15 +38,23 @@ def render_k3s_registries(plan: HostPlan, config: NodeConfig, k3s: K3s) -> None:
                 raise ConfigError(f"{seen}, so it was left alone", "correct it")
             endpoints = [*map(_endpoint, urls), *listed]
             entries[registry] = {"endpoint": list(dict.fromkeys(endpoints))}
-        elif entry and registry in configs and registry not in named:
+        elif entry and registry not in named:
             entries[registry] = entry
     change = {key: part for key, part in (("mirrors", entries), ("configs", configs)) if part}
     restart = Action(Verb.TRY_RESTART, k3s.unit)
-    plan.edit(k3s.registries, Syntax.REGISTRIES, merge_patch(theirs, change), restart, mode=0o600)
+    plan.edit(k3s.registries, Syntax.YAML, merge_patch(theirs, change), restart, mode=0o600)
+
+
+def _inherited(plan: HostPlan, theirs: Document, registry: str, urls: list[str]) -> Document:
+    """The host's entry for `*`. One that renames images cannot stand beside our mirrors."""
+    entry = table(theirs, "mirrors", ANY_REGISTRY)
+    what = f"the entry for {registry} hides the host's own mirrors for `*`"
+    fits = entry.get("endpoint") and not (urls and entry.get("rewrite"))
+    return entry if fits and plan.corrects(Correction.K3S_ENTRY_KEPT, what) else {}
 
 
 def named_ca_files(facts: HostFacts, k3s: K3s) -> list[str]:
-    configs = table(facts.document(k3s.registries, Syntax.REGISTRIES), "configs")
+    configs = table(facts.document(k3s.registries, Syntax.YAML), "configs")
     return [str(path) for host in configs if (path := table(configs, host, "tls").get("ca_file"))]
 
 

@@ -28,7 +28,6 @@ class Syntax(StrEnum):
     TOML = "toml"
     HOSTS = "hosts"  # containerd's hosts.toml, where the order of tables counts
     YAML = "yaml"
-    REGISTRIES = "registries"  # k3s's registries.yaml, where 012345 is a password and no number
     JSON = "json"
     LINES = "lines"  # "keyword arguments", as in resolv.conf and chrony.conf
     PEM = "pem"  # each certificate's block is a key
@@ -55,10 +54,8 @@ def _as_json(syntax: Syntax, content: bytes) -> str:
         case Syntax.TOML | Syntax.HOSTS:
             value = tomllib.loads(text)
         case Syntax.YAML:
-            value = next(iter(yaml.load_all(text, "the file")), {})
-        case Syntax.REGISTRIES:
-            found = next(yaml.read_documents(text, "the file"), None)
-            value = _as_typed(found, found.value, ()) if found else {}
+            found = list(yaml.read_documents(text, "the file"))
+            value = _with_logins_as_typed(found[0], found[0].value, ()) if found else {}
         case Syntax.JSON:
             value = json.loads(text) if text.strip() else {}
         case Syntax.LINES:
@@ -71,11 +68,12 @@ def _as_json(syntax: Syntax, content: bytes) -> str:
     return json.dumps(value, default=str)
 
 
-def _as_typed(document: yaml.Document, value: Any, path: tuple[str, ...]) -> Any:
+def _with_logins_as_typed(document: yaml.Document, value: Any, path: tuple[str, ...]) -> Any:
+    """To k3s, the password 012345 is no number."""
     if isinstance(value, dict):
-        return {key: _as_typed(document, item, (*path, key)) for key, item in value.items()}
-    is_text = isinstance(value, int | float) and path[-1:] != ("insecure_skip_verify",)
-    return document.text_at(path) if is_text else value
+        return {k: _with_logins_as_typed(document, v, (*path, k)) for k, v in value.items()}
+    is_login = isinstance(value, int | float) and not {"auth", "auths"}.isdisjoint(path)
+    return document.text_at(path) if is_login else value
 
 
 def _text(syntax: Syntax, content: bytes) -> str:
@@ -103,7 +101,7 @@ def _edit(syntax: Syntax, content: bytes, wanted_json: str) -> bytes:
                 text = tomlkit.dumps(wanted)
         case Syntax.HOSTS:
             text = tomlkit.dumps(wanted)
-        case Syntax.YAML | Syntax.REGISTRIES:
+        case Syntax.YAML:
             text = yaml.dump(wanted)
         case Syntax.JSON:
             text = json.dumps(wanted, indent=2) + "\n"

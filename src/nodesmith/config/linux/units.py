@@ -65,39 +65,48 @@ def render_unit(plan: HostPlan, unit: Unit) -> None:
 
 
 def _render_links(plan: HostPlan, unit: Unit) -> None:
-    """Does what `systemctl enable` or `disable` would, where no systemctl will run."""
-    links = (
-        _enabling_links(plan.facts.tree, unit) if unit.runs else _links_to(plan.facts.tree, unit)
-    )
+    """Follows WantedBy and RequiredBy, where no systemctl will run."""
+    tree = plan.facts.tree
+    links = _enabling_links(tree, unit) if unit.runs else _disabled_links(tree, unit)
     for path, entry in links.items():
-        # Release 0.1.0 followed only the WantedBy of a unit's `content`.
-        always = entry and unit.content and path.endswith(f".wants/{unit.name}")
+        # Earlier releases made only these links.
+        is_as_before = entry and unit.content and path.endswith(f".wants/{unit.name}")
         what = f"units[{unit.name}].enabled has no effect on {path}"
-        if always or plan.corrects(Correction.UNIT_LINKS, what):
+        if is_as_before or plan.corrects(Correction.UNIT_LINKS, what):
             plan.add(path, entry)
 
 
 def _enabling_links(tree: Tree, unit: Unit) -> dict[str, Entry | None]:
     if unit.content is not None:
-        text, target = unit.content, f"../{unit.name}"
-    else:
-        target = _unit_file(tree, unit.name) or ""
-        text = ((target and tree.content(target)) or b"").decode(errors="replace")
-    paths = {
-        f"{UNITS}/{name}.{directory}/{unit.name}"
+        return dict.fromkeys(_link_paths(unit.name, unit.content), PlannedLink(f"../{unit.name}"))
+    if (file := _unit_file(tree, unit.name)) is None:
+        return {}
+    instance = unit.name.partition("@")[2].rpartition(".")[0]
+    text = (tree.content(file) or b"").decode(errors="replace").replace("%i", instance)
+    missing = (path for path in _link_paths(unit.name, text) if not tree.link_target(path))
+    return dict.fromkeys(_each_once(tree, missing), PlannedLink(file))
+
+
+def _link_paths(unit: str, text: str) -> list[str]:
+    return sorted(
+        f"{UNITS}/{name}.{directory}/{unit}"
         for key, directory in (("WantedBy", "wants"), ("RequiredBy", "requires"))
         for names in re.findall(rf"^[^\S\n]*{key}\s*=(.*)", text, re.M)
         for name in re.findall(UNIT_NAME, names)
-    }
-    needed = (path for path in sorted(paths) if unit.content or not tree.link_target(path))
-    return dict.fromkeys(needed, PlannedLink(target))
-
-
-def _links_to(tree: Tree, unit: Unit) -> dict[str, Entry | None]:
-    directories = (n for n in tree.names(UNITS) or () if n.endswith((".wants", ".requires")))
-    return dict.fromkeys(
-        filter(tree.link_target, (f"{UNITS}/{n}/{unit.name}" for n in directories))
     )
+
+
+def _disabled_links(tree: Tree, unit: Unit) -> dict[str, Entry | None]:
+    directories = (
+        name for name in tree.names(UNITS) or () if name.endswith((".wants", ".requires"))
+    )
+    links = filter(tree.link_target, (f"{UNITS}/{name}/{unit.name}" for name in directories))
+    return dict.fromkeys(_each_once(tree, links))
+
+
+def _each_once(tree: Tree, paths: Iterable[str]) -> Iterable[str]:
+    """One target's directory may be a link to another's."""
+    return {tree.canonical(path): path for path in paths}.values()
 
 
 def _unit_file(tree: Tree, unit: str) -> str | None:
