@@ -66,9 +66,9 @@ def test_prune_spares_what_the_same_files_put_into_another_namespace(site, there
         run("apply", "-f", files, "--prune", *flags)
     assert data("plan", "-f", files, *there)["notInFiles"] == []
 
-    run("apply", "-f", write(tmp_path, unplaced("ConfigMap", "stays")), "--prune", *there)
+    run("apply", "-f", write(tmp_path, unplaced("ConfigMap", "new")), "--prune", *there)
 
-    assert (names(there[-1]), names(other[-1])) == (["stays"], ["goes", "stays"])
+    assert (names(there[-1]), names(other[-1])) == ([], ["goes", "stays"])
 
 
 def test_prune_follows_a_manifest_whose_own_namespace_is_edited(site, there, tmp_path):

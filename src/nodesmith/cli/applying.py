@@ -44,7 +44,11 @@ async def store_change(
             f"nodesmith is not installed in {store.description}",
             install_hint(target.install_namespace),
         )
-    deletions = to_prune(await dropped(store, manifests, paths, warn_unseen)) if prune else []
+    deletions: list[Key] = []
+    if prune:
+        left, unseen = await dropped(store, manifests, paths, target.given_namespace)
+        deletions = to_prune(left)
+        warn_unseen(unseen)
     if ask and sys.stdin.isatty() and sys.stderr.isatty():
         from nodesmith.cli.plans import confirm_disruption
 

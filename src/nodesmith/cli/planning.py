@@ -65,8 +65,7 @@ def print_plan(request: PlanRequest, target: Target) -> int:
 async def _against_store(manifests: Manifests, request: PlanRequest, target: Target) -> Plan:
     paths, encrypted = request.selection.paths, manifests.encrypted
     async with target.open(may_be_empty=True) as store:
-        unseen: list[str] = []
-        left = await dropped(store, manifests, paths, unseen.extend)
+        left, unseen = await dropped(store, manifests, paths, target.given_namespace)
         deletions = to_prune(left) if request.prune else []
         plan = await plan_for(
             store,

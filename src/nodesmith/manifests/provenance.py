@@ -1,6 +1,6 @@
 """Remembers which path each object was applied from, for `apply --prune`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -73,39 +73,35 @@ def marked(store: Store, manifests: Manifests, paths: Sequence[str], live: Live)
 
 
 async def dropped(
-    store: Store,
-    manifests: Manifests,
-    paths: Sequence[str],
-    unseen: Callable[[list[str]], None],
-) -> list[Key]:
-    """What an earlier apply of these paths stored and they no longer hold.
+    store: Store, manifests: Manifests, paths: Sequence[str], given_namespace: str | None
+) -> tuple[list[Key], list[str]]:
+    """What an earlier apply of these paths stored and they no longer hold, and what is unseen.
 
-    `unseen` is told of the kinds that may not be listed.
+    The same files may serve other namespaces with another -n, so with one it looks no further than
+    they now reach.
     """
-    namespaces = sorted({key.namespace for key in manifests.sources})
+    reached = {key.namespace for key in manifests.sources}
+    reached |= {given_namespace} if given_namespace else set()
     marks = _marks_so_far(store, _named(paths))
     found: list[Json] = []
-    refused = set()
+    unseen = set()
     for kind, label, mark in product(USER_KINDS, PRUNE_LABELS, marks):
         selection = Selection(kind, None, {label: mark}, metadata_only=True)
         try:
             found += await store.list(selection)
         except Forbidden:
-            for namespace in namespaces:
+            for namespace in sorted(reached):
                 try:
                     found += await store.list(replace(selection, namespace=namespace))
                 except Forbidden:
-                    refused.add(f"{kind.plural} in namespace {namespace}")
-    unseen(sorted(refused))
-    left = {key: _labels(obj) for obj in found if (key := Key.of(obj)) not in manifests.sources}
-    # The same files were applied there with another -n.
-    tenants = {key.namespace for key in left if (key.kind, key.name) in manifests.unplaced}
-    left = {key: labels for key, labels in left.items() if key.namespace not in tenants}
+                    unseen.add(f"{kind.plural} in namespace {namespace}")
+    ours = (obj for obj in found if not given_namespace or Key.of(obj).namespace in reached)
+    left = {key: _labels(obj) for obj in ours if (key := Key.of(obj)) not in manifests.sources}
     if any(labels.get(SOURCE_LABEL) not in marks for labels in left.values()):
         # An object may have moved on to a file that is still there, and that was not read now.
         unread = _marks_so_far(store, _unread(manifests, paths))
-        return [key for key, labels in left.items() if labels.get(SOURCE_LABEL) not in unread]
-    return list(left)
+        left = {key: one for key, one in left.items() if one.get(SOURCE_LABEL) not in unread}
+    return list(left), sorted(unseen)
 
 
 def to_prune(left: Sequence[Key]) -> list[Key]:

@@ -86,7 +86,6 @@ class Manifests:
     # What sops could not decrypt, with a digest. It is in `sources`, and not in `objects`.
     encrypted: dict[Key, str] = field(default_factory=dict)
     decrypted: set[str] = field(default_factory=set)  # values from sops, outside of Secrets
-    unplaced: set[tuple[Kind, str]] = field(default_factory=set)  # with no namespace of their own
 
 
 def read_manifests(
@@ -211,7 +210,6 @@ class _Reading:
             _strip_what_a_server_added(kind, obj)
             if metadata.get("namespace") in (None, ""):
                 metadata["namespace"] = self._namespace
-                self.manifests.unplaced.add((kind, name))
         if not self._fits(obj, _size(obj), origin):
             return None
         if path := sops.left_encrypted(file, obj):

@@ -19,7 +19,7 @@ _METADATA = re.compile(rb'^sops:|"sops": *\{', re.MULTILINE)
 _FORMATS = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".env": "dotenv", ".ini": "ini"}
 _NO_KEY = "Failed to get the data key"
 _EDITED = "it was edited without sops; restore it, and edit it with sops"
-# What sops says, with what that means. The first is followed by a value that is not encrypted.
+# These replace what sops says, which names no fix and may quote a value that is not encrypted.
 _CAUSES = {
     "Input string": _EDITED,
     "MAC mismatch": _EDITED,

@@ -19,8 +19,8 @@ from nodesmith.manifests.selection import FileSelection
 @click.option(
     "--prune",
     is_flag=True,
-    help="Delete objects that were applied from the same absolute path and are no longer in the "
-    "files. Disks are never deleted.",
+    help="Delete what has left the files since an apply of the same absolute path, except Disks. "
+    "With -n, other namespaces count only if the files name them.",
 )
 @click.option(
     "-y", "--yes", is_flag=True, help="Do not ask before replacing machines or draining nodes."

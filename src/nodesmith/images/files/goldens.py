@@ -159,7 +159,7 @@ def check_contents(path: Path, record: Record) -> bool:
 
 
 def _is_safe_from_prune(path: Path) -> bool:
-    """A prune that takes the lock after this will see the edit that asks for the file."""
+    """Whether it is there and no prune is at work. A later prune spares an edited golden."""
     namespace = path.parents[1]
     with (
         storage_faults(namespace),
