@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from nodesmith.config.dependencies import pulled
 from nodesmith.formats.yaml import dump_all
 from tests.explain.commands import data, run
 from tests.harness import resource
@@ -173,3 +174,8 @@ def test_a_plan_refuses_a_schematic_that_the_factory_was_never_told(tmp_path, mo
         assert data("plan", "-f", "all.yaml", "--offline")["blocks"] == []
         factory.add(factory.requests[0].path, bytes(1 << 20))
         assert data("plan", "-f", "all.yaml")["blocks"] == []
+
+
+def test_a_mirrors_login_is_no_part_of_its_host():
+    (one,) = pulled("r.test/a:1", {"r.test": ["https://ann:hunter2@m.test:5000/v2"]})
+    assert (one.host, one.reference) == ("m.test:5000", "r.test/a:1")

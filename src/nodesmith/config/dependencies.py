@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
-from urllib.parse import urlsplit
 
 from nodesmith.api.controlplane import COMPONENT_NAMES
 from nodesmith.api.kinds import Json
@@ -46,7 +45,7 @@ def pulled(image: str, mirrors: Mirrors) -> Iterator[Dependency]:
         return
     urls = mirrors.get(address.host, mirrors.get(ANY_REGISTRY)) or [address.server]
     for url in urls:
-        yield Dependency("image", urlsplit(url).netloc, str(address), f"mirrors[{address.host}]")
+        yield replace(at_url("image", url, f"mirrors[{address.host}]"), reference=str(address))
 
 
 def of_pods(pods: Iterable[Json], mirrors: Mirrors) -> Iterator[Dependency]:
