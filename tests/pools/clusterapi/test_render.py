@@ -185,6 +185,9 @@ async def test_a_patch_adds_disks_and_never_replaces_the_system_disk():
     rendered = await render(pool(machine={"cpu": 2, "memory": "4Gi", "patch": patch}))
     names = [disk["metadata"]["name"] for disk in vm_of(rendered)["dataVolumeTemplates"]]
     assert names == ["disk-system", "scratch"]
+    patch["spec"]["dataVolumeTemplates"][0]["metadata"]["name"] = "disk-system"
+    with pytest.raises(Fault, match="only adds disks"):
+        await render(pool(machine={"cpu": 2, "memory": "4Gi", "patch": patch}))
 
 
 @pytest.mark.parametrize(
@@ -220,6 +223,7 @@ async def test_a_pool_that_cannot_be_rendered_says_why(fields, reason, words):
         (None, "system disk out of spec.template.spec.volumes"),
         ({"volumes": [{"name": "scratch"}]}, "begin it with {name: system, dataVolume"),
         ({"domain": {"devices": {"disks": ["scratch"]}}}, "begin it with {name: system, disk"),
+        ({"networks": [{"name": "lan"}]}, "default is in only one of"),
         ({"hostname": "worker"}, "named after its Machine"),
     ],
 )

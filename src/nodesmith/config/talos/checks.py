@@ -83,6 +83,11 @@ def _is_time_server(text: str) -> object:
     return _is_host(re.sub(r":[0-9]+$", "", text)) or _is_host(text) or text.startswith("/dev/ptp")
 
 
+_is_label_value = re.compile(f"({_LABEL})?").fullmatch
+_is_taint = re.compile(f"(({_LABEL})?:)?(NoSchedule|PreferNoSchedule|NoExecute)").fullmatch
+
+_LABEL_VALUE = "up to 63 letters, digits and -_., with none of those signs at either end"
+_TAINT = "[VALUE:]EFFECT, with NoSchedule, PreferNoSchedule or NoExecute"
 _PEM = "PEM certificates"
 _ENCODED_PEM = "the base64 of PEM certificates"
 # By kind. In a path, `*` is every value of a map, and `[]` every item of a list.
@@ -97,6 +102,8 @@ _VALUES: dict[str, tuple[tuple[str, Test, str], ...]] = {
         ("machine.network.searchDomains.[]", _is_name, "a DNS name"),
         ("machine.network.extraHostEntries.[].ip", _is_address, "an IP address"),
         ("machine.network.extraHostEntries.[].aliases.[]", _is_name, "a DNS name"),
+        ("machine.nodeLabels.*", _is_label_value, _LABEL_VALUE),
+        ("machine.nodeTaints.*", _is_taint, _TAINT),
         ("machine.registries.mirrors.*.endpoints.[]", _is_url, "an http or https URL"),
         ("machine.registries.config.*.tls.ca", _is_encoded_pem, _ENCODED_PEM),
         ("machine.time.servers.[]", _is_time_server, "a DNS name or an IP address"),
@@ -109,6 +116,10 @@ _VALUES: dict[str, tuple[tuple[str, Test, str], ...]] = {
         ("cluster.network.serviceSubnets.[]", _is_subnet, "a CIDR range"),
     ),
     "KubeClusterConfig": (("endpoint", _is_url, "an https URL"),),
+    "KubeNodeConfig": (
+        ("labels.*", _is_label_value, _LABEL_VALUE),
+        ("taints.*", _is_taint, _TAINT),
+    ),
     "KubeNetworkConfig": (
         ("podSubnets.[]", _is_subnet, "a CIDR range"),
         ("serviceSubnets.[]", _is_subnet, "a CIDR range"),
@@ -331,6 +342,10 @@ def _conflicts(config: Config) -> Iterator[ConfigError]:
                 yield ConfigError(
                     f"{place} conflicts with {moved.document}", "set it in that document instead"
                 )
+    if all((Place(spelling.TIME.document) / source).read(config) for source in ("ntp", "ptp")):
+        yield ConfigError(
+            f"{spelling.TIME.document} has both ntp and ptp", "remove its ptp, or timeServers"
+        )
     for identity in config:
         old = _old_place(identity)
         if old and old.read(config):

@@ -100,6 +100,8 @@ def _patched(machine: Json, patch: Json) -> Json:
         # A merge patch would replace the list, and with it the OS image that was checked.
         if not isinstance(disks, list) or not all(isinstance(disk, dict) for disk in disks):
             raise invalid_patch("spec.dataVolumeTemplates must list the disks to add", "correct it")
+        if _DISK in (_field(disk, "metadata", "name") for disk in disks):
+            raise invalid_patch("spec.dataVolumeTemplates only adds disks", f"remove {_DISK}")
         patched["spec"]["dataVolumeTemplates"] = [*machine["spec"]["dataVolumeTemplates"], *disks]
     _require_joinable(patched["spec"])
     return patched
@@ -109,17 +111,29 @@ def _require_joinable(vm: Json) -> None:
     """Refuses a VM that could never join, which the provider would take without complaint."""
     guest = _field(vm, "template", "spec")
     for path in (("volumes",), ("domain", "devices", "disks")):
-        items = _field(guest, *path)
-        if not isinstance(items, list) or "system" not in (_field(item, "name") for item in items):
+        if "system" not in _names(_field(guest, *path)):
             entry = f"dataVolume: {{name: {_DISK}}}" if len(path) == 1 else "disk: {bus: virtio}"
             raise invalid_patch(
                 f"it takes the system disk out of spec.template.spec.{'.'.join(path)}",
                 f"a list is replaced whole, so begin it with {{name: system, {entry}}}",
             )
+    interfaces, networks = (
+        _field(guest, "domain", "devices", "interfaces"),
+        _field(guest, "networks"),
+    )
+    if unpaired := _names(interfaces) ^ _names(networks):
+        raise invalid_patch(
+            f"{min(unpaired)} is in only one of the VM's interfaces and networks",
+            "a list is replaced whole, so give both with the same names",
+        )
     if _field(guest, "hostname"):
         raise invalid_patch(
             "a Node must be named after its Machine", "remove spec.template.spec.hostname"
         )
+
+
+def _names(items: object) -> set[str]:
+    return {str(_field(item, "name")) for item in items} if isinstance(items, list) else set()
 
 
 def _field(value: object, *path: str) -> object:
