@@ -8,7 +8,7 @@ import pytest
 
 from nodesmith.api.conditions import health
 from nodesmith.api.reasons import Reason
-from nodesmith.pools.clusterapi import driver
+from nodesmith.pools.clusterapi import driver, target
 from nodesmith.pools.clusterapi.render import render_pool
 from nodesmith.pools.controllers import local_controllers
 from tests.harness import eventually, nodesmith, running
@@ -29,6 +29,7 @@ def as_released():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(driver, "render_pool", released)
+        patch.setattr(target, "proxied_cluster", lambda _: ())
         yield
 
 
@@ -40,8 +41,8 @@ async def test_a_running_pool_waits_for_its_next_replacement_and_says_so(lab, tm
 
     async def command(*words, objects):
         (tmp_path / "site.json").write_text("\n---\n".join(map(json.dumps, objects)))
-        target = "-f", tmp_path / "site.json", "--kubeconfig", lab.api.kubeconfig, "-o", "json"
-        return json.loads((await asyncio.to_thread(nodesmith, *words, *target)).stdout)
+        flags = "-f", tmp_path / "site.json", "--kubeconfig", lab.api.kubeconfig, "-o", "json"
+        return json.loads((await asyncio.to_thread(nodesmith, *words, *flags)).stdout)
 
     with as_released():
         async with lab.running() as world:

@@ -61,12 +61,12 @@ def _no_proxy(config: Config, proxy: Proxy, minor: int) -> Iterator[ConfigCorrec
     place = spelling.environment(config, minor) / "no_proxy"
     if place.read(config) != proxy.variables.get("no_proxy"):  # a patch has the last word
         return
-    if lacking := lacking_in_no_proxy(proxy, _in_cluster(config)):
+    if lacking := lacking_in_no_proxy(proxy, in_cluster(config)):
         what = "no_proxy lacks the control plane, or the pod and service subnets"
         yield _writing(what, place, ",".join([*proxy.no_proxy, *lacking]))
 
 
-def _in_cluster(config: Config) -> list[str]:
+def in_cluster(config: Config) -> list[str]:
     """The control plane's names and address, and the subnets, as far as the config states them."""
     host = urlsplit(spelling.control_plane_endpoint(config)).hostname
     found = [host] if host else []

@@ -13,6 +13,7 @@ from nodesmith.api.kinds import KUBEVIRT_MACHINE_TEMPLATE, Json, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig, RenderedConfig
+from nodesmith.config.talos.overruled import overruled, proxied_cluster
 from nodesmith.pools.clusterapi.deployment import ClusterApiPool
 from nodesmith.pools.clusterapi.fleet import Blueprint
 from nodesmith.pools.clusterapi.render import RenderedPool
@@ -46,7 +47,13 @@ class DeploymentTarget:
             annotations=rendered.deployment["metadata"].get("annotations", {}),
         )
         name, settings, trust = rendered.revision.name, rendered.merged.config, rendered.disk.trust
-        said = *warnings, *(awaiting(what, "replaces the machines") for what in rendered.pending)
+        config, pending = rendered.config.merged, rendered.pending
+        said = (
+            *warnings,
+            *(awaiting(what, "replaces the machines") for what in pending),
+            *overruled(config, rendered.merged.config),
+            *(() if pending else proxied_cluster(config)),  # a correction may be about to cure it
+        )
         return cls(rendered.pool, name, settings, templates, trust, rendered, validated_by, said)
 
     @property
