@@ -66,7 +66,9 @@ class DiskController(FinalizingController[Disk]):
             return await self._create(disk, decision.pending, run)
         if decision.action is VolumeAction.GROW and disk.spec.storage:
             await self._volumes.grow(run, decision.serving, to_bytes(disk.spec.storage))
-            return await self._volumes.observe(run, disk.key) or decision.serving
+            grown = await self._volumes.observe(run, disk.key) or decision.serving
+            decide_disk(disk, grown)  # It raises if the volume was damaged meanwhile.
+            return grown
         return decision.serving
 
     async def _create(self, disk: Disk, started: Volume | None, run: Pass) -> Volume:

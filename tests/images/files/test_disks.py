@@ -1,3 +1,4 @@
+import os
 import shutil
 import threading
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from nodesmith.api.kinds import Key
+from nodesmith.images.files.disks import FileDisks
 from tests.harness import eventually
 from tests.images.manifests import catalog, disk, golden, image, message
 from tests.lab.disks import allocated, same_bytes
@@ -168,3 +170,17 @@ async def test_the_longest_names_work_and_stay_in_the_state_directory(world, ser
     await world.apply(base)
     await world.ready(base)
     assert path.is_relative_to(state)
+
+
+async def test_a_disk_that_is_cut_while_it_grows_is_not_taken_at_that_size(world, monkeypatch):
+    grow = FileDisks.grow
+
+    async def grow_and_lose(self, run, volume, size):
+        await grow(self, run, volume, size)
+        os.truncate(volume.path, MIB)
+        Path(volume.path).with_suffix(".json").unlink()
+
+    await made(world, disk(storage="2Mi"))
+    monkeypatch.setattr(FileDisks, "grow", grow_and_lose)
+    await world.apply(disk(storage="3Mi"))
+    assert "cut from 2 MiB to 1 MiB" in message(await world.stalled(disk(), "VolumeLost"))
