@@ -16,6 +16,7 @@ from nodesmith.formats.text import TextError, decode_text
 from nodesmith.manifests.problems import MAX_PROBLEMS, ManifestError, ObjectLocation, Problem
 
 STDIN = "-"
+CIPHERTEXT = "ENC[AES256_GCM,"  # how each value that sops encrypted starts
 _MANIFEST_NAME = re.compile(
     r"(?![.#~]|kustomization\.ya?ml$|.*\.schema\.json$).*\.(ya?ml|json)", re.IGNORECASE | re.DOTALL
 )
@@ -50,6 +51,10 @@ class SourceFile:
     def has_placeholders(self) -> bool:
         """Each of its objects asks, so the file is searched only once."""
         return b"${" in self.as_utf8
+
+    @cached_property
+    def has_ciphertext(self) -> bool:
+        return CIPHERTEXT.encode() in self.as_utf8
 
 
 def read_files(

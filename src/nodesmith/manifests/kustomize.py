@@ -11,7 +11,7 @@ from nodesmith.manifests.files import SourceFile, split_documents
 from nodesmith.manifests.problems import ObjectLocation, Problem
 from nodesmith.manifests.programs import ProgramFailed, output_of
 from nodesmith.manifests.references import EACH, mappings_at
-from nodesmith.manifests.uses import users_among
+from nodesmith.manifests.uses import users_by_input
 
 _NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _GENERATED_NAME = re.compile(r"(.+)-[2456789bcdfghkmt]{10}")
@@ -69,11 +69,12 @@ def respelled_modes(layer: Json, origin: ObjectLocation) -> Iterator[Problem]:
 
 def missed_renames(keys: Collection[Key], objects: Sequence[Json]) -> Iterator[str]:
     """kustomize puts a generated name only into the fields of kinds that it knows."""
+    users = users_by_input(objects)
     for key in keys:
         if key.kind in (SECRET, CONFIG_MAP) and (named := _GENERATED_NAME.fullmatch(key.name)):
             plain = Key(key.kind, key.namespace, named[1])
-            if plain not in keys and (users := users_among(plain, objects)):
+            if plain not in keys and plain in users:
                 yield (
-                    f"kustomize renamed {plain} to {key.name}, but not in {some(users)}; set "
-                    "generatorOptions.disableNameSuffixHash: true"
+                    f"kustomize renamed {plain} to {key.name}, but not in {some(users[plain])}; "
+                    "set generatorOptions.disableNameSuffixHash: true"
                 )

@@ -11,10 +11,9 @@ from typing import Any
 
 from nodesmith.api.kinds import Json
 from nodesmith.formats.yaml import FieldPath
-from nodesmith.manifests.files import SourceFile, read_documents
+from nodesmith.manifests.files import CIPHERTEXT, SourceFile, read_documents
 from nodesmith.manifests.programs import ProgramFailed, output_of
 
-_CIPHERTEXT = "ENC[AES256_GCM,"
 _METADATA = re.compile(rb'^sops:|"sops": *\{', re.MULTILINE)
 _FORMATS = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".env": "dotenv", ".ini": "ini"}
 _NO_KEY = "Failed to get the data key"
@@ -32,13 +31,13 @@ class CannotDecrypt(ProgramFailed):
 
 
 def is_ciphertext(value: object) -> bool:
-    return isinstance(value, str) and value.startswith(_CIPHERTEXT)
+    return isinstance(value, str) and value.startswith(CIPHERTEXT)
 
 
 def decrypted(file: SourceFile, revealed: set[str]) -> SourceFile:
     """Adds to `revealed` what was encrypted outside a Secret. It may raise ProgramFailed."""
     data = file.as_utf8
-    if _CIPHERTEXT.encode() not in data or not _METADATA.search(data):
+    if not file.has_ciphertext or not _METADATA.search(data):
         return file
     form = "json" if data.lstrip().startswith(b"{") else "yaml"
     # kustomize edits an object, which spoils its checksum. Flux ignores that too.
@@ -51,19 +50,19 @@ def decrypted(file: SourceFile, revealed: set[str]) -> SourceFile:
 def decrypt_generated(secret: Json) -> None:
     """Decrypts the SOPS files that a secretGenerator has put into a Secret, as Flux does."""
     for name, value in secret.get("data", {}).items():
-        if (data := base64.b64decode(value)).startswith(_CIPHERTEXT.encode()):
+        if (data := base64.b64decode(value)).startswith(CIPHERTEXT.encode()):
             raise CannotDecrypt(
                 "kustomize has split its encrypted env file into keys, which sops cannot "
                 "decrypt; encrypt a whole Secret instead"
             )
-        if _CIPHERTEXT.encode() in data:
+        if CIPHERTEXT.encode() in data:
             plain = _decrypt(data, _FORMATS.get(Path(name).suffix, "binary"), check=True)
             secret["data"][name] = base64.b64encode(plain).decode()
 
 
 def left_encrypted(file: SourceFile, obj: Json) -> FieldPath | None:
     """Finds a value that is still ciphertext, and would reach a machine as that."""
-    return next(_ciphertexts(obj, ()), None) if _CIPHERTEXT.encode() in file.as_utf8 else None
+    return next(_ciphertexts(obj, ()), None) if file.has_ciphertext else None
 
 
 def _ciphertexts(value: Any, path: FieldPath) -> Iterator[FieldPath]:

@@ -1,21 +1,29 @@
-"""Finds the objects that refer to a Secret or ConfigMap, by their manifests alone."""
+"""Finds the objects that refer to each Secret or ConfigMap, by their manifests alone."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nodesmith.api.kinds import SECRET, Json, Key
+from nodesmith.api.kinds import CONFIG_MAP, SECRET, Json, Key, Kind
+
+_KINDS = {"secret": SECRET, "credentials": SECRET, "configMap": CONFIG_MAP}
 
 
-def users_among(key: Key, objects: Sequence[Json]) -> list[str]:
-    near = (obj for obj in objects if obj["metadata"]["namespace"] == key.namespace)
-    return [str(Key.of(obj)) for obj in near if _refers_to(obj.get("spec"), key)]
+def users_by_input(objects: Iterable[Json]) -> dict[Key, list[str]]:
+    users = defaultdict(list)
+    for obj in objects:
+        user = Key.of(obj)
+        for kind, name in dict.fromkeys(_references(obj.get("spec"))):
+            users[Key(kind, user.namespace, name)].append(str(user))
+    return dict(users)
 
 
-def _refers_to(value: Any, key: Key, field: str = "") -> bool:
+def _references(value: Any, field: str = "") -> Iterator[tuple[Kind, str]]:
     if isinstance(value, list):
-        return any(_refers_to(item, key) for item in value)
-    if not isinstance(value, dict):
-        return False
-    fields = ("secret", "credentials") if key.kind == SECRET else ("configMap",)
-    named = field in fields and value.get("name") == key.name
-    return named or any(_refers_to(item, key, name) for name, item in value.items())
+        for item in value:
+            yield from _references(item)
+    elif isinstance(value, dict):
+        if field in _KINDS and isinstance(name := value.get("name"), str):
+            yield _KINDS[field], name
+        for key, item in value.items():
+            yield from _references(item, key)

@@ -13,7 +13,7 @@ from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.formats.redact import MASK, KnownSecrets, redact
 from nodesmith.formats.terminal import some
 from nodesmith.manifests.read import Manifests
-from nodesmith.manifests.uses import users_among
+from nodesmith.manifests.uses import users_by_input
 
 _ASK_THE_CLUSTER = "plan against the cluster to see it"
 _GIVE_THE_KEY = "give sops the key to see it"
@@ -58,11 +58,12 @@ def add_reading(
 ) -> None:
     """Adds what was skipped or stayed encrypted, of which `edited` may have changed."""
     plan.skipped = dict(sorted(manifests.skipped.items()))
+    by_input = users_by_input(manifests.objects if edited else ())
     for key in sorted(edited):
         if key.kind not in (SECRET, CONFIG_MAP):
             seen = "it is encrypted, so it is left out of this plan"
             plan.warnings.append(_unpredictable(key, seen, _GIVE_THE_KEY))
-        elif users := users_among(key, manifests.objects):
+        elif users := by_input.get(key):
             seen = f"it is encrypted and may have changed, which would reach {some(users)}"
             plan.warnings.append(_unpredictable(key, seen, _GIVE_THE_KEY))
     plan.unknown = sorted({*plan.unknown, *manifests.encrypted})
