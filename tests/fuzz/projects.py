@@ -79,7 +79,8 @@ def placeholders(data):
 
     assert b"".join(split_documents(data)) == data
     text = SourceFile("input", None, data).as_utf8
-    if b"disabled" not in text and b"\0" not in text:
+    # Doubling single bytes may turn a broken UTF-16 file into a sound one.
+    if b"disabled" not in text and json.detect_encoding(text) == "utf-8" and b"\0" not in text:
         assert filled(text.replace(b"$", b"$$")) == SourceFile("input", None, text).as_utf8
     file = SourceFile("input", None, filled(data))
     secret = {"kind": "Secret", "data": {"a": file.data.decode(errors="replace")}}
