@@ -404,3 +404,28 @@ def test_an_edit_on_top_of_an_unconfirmed_change_is_not_blamed_for_that_change()
         assert world.get("Host", "cp-1")["status"]["drifted"] == ["machine.sysfs.by.hand"]
 
     scripted(script, "cp-1")
+
+
+@pytest.mark.parametrize("during", ["its drain", "its install"])
+def test_a_control_plane_takes_pods_again_while_it_waits_for_etcd(during):
+    async def script(world):
+        def fall_behind(call):
+            if call.method == "LifecycleService/Upgrade":
+                third.etcd_lag = 100_000
+
+        third = world.talos["cp-3"]
+        world.label("cp-3", "none")
+        world.talos.protected = {"cp-1"}
+        world.upgrade(version="v1.13.9")
+        await world.shows("DrainBlocked")
+        if during == "its drain":
+            third.etcd_lag = 100_000
+        else:
+            world.talos.after, world.talos.protected = fall_behind, set()
+        await world.shows("cp-3 has not caught up")
+        # The pool now lets a broken machine go first, which may be drained in its turn.
+        assert world.checks.cordoned() == [] and world.talos.reboots == []
+        world.talos.after, third.etcd_lag = None, 0
+
+    steps = scripted(script, THREE).talos.steps("cp-1")
+    assert steps.count("LifecycleService/Upgrade") == steps.count("Reboot") == 1

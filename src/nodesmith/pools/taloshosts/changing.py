@@ -4,6 +4,7 @@ Each function notes what it is about to do, does it, and raises what the Host th
 judges the result, which a later visit does over a connection of its own.
 """
 
+from contextlib import suppress
 from typing import Literal, NoReturn
 
 from nodesmith.api.reasons import Fault, Reason
@@ -26,6 +27,7 @@ from nodesmith.pools.taloshosts.etcd import hand_over_leadership, require_spare
 from nodesmith.pools.taloshosts.machine_log import log_mark, pull_or_explain
 from nodesmith.pools.taloshosts.proving import (
     control_plane_containers,
+    end_drain,
     in_service_if_refused,
     pods_to_replace,
 )
@@ -179,7 +181,11 @@ async def _make_way(visit: Visit, *, reboots: bool) -> None:
         try:
             await require_spare(visit.machine)
         except Fault:
-            if not visit.progress.reboot:  # the sick member's cure may need the turn
+            # The pool lets a broken machine go first, and its cure may need a drain and the turn.
+            with suppress(Fault):
+                await end_drain(visit)
+                await visit.note(drained=None)
+            if not visit.progress.reboot:
                 await visit.note(turn=None)
             raise
     await visit.take_turn()

@@ -27,9 +27,7 @@ async def return_to_service(visit: Visit) -> None:
         await _require_new_pods(visit)
     if reading.node_name and progress.upgraded:
         await _require_upgraded(visit, reading.node_name)
-    if progress.drained:
-        async with visit.cluster() as cluster:
-            await cluster.uncordon(progress.drained, reading.boot_id)
+    await end_drain(visit)
     await visit.note(
         os=reading.os,
         installer=(progress.reboot and progress.reboot.installer) or progress.installer,
@@ -41,6 +39,12 @@ async def return_to_service(visit: Visit) -> None:
         old_pods={},
         upgraded=[],
     )
+
+
+async def end_drain(visit: Visit) -> None:
+    if node := visit.progress.drained:
+        async with visit.cluster() as cluster:
+            await cluster.uncordon(node, visit.reading.boot_id)
 
 
 @asynccontextmanager
