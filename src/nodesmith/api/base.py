@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 from nodesmith.api.fields import DataKey, LabelKey, Labels, LabelValue, Name, ShortName
 from nodesmith.api.kinds import DEFAULT_NAMESPACE, Json, Key, Kind
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.field_paths import field_path
 
 
 class Model(BaseModel):
@@ -232,11 +233,6 @@ class Selector(Model):
     @property
     def keys(self) -> set[str]:
         return {*self.match_labels, *(requirement.key for requirement in self.match_expressions)}
-
-
-def field_path(location: tuple[int | str, ...]) -> str:
-    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
-    return "".join(parts).removeprefix(".").removesuffix(".[key]")
 
 
 def describe(error: ValidationError) -> str:

@@ -7,8 +7,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from nodesmith.api.base import field_path
 from nodesmith.formats import duration, quantity, yaml
+from nodesmith.formats.field_paths import field_path
 from nodesmith.formats.redact import MASK
 from nodesmith.formats.terminal import printable
 

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from nodesmith.api.base import Model, field_path
+from nodesmith.api.base import Model
 from nodesmith.api.fields import FreeForm, LabelKey, Labels, ShortName, matching
 from nodesmith.api.kinds import DEFAULT_NAMESPACE, GROUP, Json
+from nodesmith.formats.field_paths import field_path
 from nodesmith.formats.quantity import PATTERN as QUANTITY
 
 _Location = tuple[int | str, ...]

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
-from nodesmith.api.base import field_path
 from nodesmith.api.hints import hint, install_hint
 from nodesmith.api.kinds import NODE_POOL, Json, Key
 from nodesmith.api.reasons import Fault
 from nodesmith.cli.output import note, warn, warn_unseen
 from nodesmith.cli.target import Target
+from nodesmith.formats.field_paths import field_path
 from nodesmith.formats.terminal import printable, some
 from nodesmith.manifests.provenance import dropped, marked, to_prune
-from nodesmith.manifests.read import Manifests
 from nodesmith.manifests.replacement import as_declared
+from nodesmith.manifests.result import Manifests
 from nodesmith.store.applied import has_path
 from nodesmith.store.bulk import read_all
 from nodesmith.store.kube.ownership import left_by_others

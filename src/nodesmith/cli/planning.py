@@ -18,7 +18,7 @@ from nodesmith.manifests.files import holds_no_manifest
 from nodesmith.manifests.git import read_at
 from nodesmith.manifests.problems import ManifestError
 from nodesmith.manifests.provenance import dropped, to_prune
-from nodesmith.manifests.read import Manifests
+from nodesmith.manifests.result import Manifests
 from nodesmith.manifests.selection import FileSelection
 
 

@@ -12,7 +12,8 @@ import click
 from nodesmith.cli.forking import in_fork
 from nodesmith.cli.output import note, warn
 from nodesmith.formats.terminal import count, printable, some
-from nodesmith.manifests.read import Manifests, read_valid
+from nodesmith.manifests.read import read_valid
+from nodesmith.manifests.result import Manifests
 from nodesmith.manifests.selection import FileSelection
 
 

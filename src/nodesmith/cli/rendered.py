@@ -22,7 +22,7 @@ from nodesmith.formats.redact import KnownSecrets
 from nodesmith.formats.secrets import Places
 from nodesmith.formats.terminal import some
 from nodesmith.formats.yaml import dump
-from nodesmith.manifests.read import Manifests
+from nodesmith.manifests.result import Manifests
 from nodesmith.manifests.selection import FileSelection
 from nodesmith.pools.driver import Drivers, NoCloudInit
 from nodesmith.store.protocol import Forbidden

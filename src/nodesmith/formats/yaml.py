@@ -7,20 +7,21 @@ before any limit could be checked.
 import base64
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import yaml
 from yaml import events
 
+from nodesmith.formats.field_paths import FieldPath
 from nodesmith.formats.nesting import MAX_DEPTH
 from nodesmith.formats.text import TextError, decode_text
 from nodesmith.formats.yaml_scalars import resolve
 from nodesmith.formats.yaml_syntax import explain
 from nodesmith.formats.yaml_writer import dump, dump_all
 
-__all__ = ["Document", "FieldPath", "YamlError", "dump", "dump_all", "load_all", "read_documents"]
+__all__ = ["Document", "YamlError", "dump", "dump_all", "load_all", "read_documents"]
 
 MAX_SIZE = 64 * 2**20
 MAX_DOCUMENTS = 200_000
@@ -28,7 +29,6 @@ MAX_DOCUMENT_VALUES = 1_000_000
 MAX_VALUES = 3_000_000
 MAX_ALIASED_VALUES = 500_000
 
-FieldPath = Sequence[str | int]
 Resolver = Callable[[str], Any]
 
 _TAG = "tag:yaml.org,2002:"

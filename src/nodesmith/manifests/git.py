@@ -11,7 +11,8 @@ from nodesmith.manifests.files import holds_no_manifest
 from nodesmith.manifests.kustomize import kustomization_in
 from nodesmith.manifests.problems import ManifestError, Problem
 from nodesmith.manifests.programs import ProgramFailed, output_of
-from nodesmith.manifests.read import Manifests, read_selection
+from nodesmith.manifests.read import read_selection
+from nodesmith.manifests.result import Manifests
 from nodesmith.manifests.selection import FileSelection
 
 

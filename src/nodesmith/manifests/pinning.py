@@ -16,7 +16,7 @@ from nodesmith.formats.yaml_edit import Edit, edited
 from nodesmith.images.entries import goldens_of
 from nodesmith.images.sources import is_imported
 from nodesmith.manifests.files import SourceFile
-from nodesmith.manifests.read import Manifests
+from nodesmith.manifests.result import Manifests
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from nodesmith.api.base import field_path
+from nodesmith.formats.field_paths import FieldPath, field_path
 from nodesmith.formats.redact import NONE_KNOWN, KnownSecrets, redact
 from nodesmith.formats.terminal import one_line
-from nodesmith.formats.yaml import Document, FieldPath
+from nodesmith.formats.yaml import Document
 
 MAX_PROBLEMS = 1000
 _MAX_LINE = 600
@@ -69,6 +69,6 @@ class ObjectLocation:
             self.document.source,
             line,
             self.secrets.redact(message),
-            field_path(tuple(path)),
+            field_path(path),
             self.subject,
         )

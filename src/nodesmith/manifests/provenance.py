@@ -18,7 +18,7 @@ from nodesmith.api.kinds import (
 )
 from nodesmith.formats.digest import short_digest
 from nodesmith.formats.mergepatch import merge_patch
-from nodesmith.manifests.read import Manifests
+from nodesmith.manifests.result import Manifests
 from nodesmith.store.protocol import Forbidden, Live, Selection, Store
 from nodesmith.store.sqlite.locations import former_paths
 from nodesmith.store.sqlite.store import SqliteStore

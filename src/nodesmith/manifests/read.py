@@ -1,9 +1,8 @@
 """Reads users' files into validated objects, or reports every problem in them."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from nodesmith.api.kinds import Json, Key, Kind
 from nodesmith.formats.digest import short_digest
 from nodesmith.formats.quantity import format_size
 from nodesmith.formats.redact import KnownSecrets
-from nodesmith.formats.yaml import Document, FieldPath
+from nodesmith.formats.yaml import Document
 from nodesmith.manifests import sops, variables
 from nodesmith.manifests.files import (
     SourceFile,
@@ -44,6 +43,7 @@ from nodesmith.manifests.kustomize import build_all, missed_renames, respelled_m
 from nodesmith.manifests.problems import ManifestError, ObjectLocation, Problem
 from nodesmith.manifests.programs import ProgramFailed
 from nodesmith.manifests.references import resolve_references
+from nodesmith.manifests.result import Manifests
 from nodesmith.manifests.selection import FileSelection
 from nodesmith.manifests.validation import validate
 
@@ -71,21 +71,6 @@ _NO_SECRET = (
 )
 _NO_METADATA = "is encrypted, but the object has no sops: block; restore that"
 _BLANK = 'has no value, and is stored empty; quote a value that starts with # or &, or write ""'
-
-
-@dataclass(frozen=True)
-class Manifests:
-    """`objects` are in the order to store them, with values normalised and no defaults added."""
-
-    objects: list[Json] = field(default_factory=list)
-    sources: dict[Key, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    # For `pin`, which edits them: each catalog's file, its document's number and its path in that.
-    catalogs: dict[Key, tuple[SourceFile, int, FieldPath]] = field(default_factory=dict)
-    skipped: Counter[str] = field(default_factory=Counter)  # other programs' objects, by kind
-    # What sops could not decrypt, with a digest. It is in `sources`, and not in `objects`.
-    encrypted: dict[Key, str] = field(default_factory=dict)
-    decrypted: set[str] = field(default_factory=set)  # values from sops, outside of Secrets
 
 
 def read_manifests(

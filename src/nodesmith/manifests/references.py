@@ -22,9 +22,9 @@ from nodesmith.api.kinds import (
     Kind,
 )
 from nodesmith.api.reasons import Fault
+from nodesmith.formats.field_paths import FieldPath
 from nodesmith.formats.files import read_limited
 from nodesmith.formats.text import TextError, decode_text
-from nodesmith.formats.yaml import FieldPath
 from nodesmith.manifests.problems import ObjectLocation, Problem
 
 if TYPE_CHECKING:

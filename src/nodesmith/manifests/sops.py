@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nodesmith.api.kinds import Json
-from nodesmith.formats.yaml import FieldPath
+from nodesmith.formats.field_paths import FieldPath
 from nodesmith.manifests.files import CIPHERTEXT, SourceFile, read_documents
 from nodesmith.manifests.programs import ProgramFailed, output_of
 

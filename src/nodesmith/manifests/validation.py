@@ -7,8 +7,8 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from nodesmith.api.base import field_path
 from nodesmith.api.kinds import Json
+from nodesmith.formats.field_paths import field_path
 from nodesmith.manifests.problems import MAX_PROBLEMS, ObjectLocation, Problem
 
 M = TypeVar("M", bound=BaseModel)

@@ -11,12 +11,12 @@ from difflib import get_close_matches
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from nodesmith.api.base import field_path
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.talos import schema
 from nodesmith.config.talos.schema import Shape
 from nodesmith.formats import yaml
 from nodesmith.formats.digest import canonical_json
+from nodesmith.formats.field_paths import field_path
 from nodesmith.formats.yaml_scalars import resolve
 
 MAX_TEXT_SIZE = 2**20

@@ -12,7 +12,7 @@ from nodesmith.explain.plan.result import ObjectChange, Plan, Remark, ValueChang
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.formats.redact import MASK, KnownSecrets, redact
 from nodesmith.formats.terminal import some
-from nodesmith.manifests.read import Manifests
+from nodesmith.manifests.result import Manifests
 from nodesmith.manifests.uses import users_by_input
 
 _ASK_THE_CLUSTER = "plan against the cluster to see it"

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
-from nodesmith.api.base import describe, field_path
+from nodesmith.api.base import describe
 from nodesmith.api.kinds import Json, Key
 from nodesmith.api.reasons import Fault
+from nodesmith.formats.field_paths import field_path
 from nodesmith.manifests.cozystack import pools, volumes
 from nodesmith.manifests.cozystack import values as cozy
 from nodesmith.manifests.cozystack.values import Release

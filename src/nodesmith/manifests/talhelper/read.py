@@ -13,7 +13,7 @@ from nodesmith.api.schematic import Schematic
 from nodesmith.config.talos.documents import Config, legacy
 from nodesmith.config.talos.schema import KUBERNETES_MINORS
 from nodesmith.formats import yaml
-from nodesmith.formats.yaml import FieldPath
+from nodesmith.formats.field_paths import FieldPath
 from nodesmith.manifests.cozystack.values import leftovers
 from nodesmith.manifests.problems import Problem
 from nodesmith.manifests.talhelper import generated
