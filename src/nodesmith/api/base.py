@@ -28,6 +28,10 @@ class Model(BaseModel):
         """As it is stored."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
+    def as_written(self) -> Json:
+        """With only the fields that were set."""
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
+
     def canonical(self) -> Json:
         """As it is hashed: without defaults, so that a field added later changes no hash."""
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)

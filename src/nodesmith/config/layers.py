@@ -156,7 +156,7 @@ _ByField = dict[LayerField, Any]
 def _settings_and_removals(entry: Entry) -> tuple[_ByField, _ByField]:
     """What a layer sets and what it removes. A field that merges by name becomes a map of items."""
     layer = entry.parse(MachineConfig)
-    spec = layer.spec.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
+    spec = layer.as_written()["spec"]
     settings, removals = {}, {}
     for field in FIELDS:
         if (value := field.read(spec)) is not None:

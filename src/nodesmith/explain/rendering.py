@@ -12,6 +12,7 @@ from nodesmith.pools.driver import Drivers
 from nodesmith.store.reader import Reader
 
 RENDERED_KINDS = (IMAGE_CATALOG, DISK, NODE_POOL)
+_DRIVERS = Drivers()
 
 
 async def render_objects(
@@ -30,5 +31,5 @@ async def render_objects(
         objects = await render_disk(reader, entry.parse(Disk))
     elif entry and key.kind == NODE_POOL:
         pool = entry.parse(NodePool)
-        objects, shown = await Drivers().of(pool).objects(reader, pool, api_version)
+        objects, shown = await _DRIVERS.of(pool).objects(reader, pool, api_version)
     return objects, map(hide_object, shown or objects)
