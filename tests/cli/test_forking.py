@@ -1,5 +1,6 @@
 """Work in a fork ends as it would in the command itself, and leaves no process behind."""
 
+import json
 import os
 import signal
 import subprocess
@@ -16,14 +17,14 @@ TOO_LONG = f"time.sleep({2 * DEADLINE})"
 def program(work, meanwhile="pass", before="pass"):
     """In a process of its own, as a test's has threads."""
     text = f"""
-        import os, signal, sys, time
-        from nodesmith.cli.forking import in_fork
+        import asyncio, os, signal, sys, time
+        from nodesmith.cli.forking import in_fork, shared_numbers
         from nodesmith.manifests.read import read_manifests
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         {before}
-        with in_fork(lambda: {work}) as result:
+        with in_fork(lambda tell: {work}) as fork:
             {meanwhile}
-            print(result())"""
+            print(fork.result())"""
     return [sys.executable, "-c", textwrap.dedent(text)]
 
 
@@ -35,6 +36,27 @@ def run(work, meanwhile="pass", before="pass", **options):
 
 def test_the_fork_reads_standard_input_and_may_answer_more_than_a_buffer_holds():
     assert run("sys.stdin.read() * 10**6", input="a").stdout == "a" * 10**6 + "\n"
+
+
+def test_news_arrives_while_the_fork_still_works():
+    work = "[tell('one'), tell('two'), os.read(source, 9)][-1]"
+    meanwhile = (
+        "news = fork.news(); wait = asyncio.new_event_loop().run_until_complete; "
+        "os.write(sink, (wait(anext(news)) + wait(anext(news))).encode()); "
+        "print(wait(anext(news, 'no more')))"
+    )
+    assert run(work, meanwhile, "source, sink = os.pipe()").stdout == "no more\nb'onetwo'\n"
+
+
+def test_more_news_than_a_buffer_holds_need_not_be_heard():
+    assert run("len([tell('x' * 100) for _ in range(10_000)])").stdout == "10000\n"
+
+
+def test_each_shared_number_is_taken_once():
+    take = "[number for number in numbers if not time.sleep(0.001)]"
+    before = "sharing = shared_numbers(256); numbers = sharing.__enter__()"
+    printed = run(take, f"print({take})", before).stdout.splitlines()
+    assert sorted(number for line in printed for number in json.loads(line)) == list(range(256))
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,14 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from nodesmith.api.hints import hint, install_hint
 from nodesmith.api.kinds import NODE_POOL, Json, Key
 from nodesmith.api.reasons import Fault
 from nodesmith.cli.output import note, warn, warn_unseen
+from nodesmith.cli.reading import PendingManifests
 from nodesmith.cli.target import Target
 from nodesmith.formats.field_paths import field_path
 from nodesmith.formats.terminal import printable, some
@@ -16,13 +17,33 @@ from nodesmith.manifests.provenance import dropped, marked, to_prune
 from nodesmith.manifests.replacement import as_declared
 from nodesmith.manifests.result import Manifests
 from nodesmith.store.applied import has_path
-from nodesmith.store.bulk import read_all
+from nodesmith.store.bulk import Listings, list_each, read_all
 from nodesmith.store.kube.ownership import left_by_others
-from nodesmith.store.protocol import NotServed, Store
+from nodesmith.store.protocol import NotServed, Store, StoreError
 from nodesmith.store.sqlite.store import SqliteStore
 
 MANAGER = "nodesmith"
 _MOST_LINES = 40
+
+
+@asynccontextmanager
+async def open_for_change(
+    target: Target, pending: PendingManifests
+) -> AsyncIterator[tuple[Store, Listings]]:
+    """Opens the store, and lists what the files will be compared with while they are still read.
+
+    A problem in the files is raised before any of the store.
+    """
+    # Bad files must make no local store. A terminal serves sops, a login and our question in turn.
+    if not target.is_cluster or sys.stdin.isatty():
+        pending.wait()
+    async with AsyncExitStack() as stack:
+        try:
+            store = await stack.enter_async_context(target.open(create=True))
+        except StoreError:
+            pending.wait()
+            raise
+        yield store, await list_each(store, pending.large_groups())
 
 
 async def store_change(
@@ -30,6 +51,7 @@ async def store_change(
     target: Target,
     manifests: Manifests,
     paths: Sequence[str],
+    listings: Listings,
     *,
     prune: bool,
     ask: bool,
@@ -53,7 +75,7 @@ async def store_change(
         from nodesmith.cli.plans import confirm_disruption
 
         await confirm_disruption(store, target, manifests.objects, deletions)
-    before = await read_all(store, map(Key.of, manifests.objects))
+    before = await read_all(store, map(Key.of, manifests.objects), listings)
     objects = marked(store, manifests, paths, before)
     after = await store.apply_all(objects, manager=MANAGER, live=before)
     for key in deletions:

@@ -1,41 +1,86 @@
 """Reads the manifests that a command was given, and tells of what it passed over."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from importlib import import_module
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import click
 
-from nodesmith.cli.forking import in_fork
+from nodesmith.api.kinds import USER_KINDS, Key, Kind
+from nodesmith.cli.forking import Tell, in_fork
 from nodesmith.cli.output import note, warn
 from nodesmith.formats.terminal import count, printable, some
-from nodesmith.manifests.read import read_valid
-from nodesmith.manifests.result import Manifests
 from nodesmith.manifests.selection import FileSelection
+from nodesmith.store.protocol import LIST_FROM
+
+if TYPE_CHECKING:
+    from nodesmith.manifests.result import Manifests
 
 
 def load_manifests(
-    selection: FileSelection,
-    namespace: str,
-    *,
-    prune: bool = False,
-    may_be_empty: bool = False,
-    meanwhile: Sequence[str] = (),
-) -> Manifests:
-    """`meanwhile` names modules that the command needs next. They load as a fork reads."""
+    selection: FileSelection, namespace: str, *, prune: bool = False, may_be_empty: bool = False
+) -> "Manifests":
+    from nodesmith.manifests.read import read_valid
+
+    _check_paths(selection, prune)
+    return _with_remarks(read_valid(selection, namespace, may_be_empty=may_be_empty))
+
+
+class PendingManifests:
+    """Manifests that may still be unread."""
+
+    def __init__(self, read: Callable[[], "Manifests"], news: AsyncIterator[str] | None) -> None:
+        self.wait = cache(lambda: _with_remarks(read()))
+        self._news = news
+
+    async def large_groups(self) -> AsyncIterator[tuple[Kind, str]]:
+        """Yields each kind and namespace that is worth a list, and then raises any problem."""
+        kinds = {kind.name: kind for kind in USER_KINDS}
+        while self._news and (line := await anext(self._news, None)):
+            kind, namespace = line.split()
+            yield kinds[kind], namespace
+        self.wait()
+
+
+@contextmanager
+def start_loading(
+    selection: FileSelection, namespace: str, *, prune: bool, fork: bool
+) -> Iterator[PendingManifests]:
+    """A fork reads on another core, while the command loads what it needs next."""
+    _check_paths(selection, prune)
+    read = partial(_read_and_tell, selection, namespace)
+    if fork:
+        with in_fork(read) as child:
+            yield PendingManifests(child.result, child.news())
+    else:
+        yield PendingManifests(lambda: read(lambda _: None), None)
+
+
+def _read_and_tell(selection: FileSelection, namespace: str, tell: Tell) -> "Manifests":
+    from nodesmith.manifests.read import read_valid
+
+    sizes: Counter[tuple[Kind, str]] = Counter()
+
+    def tell_if_large(key: Key) -> None:
+        sizes[key.kind, key.namespace] += 1
+        if sizes[key.kind, key.namespace] == LIST_FROM:
+            tell(f"{key.kind.name} {key.namespace}")
+
+    return read_valid(selection, namespace, on_valid=tell_if_large)
+
+
+def _check_paths(selection: FileSelection, prune: bool) -> None:
     if prune and "-" in selection.files:
         raise click.UsageError(
             "--prune compares with the last apply of the same path, so it cannot read standard "
             "input."
         )
-    read = partial(read_valid, selection, namespace, may_be_empty=may_be_empty)
-    with in_fork(read) if meanwhile else nullcontext(read) as result:
-        for module in meanwhile:
-            import_module(module)
-        manifests = result()
+
+
+def _with_remarks(manifests: "Manifests") -> "Manifests":
     for warning in manifests.warnings:
         warn(warning)
     if skipped := manifests.skipped:

@@ -1,10 +1,10 @@
 """Prints what `render` was asked for."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from itertools import pairwise
 from typing import Any, Literal
 
 import click
@@ -12,7 +12,7 @@ import click
 from nodesmith.api.kinds import HOST, NODE_POOL, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault
-from nodesmith.cli.forking import in_fork
+from nodesmith.cli.forking import MOST_NUMBERS, in_fork, shared_numbers
 from nodesmith.cli.main import BAD_INPUT
 from nodesmith.cli.output import complain, show_data, show_document, warn
 from nodesmith.cli.reading import for_looking, load_manifests
@@ -31,7 +31,7 @@ from nodesmith.threads import usable_processors
 
 _CLOUD_CONFIG = "#cloud-config\n"  # it must stay the first line
 _MASKED = "Secrets are masked, so this must not be applied; add --show-secrets for that"
-_WORTH_A_PROCESS = 100  # manifests
+_WORTH_A_PROCESS, _PART_SIZE = 100, 20  # manifests
 
 
 @dataclass(frozen=True)
@@ -94,19 +94,23 @@ class _Output:
 async def _render_parts(
     reader: Reader, request: Request, keys: Sequence[Key], cores: int
 ) -> list[_Output]:
-    """Renders an equal part of the manifests on each core, and gives the parts in order."""
-    count = max(min(cores, len(keys) // _WORTH_A_PROCESS), 1)
-    first, *others = (
-        keys[len(keys) * number // count : len(keys) * (number + 1) // count]
-        for number in range(count)
-    )
+    """Renders the manifests in parts, which each core takes as it gets free, and sorts those."""
+    count = max(min(len(keys) // _PART_SIZE, MOST_NUMBERS), 1)
+    bounds = [len(keys) * number // count for number in range(count + 1)]
+    shares = [keys[start:end] for start, end in pairwise(bounds)]
 
-    def render(part: Sequence[Key]) -> _Output:
-        return asyncio.run(_render_part(reader, request, part))
+    async def render(numbers: Iterable[int]) -> dict[int, _Output]:
+        return {number: await _render_part(reader, request, shares[number]) for number in numbers}
 
-    with ExitStack() as forks:
-        results = [forks.enter_context(in_fork(partial(render, part))) for part in others]
-        return [await _render_part(reader, request, first), *(result() for result in results)]
+    with shared_numbers(count) as numbers, ExitStack() as stack:
+        forks = [
+            stack.enter_context(in_fork(lambda _: asyncio.run(render(numbers))))
+            for _ in range(min(cores, len(keys) // _WORTH_A_PROCESS) - 1)
+        ]
+        parts = await render(numbers)
+        for fork in forks:
+            parts |= fork.result()
+    return [parts[number] for number in range(count)]
 
 
 async def _render_part(reader: Reader, request: Request, keys: Sequence[Key]) -> _Output:

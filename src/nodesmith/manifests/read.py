@@ -1,7 +1,7 @@
 """Reads users' files into validated objects, or reports every problem in them."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -52,6 +52,8 @@ MAX_OBJECT_SIZE = 3 * 2**19  # etcd's default limit
 MAX_OBJECT_VALUES = 50_000
 MAX_INLINED_SIZE = 256 * 2**20
 
+OnValid = Callable[[Key], None]  # hears of each valid object as soon as it is read
+
 _SERVER_METADATA = (
     "uid",
     "resourceVersion",
@@ -81,9 +83,13 @@ def read_manifests(
 
 
 def read_valid(
-    selection: FileSelection, namespace: str | None, *, may_be_empty: bool = False
+    selection: FileSelection,
+    namespace: str | None,
+    *,
+    may_be_empty: bool = False,
+    on_valid: OnValid = lambda _: None,
 ) -> Manifests:
-    manifests, problems = read_selection(selection, namespace)
+    manifests, problems = read_selection(selection, namespace, on_valid)
     if problems:
         raise ManifestError(problems)
     if not (manifests.sources or may_be_empty):
@@ -93,10 +99,10 @@ def read_valid(
 
 
 def read_selection(
-    selection: FileSelection, namespace: str | None
+    selection: FileSelection, namespace: str | None, on_valid: OnValid = lambda _: None
 ) -> tuple[Manifests, list[Problem]]:
     """Returns the valid objects, and what is wrong with the others."""
-    reading = _Reading(selection, namespace or kinds.DEFAULT_NAMESPACE)
+    reading = _Reading(selection, namespace or kinds.DEFAULT_NAMESPACE, on_valid)
     problems = reading.problems
     for file in chain(
         read_files(selection.files, problems, recursive=selection.recursive),
@@ -113,10 +119,10 @@ def read_selection(
 
 
 class _Reading:
-    def __init__(self, selection: FileSelection, namespace: str) -> None:
+    def __init__(self, selection: FileSelection, namespace: str, on_valid: OnValid) -> None:
         self.manifests = Manifests()
         self.problems: list[Problem] = []
-        self._selection, self._namespace = selection, namespace
+        self._selection, self._namespace, self._on_valid = selection, namespace, on_valid
         self._places: dict[Key, str] = {}
         self._inlined = 0
 
@@ -224,6 +230,7 @@ class _Reading:
         self._place(key, origin)
         if len(self.problems) == earlier:
             self.manifests.objects.append(obj)
+            self._on_valid(key)
         return key
 
     def _check_spelling(
@@ -242,7 +249,7 @@ class _Reading:
             return obj
         if kinds.MASKED_ANNOTATION in resource.metadata.annotations:
             self.problems.append(origin.problem((), masked_values(resource.key)))
-        obj = resource.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
+        obj = resource.as_written()
         if model.KIND == kinds.SECRET:
             fold_string_data(obj)
         elif model.KIND == kinds.MACHINE_CONFIG:

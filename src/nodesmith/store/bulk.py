@@ -2,18 +2,19 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
 from nodesmith.api.kinds import Json, Key, Kind
-from nodesmith.store.protocol import Forbidden, Selection, Store
+from nodesmith.store.protocol import LIST_FROM, Forbidden, Selection, Store
 
 REQUESTS_IN_FLIGHT = 8
-# From this many objects of a kind in a namespace, one list is cheaper than a get for each.
-_LIST_FROM = 10
 
 T = TypeVar("T")
+Group = tuple[Kind, str]  # a kind in a namespace
+# Each group's objects by name, or None if the caller may not list them.
+Listings = Mapping[Group, Mapping[str, Json] | None]
 
 
 async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[None]]) -> None:
@@ -32,28 +33,60 @@ async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[None]]) -
         raise failures.exceptions[0] from None
 
 
-async def read_all(store: Store, keys: Iterable[Key]) -> dict[Key, Json | None]:
-    """None for an object that does not exist; no entry for one that the caller may not read."""
-    groups: dict[tuple[Kind, str], set[Key]] = defaultdict(set)
+async def list_each(store: Store, groups: AsyncIterable[Group]) -> Listings:
+    """Lists each group as it comes. A failure of `groups` is raised before any of the store."""
+    slots = asyncio.Semaphore(REQUESTS_IN_FLIGHT)
+    lists: dict[Group, asyncio.Task[dict[str, Json] | None]] = {}
+
+    async def in_turn(group: Group) -> dict[str, Json] | None:
+        async with slots:
+            return await _by_name(store, group)
+
+    try:
+        async for group in groups:
+            lists[group] = asyncio.create_task(in_turn(group))
+        return {group: await task for group, task in lists.items()}
+    finally:
+        for task in lists.values():
+            task.cancel()
+        await asyncio.gather(*lists.values(), return_exceptions=True)
+
+
+async def _by_name(store: Store, group: Group) -> dict[str, Json] | None:
+    kind, namespace = group
+    try:
+        listed = await store.list(Selection(kind, namespace or None))
+    except Forbidden:
+        return None
+    return {obj["metadata"]["name"]: obj for obj in listed}
+
+
+async def read_all(
+    store: Store, keys: Iterable[Key], listings: Listings | None = None
+) -> dict[Key, Json | None]:
+    """None for an object that does not exist; no entry for one that the caller may not read.
+
+    `listings` are groups that the caller has just listed.
+    """
+    groups: dict[Group, set[Key]] = defaultdict(set)
     for key in keys:
         groups[key.kind, key.namespace].add(key)
+    known = dict(listings or {})
     live: dict[Key, Json | None] = {}
     singly: list[Key] = []
 
-    async def read_group(group: set[Key]) -> None:
-        kind, namespace, _ = next(iter(group))
-        if len(group) >= _LIST_FROM:
-            with suppress(Forbidden):
-                listed = await store.list(Selection(kind, namespace or None))
-                found = {obj["metadata"]["name"]: obj for obj in listed}
-                live.update((key, found.get(key.name)) for key in group)
-                return
-        singly.extend(group)
+    async def read_group(group: Group) -> None:
+        if group not in known and len(groups[group]) >= LIST_FROM:
+            known[group] = await _by_name(store, group)
+        if (found := known.pop(group, None)) is None:
+            singly.extend(groups[group])
+        else:
+            live.update((key, found.get(key.name)) for key in groups[group])
 
     async def read_one(key: Key) -> None:
         with suppress(Forbidden):
             live[key] = await store.get(key)
 
-    await for_each(groups.values(), read_group)
+    await for_each(groups, read_group)
     await for_each(singly, read_one)
     return live

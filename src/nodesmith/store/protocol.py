@@ -92,6 +92,9 @@ class Removed:
 Event = Listed | Changed | Removed
 Live = Mapping[Key, Json | None]
 
+# From this many objects of a kind in a namespace, one list is cheaper than a get for each.
+LIST_FROM = 10
+
 
 class Store(Protocol):
     """Kubernetes-shaped objects as JSON, each with its apiVersion and kind.

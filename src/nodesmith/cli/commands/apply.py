@@ -47,22 +47,16 @@ def command(
       nodesmith apply -f examples/quickstart
       nodesmith apply -f fleet/ --prune --context prod
     """
-    from nodesmith.cli.reading import load_manifests
-
-    selection = replace(selection, skip_foreign=skip_foreign or bool(selection.kustomizations))
-    # With a local store, both processes would load the same modules.
-    client = ["nodesmith.cli.applying", "nodesmith.store.kube.connect"] if target.is_cluster else []
-    manifests = load_manifests(selection, target.namespace, prune=prune, meanwhile=client)
-
-    import asyncio
-
-    from nodesmith.cli.applying import store_change
     from nodesmith.cli.output import show_data
+    from nodesmith.cli.reading import start_loading
 
     async def apply() -> int:
-        async with target.open(create=True) as store:
+        from nodesmith.cli.applying import open_for_change, store_change
+
+        async with open_for_change(target, pending) as (store, listings):
+            manifests = pending.wait()
             stored, applied = await store_change(
-                store, target, manifests, selection.paths, prune=prune, ask=not yes
+                store, target, manifests, selection.paths, listings, prune=prune, ask=not yes
             )
             if no_wait:
                 if output:
@@ -73,4 +67,9 @@ def command(
             keys = list(manifests.sources)
             return await wait_and_report(store, target, keys, timeout, output, applied)
 
-    return asyncio.run(apply())
+    selection = replace(selection, skip_foreign=skip_foreign or bool(selection.kustomizations))
+    # With a local store, both processes would load the same modules.
+    with start_loading(selection, target.namespace, prune=prune, fork=target.is_cluster) as pending:
+        import asyncio
+
+        return asyncio.run(apply())
