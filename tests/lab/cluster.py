@@ -16,7 +16,7 @@ import yaml
 
 from tests.lab.children import Child
 from tests.lab.kubeapi import ApiError, KubeApi
-from tests.lab.parts import program
+from tests.lab.parts import ETCD_SUITE, program
 from tests.lab.pki import issue, make_ca
 
 CONTROLLERS = ("disruption", "garbagecollector", "namespace", "serviceaccount")
@@ -53,11 +53,12 @@ class Cluster(KubeApi):
         controllers: Sequence[str] = (),
         extra_flags: Sequence[str] = (),
         prefix: Sequence[str] = (),
+        etcd_suite: str = ETCD_SUITE,
     ):
         directory.mkdir(parents=True, exist_ok=True)
         self.directory, self.address = directory, address
         self._controllers, self._extra_flags, self._prefix = controllers, extra_flags, prefix
-        self._crds = crds
+        self._crds, self._etcd_suite = crds, etcd_suite
         self._children: dict[str, Child] = {}
         self.port, self._etcd_port, self._peer_port = _free_ports(3)
         host = address if prefix else "127.0.0.1"
@@ -92,6 +93,7 @@ class Cluster(KubeApi):
             f"--advertise-client-urls=http://127.0.0.1:{self._etcd_port}",
             f"--listen-peer-urls=http://127.0.0.1:{self._peer_port}",
             "--unsafe-no-fsync",
+            suite=self._etcd_suite,
         )
 
     def start(self):
@@ -154,7 +156,7 @@ class Cluster(KubeApi):
 
     def snapshot(self) -> Path:
         path = self.directory / "snapshot.db"
-        _etcdctl(f"--endpoints=127.0.0.1:{self._etcd_port}", "snapshot", "save", path)
+        self._etcdctl(f"--endpoints=127.0.0.1:{self._etcd_port}", "snapshot", "save", path)
         return path
 
     def restore(self, snapshot: Path, *, restart_apiserver=True):
@@ -162,7 +164,7 @@ class Cluster(KubeApi):
             self.kill_apiserver()
         self._children.pop("etcd").kill()
         shutil.rmtree(self.directory / "etcd")
-        _etcdctl("snapshot", "restore", snapshot, f"--data-dir={self.directory}/etcd")
+        self._etcdctl("snapshot", "restore", snapshot, f"--data-dir={self.directory}/etcd")
         self._start_etcd()
         if restart_apiserver:
             self.start_apiserver()
@@ -317,13 +319,13 @@ class Cluster(KubeApi):
         listed = any(found["name"] == plural for found in self.request("GET", base)["resources"])
         return listed and self.request("GET", f"{base}/{plural}?limit=1")
 
-    def _spawn(self, name, *flags):
-        command = [*self._prefix, program(name), *flags]
+    def _spawn(self, name, *flags, suite=""):
+        command = [*self._prefix, program(name, suite), *flags]
         self._children[name] = Child(command, self.directory / f"{name}.log")
 
-
-def _etcdctl(*arguments):
-    subprocess.run([program("etcdctl"), *arguments], check=True, capture_output=True)
+    def _etcdctl(self, *arguments):
+        command = [program("etcdctl", self._etcd_suite), *arguments]
+        subprocess.run(command, check=True, capture_output=True)
 
 
 def free_port() -> int:

@@ -14,6 +14,8 @@ from typing import NoReturn
 import pytest
 
 KUBERNETES_VERSION = "1.34.3"
+# Over Debian 12's etcd 3.4 the API server answers no list from its cache, as before 1.31.
+ETCD_SUITE, OLD_ETCD_SUITE = "trixie", "bookworm"
 
 _CONDA = {
     f"kubernetes-server={KUBERNETES_VERSION}": [
@@ -24,7 +26,6 @@ _CONDA = {
         "kubelet",
     ],
     f"kubernetes-client={KUBERNETES_VERSION}": ["kubectl"],
-    "etcd=3.4.16": ["etcd", "etcdctl"],
     "go-nocgo=1.26.3": ["go"],
     "actionlint=1.7.12": ["actionlint"],
     "age=1.3.1": ["age-keygen"],
@@ -46,6 +47,8 @@ _DEBIAN = {
     "containernetworking-plugins": ["ptp"],
     "docker-registry": ["docker-registry"],
     "docker.io": ["dockerd", "docker-proxy", "docker"],
+    "etcd-client": ["etcdctl"],
+    "etcd-server": ["etcd"],
     "libnbd0": ["libnbd.so.0"],
     "nbdkit": ["nbdkit"],
     "p11-kit": ["trust"],

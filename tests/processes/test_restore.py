@@ -14,12 +14,14 @@ from nodesmith.runtime.cache import Cache
 from nodesmith.runtime.runtime import in_background
 from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.protocol import Selection
-from tests.explain.commands import terminal, write
+from tests.explain.commands import run, terminal, write
 from tests.harness import NODESMITH, eventually, resource
 from tests.lab.operator import SHORT_LEASE, Operator
+from tests.lab.parts import ETCD_SUITE, OLD_ETCD_SUITE
 from tests.lab.pki import make_ca
 
 OLD, NEW = (make_ca(name).pem for name in ("Old Root", "New Root"))
+UNDONE = "lists what that undid"
 LINKED = Key(HOST, "default", "node-a")
 
 
@@ -31,9 +33,9 @@ def ca(pem):
     return resource("ConfigMap", "ca", data={"ca.crt": pem})
 
 
-@pytest.mark.parametrize("restart", [True, False], ids=["API server restarted", "left running"])
-async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, tmp_path, restart):
-    cluster = make_cluster()
+@pytest.mark.parametrize("server", ["restarted", "restarted late", "older, and left running"])
+async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, tmp_path, server):
+    cluster = make_cluster(etcd_suite=OLD_ETCD_SUITE if "older" in server else ETCD_SUITE)
     replica = Replica(local_store, LINKED.name, str(tmp_path / "root"))
 
     def has_read(name):
@@ -54,7 +56,7 @@ async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, t
     async with open_cluster(cluster.kubeconfig, None) as remote:
         link = ClusterLink(remote, LINKED, replica, interval=1)
         with ExitStack() as stack:
-            stack.enter_context(Operator(cluster, flags=[SHORT_LEASE]))
+            operator = stack.enter_context(Operator(cluster, flags=[SHORT_LEASE]))
             target = f"--kubeconfig={cluster.kubeconfig}"
             async with in_background(link.run()):
                 declare(OLD, "Repair")
@@ -75,7 +77,13 @@ async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, t
                 await asyncio.to_thread(screen.read_until, "trustbundle/lost")
                 await renewal("agent.node-a")
 
+                restart = server == "restarted"
                 await asyncio.to_thread(cluster.restore, snapshot, restart_apiserver=restart)
+                if server == "restarted late":
+                    await asyncio.to_thread(screen.read_until, UNDONE)
+                    await eventually(lambda: UNDONE in operator.child.output())
+                    assert "still listing" in operator.get("/readyz")[1]
+                    await asyncio.to_thread(cluster.restart_apiserver)
 
                 await eventually(lambda: node_has("Repair"))
             # A bundle that is made now must be read from the restored ConfigMap.
@@ -89,8 +97,26 @@ async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, t
             assert "trustbundle/lost" not in frame
 
 
-async def test_a_watch_that_begins_after_a_restore_replays_nothing_that_was_undone(make_cluster):
+def test_no_command_believes_a_list_that_a_restore_has_undone(make_cluster, tmp_path):
     cluster = make_cluster()
+    target = f"--kubeconfig={cluster.kubeconfig}"
+    files = write(tmp_path, *(bundle(f"ca-{number}", inline=NEW) for number in range(100)))
+    apply = "apply", "-f", files, "--no-wait", target
+    snapshot = cluster.snapshot()
+    run(*apply)
+    cluster.restore(snapshot, restart_apiserver=False)
+    cluster.wait_for(lambda: cluster.get("TrustBundle", "ca-0") is None)
+
+    for command in apply, ("get", "trustbundles", target), ("status", target):
+        answer = run(*command, expect=1)
+        assert f"{UNDONE}; restart every API server" in answer.err and not answer.out
+
+    cluster.restart_apiserver()
+    assert "100 created" in run(*apply).err
+
+
+async def test_a_watch_that_begins_after_a_restore_replays_nothing_that_was_undone(make_cluster):
+    cluster = make_cluster(etcd_suite=OLD_ETCD_SUITE)
     snapshot = cluster.snapshot()
     for number in range(300):
         cluster.apply(resource("ConfigMap", "undone", data={"n": str(number)}))

@@ -10,7 +10,7 @@ from nodesmith.talosapi.machine import connect
 from nodesmith.talosapi.talosconfig import Talosconfig
 from tests.lab.children import Child
 from tests.lab.cluster import free_port
-from tests.lab.parts import program
+from tests.lab.parts import ETCD_SUITE, program
 from tests.lab.talos.credentials import talos_ca, talosconfig
 
 CA = talos_ca()
@@ -33,7 +33,7 @@ def address(tmp_path):
         "trusted-ca-file": tmp_path / "ca.pem",
         "client-cert-auth": "true",
     }
-    command = [program("etcd"), *(f"--{name}={value}" for name, value in flags.items())]
+    command = [program("etcd", ETCD_SUITE), *(f"--{name}={value}" for name, value in flags.items())]
     etcd = Child(command, tmp_path / "etcd.log", os.environ)
     yield address
     etcd.kill()

@@ -47,7 +47,9 @@ class Freshness:
 
         if isinstance(store, ArchiveStore):
             return cls._as_gathered(store.gathered)
-        clock = cast("KubeStore", store).client.now
+        client = cast("KubeStore", store).client
+        client.history.require_current()
+        clock = client.now
         give_up = time.monotonic() + _LONGEST_HAND_OVER
         while True:
             try:

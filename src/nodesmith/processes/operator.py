@@ -15,7 +15,7 @@ from nodesmith.processes.events import EventRecorder
 from nodesmith.processes.metrics import Metrics
 from nodesmith.processes.probes import serving
 from nodesmith.runtime.leadership import Leadership
-from nodesmith.runtime.runtime import Runtime
+from nodesmith.runtime.runtime import Runtime, in_background
 from nodesmith.store.kube.client import KubeClient
 from nodesmith.store.kube.kubeconfig import Connection
 from nodesmith.store.kube.store import KubeStore
@@ -48,6 +48,14 @@ class Operator:
             await self._leadership.run(self._lead)
 
     async def _lead(self) -> None:
+        """Starts afresh after a restore of etcd, so that no pass acts on what that undid."""
+        while True:
+            restored = asyncio.Event()
+            with self._store.client.history.on_restore(restored.set):
+                async with in_background(self._run_controllers()):
+                    await restored.wait()
+
+    async def _run_controllers(self) -> None:
         gc.collect()  # the cache of an earlier term, which would otherwise double the memory
         events = EventRecorder(self._store.client)
         self._runtime = runtime = Runtime(

@@ -6,7 +6,7 @@ from tests.lab.nodes.node import Node
 
 VERSION = f"v{parts.KUBERNETES_VERSION}"
 REPOSITORY = "lab.test"
-ETCD_TAG = "3.4.16"
+ETCD_TAG = "3.5.16"
 ADMIN = "/etc/kubernetes/super-admin.conf"
 _CONFIG = "/var/tmp/kubeadm.yaml"
 
@@ -33,8 +33,8 @@ etcd: {{local: {{imageTag: {ETCD_TAG}}}}}
     phase(node, "certs", "all")
     phase(node, "kubeconfig", "all")
     for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"):
-        tag = ETCD_TAG if name == "etcd" else VERSION
-        node.import_image(f"{REPOSITORY}/{name}:{tag}", images.wrapping(parts.program(name)))
+        tag, suite = (ETCD_TAG, parts.ETCD_SUITE) if name == "etcd" else (VERSION, "")
+        node.import_image(f"{REPOSITORY}/{name}:{tag}", images.wrapping(parts.program(name, suite)))
 
 
 def phase(node: Node, *words: str) -> None:
@@ -42,10 +42,8 @@ def phase(node: Node, *words: str) -> None:
 
 
 def write_manifests(node: Node) -> None:
-    """kubeadm's own control plane, but for two probe paths that the lab's old etcd lacks."""
     phase(node, "control-plane", "all")
     phase(node, "etcd", "local")
-    node.run("sed", "-Ei", "s,/(livez|readyz),/health,", "/etc/kubernetes/manifests/etcd.yaml")
 
 
 def renew(node: Node, certificate: str) -> None:

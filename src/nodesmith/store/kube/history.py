@@ -2,13 +2,18 @@
 
 Such a server leaves its watches open, and silent. But the operator, each agent and each waiting
 command asks for a Lease every few seconds, and a Lease's version never falls otherwise.
+
+From Kubernetes 1.31 on, such a server also answers every list from its cache, which holds what the
+restore undid and lacks all that was written since. No request gets past that, so its lists are
+refused.
 """
 
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
-from nodesmith.api.kinds import LEASE, Json
+from nodesmith.api.kinds import LEASE, Json, Kind
+from nodesmith.store.protocol import Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +22,7 @@ class History:
     def __init__(self) -> None:
         self.restores = 0
         self._versions: dict[str, int] = {}  # of Leases, by path
+        self._undone: dict[Kind, bool] = {}  # whether the last list that was judged was undone
         self._listeners: list[Callable[[], None]] = []
 
     async def checked(self, path: str, request: Awaitable[Json]) -> Json:
@@ -29,6 +35,22 @@ class History:
                 self._went_back(known, version)
             self._versions[path] = version
         return reply
+
+    def is_trusted(self, kind: Kind) -> bool:
+        return self._undone.get(kind) is False
+
+    def judge(self, kind: Kind, *, is_undone: bool) -> None:
+        """Notes whether a list was ahead of etcd, and refuses it if so."""
+        self._undone[kind] = is_undone
+        if is_undone:
+            self.require_current()
+
+    def require_current(self) -> None:
+        if any(self._undone.values()):
+            raise Unavailable(
+                "etcd was restored, and the API server still lists what that undid",
+                "restart every API server",
+            )
 
     @contextmanager
     def on_restore(self, listener: Callable[[], None]) -> Iterator[None]:
@@ -47,5 +69,6 @@ class History:
         )
         self.restores += 1
         self._versions.clear()
+        self._undone.clear()
         for listener in self._listeners:
             listener()

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from http import HTTPStatus
 
-from nodesmith.api.kinds import Json
+from nodesmith.api.kinds import DEFAULT_NAMESPACE, Json
 from nodesmith.store.kube.client import JSON, KubeClient
 from nodesmith.store.kube.discovery import ServedKind
 from nodesmith.store.protocol import (
@@ -17,6 +17,7 @@ from nodesmith.store.protocol import (
     Event,
     Listed,
     NotServed,
+    Rejected,
     Removed,
     Selection,
     StoreError,
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 ABSENT_KIND_POLL_SECONDS = 5.0
 _METADATA_LIST = "PartialObjectMetadataList"
+_SIGNS_OF_THE_FUTURE = ("Too large resource version", "is a future revision")
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 5.0
 
@@ -55,8 +57,43 @@ async def list_selected(
             if turn and page["metadata"].get("continue"):
                 await held.enter_async_context(turn)
                 turn = None
+    # A watch goes on from here, and the next API server may be one that nobody has restarted.
+    if for_watch or not client.history.is_trusted(endpoint.kind):
+        is_undone = not await _etcd_has_reached(client, endpoint, selection, position)
+        client.history.judge(endpoint.kind, is_undone=is_undone)
     objects.sort(key=name_of)
     return objects, position
+
+
+async def _etcd_has_reached(
+    client: KubeClient, endpoint: ServedKind, selection: Selection, version: str
+) -> bool:
+    try:
+        await _version(
+            client, endpoint, selection, resourceVersion=version, resourceVersionMatch="Exact"
+        )
+    except StoreError as error:
+        if any(sign in error.seen for sign in _SIGNS_OF_THE_FUTURE):
+            return False
+        # A compacted version was reached long ago, and a refused question proves nothing.
+        if error.code != HTTPStatus.GONE and not isinstance(error, Rejected):
+            raise
+    return True
+
+
+async def _version(
+    client: KubeClient, endpoint: ServedKind, selection: Selection, **query: str
+) -> int:
+    # A list of one object is small, and the only kind that the server cannot answer from a
+    # snapshot of its cache.
+    one = replace(selection, name=selection.name or "none", metadata_only=True)
+    listing = await client.request(
+        "GET",
+        endpoint.path(one.namespace or DEFAULT_NAMESPACE),
+        params={**_query(one), **query},
+        accept=_accept(one, _METADATA_LIST),
+    )
+    return int(listing["metadata"]["resourceVersion"])
 
 
 class Watch:
@@ -100,14 +137,14 @@ class Watch:
             endpoint = await discovery.find(selection.kind, max_age=ABSENT_KIND_POLL_SECONDS / 2)
         await self._check_position(endpoint)
         while self._position is None:
-            cached = await self._version(endpoint, resourceVersion="0")
+            cached = await _version(self._client, endpoint, selection, resourceVersion="0")
             objects, position = await list_selected(
                 self._client, endpoint, selection, for_watch=True, turn=self._turn
             )
             self._absent = False
             yield Listed(objects, endpoint.version)
             del objects  # This frame lives for minutes, and the list may be large.
-            # A server that ran on through a restore would replay the changes that were undone.
+            # An older server lists from etcd, but its watch would replay what a restore undid.
             if cached > int(position):
                 await asyncio.sleep(_LONGEST_RETRY_SECONDS)
             else:
@@ -127,26 +164,10 @@ class Watch:
         """Keeps the position only if the server has it. A watch from beyond is only silent."""
         position, self._position = self._position, None
         restores, self._restores = self._restores, self._client.history.restores
-        if position and restores == self._restores:
-            try:
-                await self._version(
-                    endpoint, resourceVersion=position, resourceVersionMatch="Exact"
-                )
-            except StoreError as error:
-                if error.code != HTTPStatus.GONE:  # compacted, but the watch may still be served
-                    raise
+        if position is None or restores != self._restores:
+            return
+        if await _etcd_has_reached(self._client, endpoint, self._selection, position):
             self._position = position
-
-    async def _version(self, endpoint: ServedKind, **query: str) -> int:
-        # The server's cache ignores a limit, so a name keeps the reply small.
-        one = replace(self._selection, name=self._selection.name or "none", metadata_only=True)
-        listing = await self._client.request(
-            "GET",
-            endpoint.path(one.namespace),
-            params={**_query(one), **query},
-            accept=_accept(one, _METADATA_LIST),
-        )
-        return int(listing["metadata"]["resourceVersion"])
 
     def _recover(self, error: StoreError) -> None:
         if error.code:
