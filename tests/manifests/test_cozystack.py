@@ -11,6 +11,7 @@ from nodesmith.manifests.cozystack.convert import convert
 from nodesmith.manifests.cozystack.sources import releases_in_files
 from nodesmith.manifests.problems import ManifestError
 from nodesmith.manifests.read import read_manifests
+from tests.explain.commands import run
 from tests.harness import nodesmith
 from tests.lab import upstream
 from tests.lab.pki import make_ca
@@ -254,3 +255,43 @@ def test_values_that_a_release_takes_from_elsewhere_are_listed(name, listed):
     spec = {"valuesFrom": [{"kind": "Secret", "name": name}]}
     release = {"kind": "HelmRelease", "metadata": {"name": "vm-disk-d"}, "spec": spec}
     assert ("valuesFrom" in imported(dump(release))[1]) == listed
+
+
+@pytest.mark.parametrize("output", [(), ("-ojson",)])
+@pytest.mark.parametrize(
+    ("values", "url"),
+    [
+        ("images: [{name: a, url: 'URL'}]", "https://i.test/a?sig=hunter2"),
+        ("{cluster: demo, talos: {imageFactoryURL: 'URL'}}", "https://me:hunter2@f.test"),
+    ],
+)
+def test_a_secret_in_a_url_is_printed_only_when_asked_for(values, url, output):
+    Path("values.yaml").write_text(values.replace("URL'", f"{url}'"))
+    command = "import", "cozystack", "-f", "values.yaml", "--name", "md0", *output
+
+    masked = run(*command)
+    assert "hunter2" not in masked.out + masked.err and "--show-secrets" in masked.err
+    Path("out.yaml").write_text(masked.out)
+    with pytest.raises(ManifestError, match=r"has masked values.*import it with --show-secrets"):
+        read_manifests(["out.yaml"], namespace=None)
+
+    whole = run(*command, "--show-secrets")
+    Path("out.yaml").write_text(whole.out)
+    assert url in str(read_manifests(["out.yaml"], namespace=None).objects)
+    assert "--show-secrets" not in whole.err
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        "images: [{name: a, url: 'https://me:hunter2@i.test/a'}]",
+        "imageFactoryURL: 'https://me:hunter2@f.test'",
+        "source: {http: {url: 'https://i.test/a?sig=hunter2'}}",
+        "{cluster: demo, talos: {installerRepository: 'me:hunter2@r.test/i'}}",
+        "{cluster: demo, talos: {registryMirrors: {a.io: {endpoints: ['https://m?k=hunter2']}}}}",
+    ],
+)
+def test_no_refusal_repeats_a_secret_in_a_url(values):
+    Path("values.yaml").write_text(values)
+    refused = run("import", "cozystack", "-f", "values.yaml", "--name", "md0", expect=None)
+    assert refused.code and refused.err and "hunter2" not in refused.out + refused.err

@@ -148,7 +148,8 @@ KubernetesVersion = Annotated[
     AfterValidator(lambda text: "v" + text.removeprefix("v")),
 ]
 Repository = Annotated[
-    str, matching(r"[a-z0-9.-]+(:[0-9]+)?(/[a-z0-9._-]+)+", "a repository, as HOST/PATH")
+    str,  # what is refused may hold a login
+    matching(r"[a-z0-9.-]+(:[0-9]+)?(/[a-z0-9._-]+)+", "a repository, as HOST/PATH", secret=True),
 ]
 FreeForm = Annotated[dict[str, Any], AfterValidator(require_shallow)]
 

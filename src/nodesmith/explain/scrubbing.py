@@ -6,7 +6,15 @@ import secrets
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nodesmith.api.kinds import GROUP, MACHINE_CONFIG, RENDERED_CONFIG, SECRET, Json, Kind
+from nodesmith.api.kinds import (
+    GROUP,
+    MACHINE_CONFIG,
+    MASKED_ANNOTATION,
+    RENDERED_CONFIG,
+    SECRET,
+    Json,
+    Kind,
+)
 from nodesmith.config.fields import hide_secrets
 from nodesmith.config.secrets import PROGRAM
 from nodesmith.config.talos import masking
@@ -19,7 +27,7 @@ _PLACES: dict[str, Hide | None] = {
     **dict.fromkeys(("userData", "userDataBase64", "networkData", "networkDataBase64"), whole),
     **dict.fromkeys(("embeddedMachineConfiguration", "meta.[].value", "extraHeaders"), whole),
     "extraKernelArgs": masking.in_kernel_argument,
-    **dict.fromkeys(("url", "checksumURL"), redact_url),
+    **dict.fromkeys(("url", "checksumURL", "imageFactoryURL"), redact_url),
 }
 # An archive goes to strangers, so it loses every file and config, secret or not.
 _OPAQUE = (
@@ -52,6 +60,15 @@ def hide_object(obj: Json, mask: Mask = redacted) -> Json:
     elif kind == RENDERED_CONFIG:
         own = {"spec": spec | {"config": hide_secrets(spec.get("config", {}), mask)}}
     return {key: own[key] if key in own else _in_objects(obj[key], mask) for key in obj}
+
+
+def hide_manifest(obj: Json) -> Json:
+    """Masks an object that may be saved to a file, and marks it so that `apply` refuses it."""
+    shown = hide_object(obj)
+    if shown.get("spec") != obj.get("spec"):
+        warning = {MASKED_ANNOTATION: "do not apply this; get it again with --show-secrets"}
+        shown["metadata"]["annotations"] = shown["metadata"].get("annotations", {}) | warning
+    return shown
 
 
 def hide_spec(spec: Json) -> Json:

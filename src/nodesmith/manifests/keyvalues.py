@@ -32,7 +32,7 @@ def _canonical_base64(text: str) -> str:
 
 
 def masked_values(key: Key) -> str:
-    advice = "has masked values; export it with {}"
+    advice = "has masked values; export it with {}, or import it with --show-secrets"
     return hint(advice, "nodesmith", "get", key, "--show-secrets", "-o", "yaml")
 
 

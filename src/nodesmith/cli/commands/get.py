@@ -6,7 +6,7 @@ import click
 
 from nodesmith.api.conditions import State, condition, health
 from nodesmith.api.hints import hint
-from nodesmith.api.kinds import MASKED_ANNOTATION, READY_KINDS, SECRET, Json, Key, Kind
+from nodesmith.api.kinds import READY_KINDS, SECRET, Json, Key, Kind
 from nodesmith.cli.options import (
     complete_kind,
     output_option,
@@ -79,14 +79,11 @@ def _shown(obj: Json, show_secrets: bool) -> Json:
     # Scripts back objects up and apply them again, so a pipe gets the spec as it is stored.
     if show_secrets or not (Kind.of(obj) == SECRET or sys.stdout.isatty()):
         return whole
-    from nodesmith.explain.scrubbing import hide_object
+    from nodesmith.explain.scrubbing import hide_manifest
 
-    shown = hide_object(whole)
+    shown = hide_manifest(whole)
     if Kind.of(obj) == SECRET:
         shown["metadata"].pop("annotations", None)  # tools keep copies of the values there
-    elif shown.get("spec") != whole.get("spec"):
-        warning = {MASKED_ANNOTATION: "do not apply this; get it again with --show-secrets"}
-        shown["metadata"]["annotations"] = shown["metadata"].get("annotations", {}) | warning
     return shown
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nodesmith.cli.options import output_option, parse_variable, target_options
-from nodesmith.cli.output import note, paint, show_data, show_document, warn_unseen
+from nodesmith.cli.output import note, paint, show_data, show_document, warn, warn_unseen
 from nodesmith.cli.target import Target
 from nodesmith.formats.terminal import count
 
@@ -44,8 +44,9 @@ def command() -> None:
     "--pool-suffix",
     default="-next",
     show_default=True,
-    help="Ends each pool's name, so that it stands beside the one that Helm owns.",
+    help="Ends each pool's name, so it stands beside the one Helm owns.",
 )
+@click.option("--show-secrets", is_flag=True, help="Print secrets instead of masking them.")
 @output_option
 @target_options(all_namespaces=True)
 def cozystack(
@@ -53,6 +54,7 @@ def cozystack(
     chart: str | None,
     name: str | None,
     pool_suffix: str,
+    show_secrets: bool,
     output: str | None,
     target: Target,
 ) -> int:
@@ -67,6 +69,7 @@ def cozystack(
       nodesmith import cozystack -f values.yaml --name md0 -n tenant-a
     """
     from nodesmith.explain.limited_reader import LimitedReader
+    from nodesmith.explain.scrubbing import hide_manifest
     from nodesmith.manifests.cozystack.convert import convert
     from nodesmith.manifests.cozystack.sources import releases_in_files, releases_on_cluster
 
@@ -84,7 +87,10 @@ def cozystack(
         raise click.UsageError("Give values or objects with -f, or read them with --cluster.")
     converted = convert(releases, pool_suffix=pool_suffix)
     warn_unseen(unseen)
-    _show(converted.objects, converted.not_carried, output, unseen=unseen)
+    shown = converted.objects if show_secrets else list(map(hide_manifest, converted.objects))
+    _show(shown, converted.not_carried, output, unseen=unseen)
+    if shown != converted.objects:
+        warn("secrets are masked, so this cannot be applied; add --show-secrets for that")
     if not converted.objects:
         note("Found nothing of Cozystack's to carry over.")
     return 0 if converted.objects else 1
