@@ -65,7 +65,7 @@ class Driver(ABC, Generic[R]):
 
     @abstractmethod
     async def running_revision(self, run: Pass, pool: NodePool) -> KeptRevision | None:
-        """Finds the revision that all machines last ran, in a pool that has no history."""
+        """Finds the revision that all machines were last Ready on, in a pool with no history."""
 
     @abstractmethod
     async def render(self, run: Pass, pool: NodePool) -> R:

@@ -13,16 +13,20 @@ from nodesmith.agent import controllers as agent
 from nodesmith.api.conditions import State, cause_of, health
 from nodesmith.api.kinds import HOST, Key
 from nodesmith.api.nodepool import NodePool
+from nodesmith.api.reasons import Reason
 from nodesmith.api.revision import NodeConfig
 from nodesmith.api.rollout import AWAITED_POOL
 from nodesmith.config.layerstatus import LayerController
 from nodesmith.explain.settling import Settling
 from nodesmith.formats.duration import parse_time
+from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.pools import controllers as pools
 from nodesmith.pools.answers import SettingsChange
 from nodesmith.pools.driver import Drivers
 from nodesmith.pools.inplace.preview import preview_pool
 from nodesmith.pools.rollout_pass import RolloutPass
+from nodesmith.runtime.outcome import ready, stalled
+from nodesmith.runtime.status import next_status
 from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import LiveReader, Overlay
 from tests.harness import eventually, resource, running
@@ -412,3 +416,67 @@ def test_a_per_host_layer_that_cannot_work_is_refused(site, layer, words):
             assert await site.desired() == dict.fromkeys("abc", first)
 
     on_a_site(test)(site)
+
+
+async def first_rollout_with_no_history(site, hosts, reports):
+    """Leaves a pool as a crash or release 0.1.0 would, and then gives it another revision."""
+    key = Key.of(site.pool())
+    async with running(site.store, pools.local_controllers(), clock=lambda: site.now) as site.world:
+        await site.world.apply(*map(site.machine, hosts))
+        for name in hosts:
+            await site.report(name)
+        await site.world.apply(site.motd("one"), site.pool())
+        await asyncio.sleep(2)
+        for name, outcome in reports.items():
+            host = await site.host(name)
+            status = next_status(host, outcome, {}, 0)
+            status["revision"] = host["spec"]["desiredRevision"]
+            await site.store.write_status(Key.of(host), status, uid=host["metadata"]["uid"])
+            await asyncio.sleep(2)
+    pool = await site.store.get(key)
+    status = merge_patch(pool["status"], {"history": None, "lastGoodRevision": None})
+    await site.store.write_status(key, status, uid=pool["metadata"]["uid"])
+    for obj in (site.motd("two"), site.pool(paused=True)):
+        await site.store.apply(obj, manager="test")
+    async with running(site.store, pools.local_controllers(), clock=lambda: site.now) as site.world:
+        await asyncio.sleep(2)
+        await site.world.apply(site.pool(paused=True, onFailure="RollBack"))
+        await asyncio.sleep(2)
+    return status["revision"], (await site.store.get(key))["status"].get("lastGoodRevision")
+
+
+WORKS = ready(Reason.DELIVERED, "read back")
+FAILS = stalled(Reason.NOT_IN_EFFECT, "a setting is not in effect", "revert it")
+
+
+@pytest.mark.parametrize(
+    ("hosts", "reports", "proved"),
+    [
+        ("a", {}, False),
+        ("a", {"a": FAILS}, False),
+        ("ab", {"a": WORKS, "b": FAILS}, False),
+        ("abc", {"a": WORKS}, False),
+        ("ab", {"a": WORKS, "b": WORKS}, True),
+    ],
+)
+def test_a_pool_with_no_history_takes_only_a_proved_revision_as_good(site, hosts, reports, proved):
+    with virtual_time(random.Random(0)) as loop:
+        first, good = loop.run_until_complete(first_rollout_with_no_history(site, hosts, reports))
+    assert good == (first if proved else None)
+
+
+@on_a_site
+async def test_a_pool_that_is_applied_anew_does_not_take_its_failed_revision_as_good(site):
+    key = Key.of(site.pool())
+    async with site.runner():
+        await site.world.apply(*map(site.machine, "ab"), site.breaking("a"), site.pool())
+        await site.until("Stalled", "ApplyFailed")
+        await site.store.delete(key)
+        await site.world.apply(site.motd("two"))
+        await asyncio.sleep(2)
+        await site.world.apply(site.pool(paused=True))
+        await site.until("Stalled", "Paused")
+        await asyncio.sleep(2)
+        await site.world.apply(site.pool())
+        await asyncio.sleep(30)
+        assert "lastGoodRevision" not in (await site.store.get(key))["status"]

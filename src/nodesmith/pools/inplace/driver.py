@@ -81,10 +81,15 @@ class InPlaceDriver(Driver[HostRevisions]):
         return system_of(pool)
 
     async def running_revision(self, run: Pass, pool: NodePool) -> KeptRevision | None:
-        status, in_use = pool.status, (await self._watch(run, pool)).revisions_in_use
+        status, hosts = pool.status, await self._watch(run, pool)
         unproved = {status.revision} if status.updated != status.wanted else set()
-        running = {name for name in in_use - unproved if pool_of(name) == pool.name}
-        return KeptRevision(revision=running.pop()) if status.wanted and len(running) == 1 else None
+        running = {name for name in hosts.revisions_in_use - unproved if pool_of(name) == pool.name}
+        if not status.wanted or len(running) != 1:
+            return None
+        (revision,) = running
+        # A revision may also be in use because it failed, or got no further than the first host.
+        was_ready = (status.revision, status.ready) == (revision, status.wanted)
+        return KeptRevision(revision=revision) if was_ready or hosts.prove(revision) else None
 
     async def render(self, run: Pass, pool: NodePool) -> HostRevisions:
         hosts = await self._watch(run, pool)

@@ -17,7 +17,7 @@ from nodesmith.config.revision import pool_of
 from nodesmith.formats.terminal import some
 from nodesmith.pools.inplace.disruption import Moves
 from nodesmith.pools.inplace.host_revisions import HostRevisions
-from nodesmith.pools.inplace.member import member_of
+from nodesmith.pools.inplace.member import course_of, has_arrived, member_of
 from nodesmith.pools.inplace.membership import Selectors, pools_of
 from nodesmith.pools.rollout.members import Member, Members
 from nodesmith.store.reader import Reader
@@ -168,13 +168,25 @@ class PoolHosts:
                 self.moves.put(member, wanted, {**self.objects[name], "spec": self.policy})
         self._unplaced.clear()
 
+    def prove(self, revision: str) -> bool:
+        """Whether the hosts that still have the revision are Ready on it, and none lacks one."""
+        hosts = self.objects.values()
+        kept = [host for host in hosts if course_of(host)[0] == revision]
+        healthy = (
+            has_arrived(host, node_ready=self._ready_since(host) < math.inf) for host in kept
+        )
+        return bool(kept) and all(healthy) and not any(map(self.is_joining, hosts))
+
     def is_joining(self, host: Json) -> bool:
         """Whether this pool has yet to give the host a revision."""
         desired = (host.get("spec") or {}).get("desiredRevision")
         return not desired or pool_of(desired) not in (self._pool.name, "")
 
+    def _ready_since(self, host: Json) -> float:
+        return self._nodes_ready_since.get(host["metadata"]["name"], 0.0)
+
     def _member(self, host: Json) -> Member:
-        since = self._nodes_ready_since.get(host["metadata"]["name"], 0.0)
+        since = self._ready_since(host)
         member = member_of(host, node_ready=since < math.inf)
         return replace(member, healthy_since=max(member.healthy_since, since))
 
