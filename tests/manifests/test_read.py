@@ -265,3 +265,31 @@ def test_sizes_are_limited(monkeypatch):
     assert "50,000 values" in problems(layer(f"nameservers: [{'x,' * 50_000}]"))[0]
     monkeypatch.setattr(reader, "MAX_OBJECTS", 1)
     assert "in parts" in problems(layer() + "---\n" + layer(name="b"))[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "field"),
+    [
+        (
+            "NodePool",
+            "hosts: {selector: {}}, rollout: {progressDeadline: TIME}",
+            "rollout.progress",
+        ),
+        ("ImageCatalog", "stallTimeout: TIME, images: [{name: a, url: 'http://a'}]", "stall"),
+        ("ImageCatalog", "images: [{name: a, url: 'http://a', stallTimeout: TIME}]", "images[0]."),
+        ("Disk", "storage: 1Gi, stallTimeout: TIME", "stallTimeout"),
+        ("MachineConfig", "pools: [a], controlPlane: {readyDeadline: TIME}", "controlPlane.ready"),
+    ],
+)
+def test_a_deadline_that_leaves_no_time_is_kept_with_a_warning(kind, spec, field):
+    def text(time):
+        return manifest(kind, f"spec: {{{spec.replace('TIME', time)}}}")
+
+    for time, is_warned in [("0s", True), ("0h0m", True), ("5ms", True), ("1s", False)]:
+        Path("m.yaml").write_text(text(time))
+        manifests = read_manifests(["m.yaml"], namespace="default")
+        assert f"'{time}'" in str(manifests.objects) and len(manifests.warnings) == is_warned
+        for warning in manifests.warnings:
+            assert f"spec.{field}" in warning and f"{time} leaves no time" in warning
+    [problem] = problems(text("soon"))
+    assert "is not a duration" in problem

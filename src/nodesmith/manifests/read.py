@@ -15,6 +15,7 @@ from nodesmith.formats.quantity import format_size
 from nodesmith.formats.redact import KnownSecrets
 from nodesmith.formats.yaml import Document
 from nodesmith.manifests import sops, variables
+from nodesmith.manifests.deadlines import short_deadlines
 from nodesmith.manifests.files import (
     SourceFile,
     objects_in,
@@ -250,6 +251,7 @@ class _Reading:
         if kinds.MASKED_ANNOTATION in resource.metadata.annotations:
             self.problems.append(origin.problem((), masked_values(resource.key)))
         obj = resource.as_written()
+        self.manifests.warnings.extend(map(str, short_deadlines(model.KIND, obj, origin)))
         if model.KIND == kinds.SECRET:
             fold_string_data(obj)
         elif model.KIND == kinds.MACHINE_CONFIG:
