@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.explain.commands import run, terminal
+from tests.explain.commands import data, run, terminal
 from tests.harness import resource
 from tests.images.manifests import bundle, catalog, disk, image
 from tests.lab.pki import make_ca
@@ -107,6 +107,24 @@ def test_nothing_is_written_where_a_project_used_to_be(applied, tmp_path, monkey
     run("apply", "-f", "site.yaml")
 
     assert not (tmp_path / "project").exists()
+
+
+@pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
+def test_plan_foresees_that_hosts_stall_in_a_relocated_project(
+    applied, tmp_path, monkeypatch, relocate
+):
+    monkeypatch.chdir(relocate(tmp_path / "project", tmp_path / "new"))
+    Path("layer.yaml").write_text(yaml.safe_dump(LAYER).replace("hello", "goodbye"))
+
+    blocks = data("plan", "-f", "layer.yaml", expect=1)["blocks"]
+    run("apply", "-f", "layer.yaml", expect=1)
+
+    cause = data("get", "host/a")["status"]["cause"]
+    assert "the store has moved" in cause["seen"]
+    assert {block["kind"]: block["message"] for block in blocks} == dict.fromkeys(
+        ("Host", "NodePool"), f"{cause['seen']}; {cause['fix']}"
+    )
+    assert data("plan", "-f", "site.yaml")["blocks"] == []
 
 
 @pytest.mark.parametrize("place", ["copy", "project/inside", "."])

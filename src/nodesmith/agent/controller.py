@@ -173,16 +173,11 @@ class HostController(Controller[Host]):
         return ready(reason, f"{on.revision} was read back from the host{proof}", status)
 
     async def _applier(self, host: Host, run: Pass) -> Applier:
-        directory = await own_directory(run, host)
+        directory = await own_directory(run, host, self._state)
         if directory == "/":
             if self._own is None:
                 raise not_the_agent()
             return self._own
-        if self._state and (project := former_project(self._state, Path(directory))):
-            seen = f"its root is in {project}, and the store has moved or been copied from there"
-            instead = "remove the store there" if project.exists() else "create that directory"
-            fix = f"apply its manifest again from where it is now, or {instead}"
-            raise Fault(Reason.INPUT_MISSING, seen, fix)
         if host.spec.desired_revision:
             try:
                 Path(directory).mkdir(parents=True, exist_ok=True)
@@ -194,8 +189,8 @@ class HostController(Controller[Host]):
         return applier
 
 
-async def own_directory(reader: Reader, host: Host) -> str:
-    """Resolves a Host's root, and refuses one that another Host has too."""
+async def own_directory(reader: Reader, host: Host, state: Path | None) -> str:
+    """Resolves a Host's root. It refuses another Host's, and one that the store has left behind."""
     if host.spec.root is None:
         raise Fault(
             Reason.INVALID_CONFIG,
@@ -208,6 +203,11 @@ async def own_directory(reader: Reader, host: Host) -> str:
         seen = f"Host {others[0]} has the root {directory} too"
         fix = "give each Host its own spec.root, or delete the old one after a change of name"
         raise Fault(Reason.OWNED_ELSEWHERE, seen, fix)
+    if state and directory != "/" and (project := former_project(state, Path(directory))):
+        seen = f"its root is in {project}, and the store has moved or been copied from there"
+        instead = "remove the store there" if project.exists() else "create that directory"
+        fix = f"apply its manifest again from where it is now, or {instead}"
+        raise Fault(Reason.INPUT_MISSING, seen, fix)
     return directory
 
 

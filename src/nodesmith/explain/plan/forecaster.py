@@ -48,7 +48,8 @@ class HostForecaster:
         self._comparison, self._unseen, self._machine = comparison, unseen, machine
         self._offline, self._dialling = offline, asyncio.Semaphore(_MACHINES_AT_ONCE)
         store = comparison.before.store
-        self._agent_runs = isinstance(store, SqliteStore) and has_runner(store.directory)
+        self._state = store.directory if isinstance(store, SqliteStore) else None
+        self._agent_runs = self._state is not None and has_runner(self._state)
         self._configs: dict[tuple[str, str], NodeConfig | None] = {}
         self._loading = asyncio.Lock()
 
@@ -98,7 +99,7 @@ class HostForecaster:
         return HostForecast(*found)
 
     async def _root(self, host: Json) -> Path | LiveHost | None:
-        directory = await own_directory(self._comparison.after, Host.parse(host))
+        directory = await own_directory(self._comparison.after, Host.parse(host), self._state)
         if directory != "/":
             return Path(directory)
         if not (self._machine or self._agent_runs):
