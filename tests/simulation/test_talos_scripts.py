@@ -9,6 +9,7 @@ from nodesmith.pools.taloshosts.controller import TalosHostController
 from nodesmith.pools.taloshosts.kubernetes import MachineCluster
 from nodesmith.pools.taloshosts.record import TURN_LABEL
 from nodesmith.pools.taloshosts.visit import RecordKeeper
+from nodesmith.store.protocol import Forbidden
 from nodesmith.talosapi.machine import TalosMachine
 from tests.simulation.sequences import play
 from tests.simulation.talos_hosts import WAITS, TalosHosts
@@ -429,3 +430,41 @@ def test_a_control_plane_takes_pods_again_while_it_waits_for_etcd(during):
 
     steps = scripted(script, THREE).talos.steps("cp-1")
     assert steps.count("LifecycleService/Upgrade") == steps.count("Reboot") == 1
+
+
+def losing_etcd(world):
+    world.talos["cp-3"].etcd_lag = 100_000
+    return "cp-3 has not caught up"
+
+
+def failing_the_install(world):
+    world.talos.protected, world.talos["cp-1"].install_exit_code = set(), 1
+    return "exited with 1"
+
+
+@pytest.mark.parametrize("setback", [losing_etcd, asking_for_a_downgrade, failing_the_install])
+def test_a_refused_uncordon_is_named_beside_the_setback_and_tried_again(monkeypatch, setback):
+    async def refuse(*_):
+        raise Forbidden("a webhook denied the request")
+
+    async def script(world):
+        world.label("cp-3", "none")
+        world.talos.protected = {"cp-1"}
+        world.upgrade(version="v1.13.9")
+        await world.shows("DrainBlocked")
+        monkeypatch.setattr(MachineCluster, "uncordon", refuse)
+        await world.shows(words := setback(world))
+        await world._pause(15)
+        _, reason, message = health(world.get("Host", "cp-1"))
+        assert world.checks.cordoned() == ["cp-1"] and words in f"{reason}: {message}"
+        assert "its Node may still be cordoned" in message and "a webhook denied" in message
+
+        monkeypatch.undo()
+        await world.until(lambda: not world.checks.cordoned(), WAITS.when_stalled + 5)
+        await world.until(lambda: "cordoned" not in world.says(), 5)
+        assert words in world.says()
+        world.talos.protected = set()
+        world.talos["cp-1"].install_exit_code = world.talos["cp-3"].etcd_lag = 0
+        world.revert()
+
+    scripted(script, THREE)

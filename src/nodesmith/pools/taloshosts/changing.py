@@ -4,7 +4,6 @@ Each function notes what it is about to do, does it, and raises what the Host th
 judges the result, which a later visit does over a connection of its own.
 """
 
-from contextlib import suppress
 from typing import Literal, NoReturn
 
 from nodesmith.api.reasons import Fault, Reason
@@ -27,6 +26,7 @@ from nodesmith.pools.taloshosts.etcd import hand_over_leadership, require_spare
 from nodesmith.pools.taloshosts.machine_log import log_mark, pull_or_explain
 from nodesmith.pools.taloshosts.proving import (
     control_plane_containers,
+    despite,
     end_drain,
     in_service_if_refused,
     pods_to_replace,
@@ -180,14 +180,12 @@ async def _make_way(visit: Visit, *, reboots: bool) -> None:
     if guarded:
         try:
             await require_spare(visit.machine)
-        except Fault:
+        except Fault as unsafe:
             # The pool lets a broken machine go first, and its cure may need a drain and the turn.
-            with suppress(Fault):
-                await end_drain(visit)
-                await visit.note(drained=None)
+            fault = await despite(unsafe, visit, _give_up_drain(visit))
             if not visit.progress.reboot:
                 await visit.note(turn=None)
-            raise
+            raise fault from None
     await visit.take_turn()
     if node := visit.reading.node_name:
         await visit.note(drained=node)
@@ -195,6 +193,11 @@ async def _make_way(visit: Visit, *, reboots: bool) -> None:
             await cluster.drain(node, visit.context.install_namespace, visit.now)
     if guarded:
         await hand_over_leadership(visit.machine)
+
+
+async def _give_up_drain(visit: Visit) -> None:
+    await end_drain(visit)
+    await visit.note(drained=None)
 
 
 async def _note_reboot(

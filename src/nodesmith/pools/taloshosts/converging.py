@@ -1,6 +1,5 @@
 """Visits a machine once, takes at most one step towards its revision, and says where it stands."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from nodesmith.api.hints import hint, joined
@@ -13,7 +12,7 @@ from nodesmith.formats.digest import short_digest
 from nodesmith.pools.taloshosts import changing, evidence
 from nodesmith.pools.taloshosts.following import follow_config, follow_reboot, overdue, while_away
 from nodesmith.pools.taloshosts.hand_edits import find_hand_edit, keeping
-from nodesmith.pools.taloshosts.proving import in_service_if_refused, return_to_service
+from nodesmith.pools.taloshosts.proving import despite, in_service_if_refused, return_to_service
 from nodesmith.pools.taloshosts.reading import adoption, read_machine
 from nodesmith.pools.taloshosts.record import BaseEdit, machine_config
 from nodesmith.pools.taloshosts.upgrades import next_programs
@@ -162,7 +161,7 @@ async def _stop_at_failure(visit: Visit, result: VisitResult) -> None:
         await visit.note(failure=None)
         raise under_way("it is about to be tried again")
     result.question = question
-    with suppress(Fault):  # a machine that went back to what it had can take pods again
-        await _require_healthy(visit)
     retry = hint("to try again, run {}", "nodesmith", "resolve", goal.host, "--retry")
-    raise Fault(Reason.read(failure.reason), failure.seen, joined(failure.fix, retry))
+    fault = Fault(Reason.read(failure.reason), failure.seen, joined(failure.fix, retry))
+    # A machine that went back to what it had can take pods again.
+    raise await despite(fault, visit, _require_healthy(visit))

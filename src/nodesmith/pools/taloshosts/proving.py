@@ -1,9 +1,9 @@
 """Waits until a machine that was changed is healthy again, and puts it back in service."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
 
-from nodesmith.api.hints import hint
+from nodesmith.api.hints import hint, joined
 from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.talos.documents import Config
@@ -47,16 +47,27 @@ async def end_drain(visit: Visit) -> None:
             await cluster.uncordon(node, visit.reading.boot_id)
 
 
+async def despite(fault: Fault, visit: Visit, recovery: Awaitable[None]) -> Fault:
+    """Tries to let pods back despite a fault. Gives that fault, with what keeps them away."""
+    try:
+        await recovery
+    except Fault as obstacle:
+        # The drain stays noted, so each visit tries again. A wait of a moment is no news.
+        if visit.progress.drained and obstacle.reason is not Reason.ROLLING_OUT:
+            seen = f"{fault.seen}, and its Node may still be cordoned, as {obstacle.seen}"
+            return fault.but(seen=seen, fix=joined(*filter(None, (fault.fix, obstacle.fix))))
+    return fault
+
+
 @asynccontextmanager
 async def in_service_if_refused(visit: Visit) -> AsyncIterator[None]:
     """Ends the drain and the turn for an earlier revision, if the next one cannot begin."""
     try:
         yield
     except Fault as fault:
-        if not (fault.waiting or visit.reading.not_ready):
-            with suppress(Fault):
-                await return_to_service(visit)
-        raise
+        if fault.waiting or visit.reading.not_ready:
+            raise
+        raise await despite(fault, visit, return_to_service(visit)) from None
 
 
 async def control_plane_containers(machine: TalosMachine) -> dict[str, str]:
