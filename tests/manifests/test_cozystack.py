@@ -265,17 +265,18 @@ def test_values_that_a_release_takes_from_elsewhere_are_listed(name, listed):
         ("{cluster: demo, talos: {imageFactoryURL: 'URL'}}", "https://me:hunter2@f.test"),
     ],
 )
-def test_a_secret_in_a_url_is_printed_only_when_asked_for(values, url, output):
+def test_a_secret_in_a_url_reaches_a_terminal_only_when_asked_for(values, url, output):
     Path("values.yaml").write_text(values.replace("URL'", f"{url}'"))
     command = "import", "cozystack", "-f", "values.yaml", "--name", "md0", *output
 
-    masked = run(*command)
+    masked = run(*command, on_terminal=True)
     assert "hunter2" not in masked.out + masked.err and "--show-secrets" in masked.err
     Path("out.yaml").write_text(masked.out)
     with pytest.raises(ManifestError, match=r"has masked values.*import it with --show-secrets"):
         read_manifests(["out.yaml"], namespace=None)
 
-    whole = run(*command, "--show-secrets")
+    whole = run(*command, "--show-secrets", on_terminal=True)
+    assert run(*command).out == whole.out
     Path("out.yaml").write_text(whole.out)
     assert url in str(read_manifests(["out.yaml"], namespace=None).objects)
     assert "--show-secrets" not in whole.err

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,7 +45,7 @@ def command() -> None:
     "--pool-suffix",
     default="-next",
     show_default=True,
-    help="Ends each pool's name, so it stands beside the one Helm owns.",
+    help="Ends each pool's name, so that it stands beside the one that Helm owns.",
 )
 @click.option("--show-secrets", is_flag=True, help="Print secrets instead of masking them.")
 @output_option
@@ -87,7 +88,9 @@ def cozystack(
         raise click.UsageError("Give values or objects with -f, or read them with --cluster.")
     converted = convert(releases, pool_suffix=pool_suffix)
     warn_unseen(unseen)
-    shown = converted.objects if show_secrets else list(map(hide_manifest, converted.objects))
+    # As with `get`, scripts apply what they get through a pipe.
+    whole = show_secrets or not sys.stdout.isatty()
+    shown = converted.objects if whole else list(map(hide_manifest, converted.objects))
     _show(shown, converted.not_carried, output, unseen=unseen)
     if shown != converted.objects:
         warn("secrets are masked, so this cannot be applied; add --show-secrets for that")
