@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.explain.commands import terminal
 from tests.harness import DEADLINE, NODESMITH, nodesmith, resource
 from tests.images.importer.test_faults import private_mounts, run  # noqa: F401
 from tests.lab.nodes.processes import wait_until
@@ -154,6 +156,17 @@ def test_ctrl_c_stops_a_command_that_only_computes_before_its_next_pool(words):
     line = [sys.executable, "-c", program, *words, "-f", "pools.yaml"]
     done = subprocess.run(line, capture_output=True, text=True, timeout=DEADLINE)
     assert (done.returncode, done.stdout) == (130, ""), done.stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["apply", "apply -n a --kubeconfig=absent", "render", "plan", "dependencies"],
+)
+def test_ctrl_c_stops_a_command_that_waits_for_its_input(words):
+    os.mkfifo("slow")
+    with terminal(*words.split(), "-f", "slow") as screen, Path("slow").open("w"):
+        screen.type("\x03")
+        assert screen.finish() == 130 and "error" not in screen.text
 
 
 def shell(script):

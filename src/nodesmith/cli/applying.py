@@ -34,14 +34,13 @@ async def open_for_change(
 
     A problem in the files is raised before any of the store.
     """
-    # Bad files must make no local store. A terminal serves sops, a login and our question in turn.
-    if not target.is_cluster or sys.stdin.isatty():
-        pending.wait()
+    if sys.stdin.isatty():  # A terminal serves sops, a login and our question in turn.
+        await pending.wait()
     async with AsyncExitStack() as stack:
         try:
             store = await stack.enter_async_context(target.open(create=True))
         except StoreError:
-            pending.wait()
+            await pending.wait()
             raise
         yield store, await list_each(store, pending.large_groups())
 

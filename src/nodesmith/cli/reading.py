@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 def load_manifests(
     selection: FileSelection, namespace: str, *, prune: bool = False, may_be_empty: bool = False
 ) -> "Manifests":
+    """Call it outside an event loop, which would put off a Ctrl-C until the input has ended."""
     from nodesmith.manifests.read import read_valid
 
     _check_paths(selection, prune)
@@ -33,8 +34,13 @@ class PendingManifests:
     """Manifests that may still be unread."""
 
     def __init__(self, read: Callable[[], "Manifests"], news: AsyncIterator[str] | None) -> None:
-        self.wait = cache(lambda: _with_remarks(read()))
+        self._read = cache(lambda: _with_remarks(read()))
         self._news = news
+
+    async def wait(self) -> "Manifests":
+        async for _ in self.large_groups():  # Ctrl-C takes effect only while a task waits
+            pass
+        return self._read()
 
     async def large_groups(self) -> AsyncIterator[tuple[Kind, str]]:
         """Yields each kind and namespace that is worth a list, and then raises any problem."""
@@ -42,7 +48,7 @@ class PendingManifests:
         while self._news and (line := await anext(self._news, None)):
             kind, namespace = line.split()
             yield kinds[kind], namespace
-        self.wait()
+        self._read()
 
 
 @contextmanager
@@ -56,7 +62,8 @@ def start_loading(
         with in_fork(read) as child:
             yield PendingManifests(child.result, child.news())
     else:
-        yield PendingManifests(lambda: read(lambda _: None), None)
+        manifests = read(lambda _: None)
+        yield PendingManifests(lambda: manifests, None)
 
 
 def _read_and_tell(selection: FileSelection, namespace: str, tell: Tell) -> "Manifests":

@@ -15,7 +15,6 @@ from nodesmith.api.reasons import Fault
 from nodesmith.cli.forking import MOST_NUMBERS, in_fork, shared_numbers
 from nodesmith.cli.main import BAD_INPUT
 from nodesmith.cli.output import complain, show_data, show_document, warn
-from nodesmith.cli.reading import for_looking, load_manifests
 from nodesmith.cli.target import Target
 from nodesmith.explain.rendering import RENDERED_KINDS, render_objects
 from nodesmith.formats.redact import KnownSecrets
@@ -23,7 +22,6 @@ from nodesmith.formats.secrets import Places
 from nodesmith.formats.terminal import some
 from nodesmith.formats.yaml import dump
 from nodesmith.manifests.result import Manifests
-from nodesmith.manifests.selection import FileSelection
 from nodesmith.pools.driver import Drivers, NoCloudInit
 from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import LiveReader, Overlay, Reader
@@ -36,7 +34,6 @@ _WORTH_A_PROCESS, _PART_SIZE = 100, 20  # manifests
 
 @dataclass(frozen=True)
 class Request:
-    selection: FileSelection
     pool: str | None
     host: str | None
     form: Literal["config", "cloud-init"]
@@ -61,8 +58,7 @@ async def files_over_cluster(
         yield reader, list(map(Key.of, manifests.objects))
 
 
-async def print_rendered(request: Request, target: Target) -> int:
-    manifests = load_manifests(for_looking(request.selection), target.namespace)
+async def print_rendered(manifests: Manifests, request: Request, target: Target) -> int:
     if manifests.decrypted and not request.show_secrets:
         hidden = Places({}, other_text=KnownSecrets(manifests.decrypted).redact)
         request = replace(request, hide=hidden)

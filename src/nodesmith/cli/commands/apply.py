@@ -54,7 +54,7 @@ def command(
         from nodesmith.cli.applying import open_for_change, store_change
 
         async with open_for_change(target, pending) as (store, listings):
-            manifests = pending.wait()
+            manifests = await pending.wait()
             stored, applied = await store_change(
                 store, target, manifests, selection.paths, listings, prune=prune, ask=not yes
             )

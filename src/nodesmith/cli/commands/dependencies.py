@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     help="Print JSON or YAML, or only the container images, one on each line.",
 )
 @target_options()
-async def command(
+def command(
     selection: FileSelection, allowed: tuple[str, ...], output: str | None, target: Target
 ) -> int:
     """List every server that the image imports and machines in these files will contact.
@@ -46,6 +46,8 @@ async def command(
       nodesmith dependencies -f fleet/ --allow '*.corp.example'
       nodesmith dependencies -f fleet/ -o images
     """
+    import asyncio
+
     from nodesmith.cli.reading import for_looking, load_manifests
     from nodesmith.cli.rendered import files_over_cluster
     from nodesmith.explain.dependencies import find_dependencies, is_allowed
@@ -55,8 +57,12 @@ async def command(
             "give one HOST or HOST:PORT, and repeat the option for more", param_hint="--allow"
         )
     manifests = load_manifests(for_looking(selection), target.namespace)
-    async with files_over_cluster(manifests, target) as (reader, keys):
-        found = await find_dependencies(reader, keys)
+
+    async def find() -> "Dependencies":
+        async with files_over_cluster(manifests, target) as (reader, keys):
+            return await find_dependencies(reader, keys)
+
+    found = asyncio.run(find())
     _show(found, output)
     for warning in found.warnings:
         warn(warning)

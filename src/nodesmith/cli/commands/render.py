@@ -4,6 +4,7 @@ import click
 
 from nodesmith.cli.options import output_option, selection_options, target_options
 from nodesmith.cli.target import Target
+from nodesmith.manifests.selection import FileSelection
 
 
 @click.command("render")
@@ -40,7 +41,7 @@ from nodesmith.cli.target import Target
 )
 @output_option
 @target_options()
-async def command(target: Target, **options: Any) -> int:
+def command(selection: FileSelection, target: Target, **options: Any) -> int:
     """Print the objects that the operator would create, or one pool's machine config.
 
     It works offline, from the files alone. If you choose a cluster, objects that the files refer to
@@ -51,6 +52,9 @@ async def command(target: Target, **options: Any) -> int:
       nodesmith render -f examples/quickstart --pool workers
       nodesmith render -f fleet/ --show-secrets --cluster | kubectl apply -f -
     """
+    import asyncio
+
+    from nodesmith.cli.reading import for_looking, load_manifests
     from nodesmith.cli.rendered import Request, print_rendered
 
     request = Request(**options)
@@ -58,4 +62,5 @@ async def command(target: Target, **options: Any) -> int:
         raise click.UsageError("--format cloud-init needs --pool, and takes no -o.")
     if request.host and not request.pool:
         raise click.UsageError("--host needs --pool.")
-    return await print_rendered(request, target)
+    manifests = load_manifests(for_looking(selection), target.namespace)
+    return asyncio.run(print_rendered(manifests, request, target))
