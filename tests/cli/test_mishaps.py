@@ -173,6 +173,13 @@ def shell(script):
     return ["bash", "-c", script, "bash"]
 
 
+@pytest.mark.parametrize("words", ["apply -f ca.json --no-wait", "get trustbundles"])
+def test_the_kubeconfig_may_be_a_pipe(cluster, words):
+    bundle = resource("TrustBundle", "ca", {"sources": [{"file": "site/corp-ca.pem"}]})
+    Path("ca.json").write_text(json.dumps(bundle))
+    command(*words.split(), within=shell(f'exec "$@" --kubeconfig <(cat {cluster.kubeconfig})'))
+
+
 @pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-"])
 def test_a_closed_standard_stream_does_not_stop_an_apply(closed):
     command(*APPLY, within=shell(f'exec "$@" {closed}'))

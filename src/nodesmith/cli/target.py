@@ -3,11 +3,16 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nodesmith.api.hints import StoreFlags
 from nodesmith.api.kinds import DEFAULT_NAMESPACE, INSTALL_NAMESPACE
 from nodesmith.store.protocol import BadTarget, Store
+
+if TYPE_CHECKING:
+    from nodesmith.store.kube.kubeconfig import Connection
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,9 @@ class Target:
 
             yield ArchiveStore(unpack(self.archive))
         elif self.is_cluster:
-            from nodesmith.store.kube.connect import open_cluster
+            from nodesmith.store.kube.connect import open_connection
 
-            async with open_cluster(self.kubeconfig, self.context) as cluster:
+            async with open_connection(self.connection) as cluster:
                 yield cluster
         else:
             from nodesmith.store.sqlite.locations import remember_location
@@ -91,11 +96,14 @@ class Target:
     @property
     def home(self) -> str:
         """The context's namespace."""
-        if not self.is_cluster:
-            return DEFAULT_NAMESPACE
+        return self.connection.namespace if self.is_cluster else DEFAULT_NAMESPACE
+
+    @cached_property
+    def connection(self) -> "Connection":
+        """The kubeconfig is read only once, as it may be a pipe."""
         from nodesmith.store.kube.kubeconfig import find_connection
 
-        return find_connection(self.kubeconfig, self.context).namespace
+        return find_connection(self.kubeconfig, self.context)
 
 
 def _given(values: Mapping[str, object]) -> tuple[str, ...]:

@@ -1,20 +1,26 @@
 """Opens a cluster."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
 from nodesmith.store.kube.client import KubeClient
-from nodesmith.store.kube.kubeconfig import find_connection, inline_connection
+from nodesmith.store.kube.kubeconfig import Connection, find_connection, inline_connection
 from nodesmith.store.kube.store import KubeStore
 
 _MAX_UNTRUSTED_RESPONSE = 32 * 2**20
 
 
-@asynccontextmanager
-async def open_cluster(kubeconfig: Path | None, context: str | None) -> AsyncIterator[KubeStore]:
+def open_cluster(
+    kubeconfig: Path | None, context: str | None
+) -> AbstractAsyncContextManager[KubeStore]:
     """With neither argument: the current context, or in a pod its ServiceAccount."""
-    async with KubeClient(find_connection(kubeconfig, context)) as client:
+    return open_connection(find_connection(kubeconfig, context))
+
+
+@asynccontextmanager
+async def open_connection(connection: Connection) -> AsyncIterator[KubeStore]:
+    async with KubeClient(connection) as client:
         yield KubeStore(client)
 
 
