@@ -74,3 +74,13 @@ def test_a_late_problem_in_the_files_comes_before_the_clusters(cluster, tmp_path
     files.write_text(files.read_text() + "---\n" + dump(layers("default", [300], ["a"])[0]))
 
     assert "machineconfig/l-300: spec.sysctls" in run(*command, expect=2).err
+
+
+def test_bad_files_run_no_credential_plugin(cluster, tmp_path):
+    plugin = PLUGIN | {"command": "touch", "args": [str(tmp_path / "ran")]}
+    config = cluster.kubeconfig_with({"exec": plugin})
+    files = write(tmp_path, *layers("default", value=["a"]))
+
+    run("apply", "-f", files, f"--kubeconfig={config}", expect=2)
+
+    assert not (tmp_path / "ran").exists()

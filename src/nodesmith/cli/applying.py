@@ -34,10 +34,11 @@ async def open_for_change(
 
     A problem in the files is raised before any of the store.
     """
-    if sys.stdin.isatty():  # A terminal serves sops, a login and our question in turn.
-        await pending.wait()
     async with AsyncExitStack() as stack:
         try:
+            # A terminal serves sops and our question in turn. Nobody should sign in for bad files.
+            if sys.stdin.isatty() or (target.is_cluster and target.connection.login.plugin):
+                await pending.wait()
             store = await stack.enter_async_context(target.open(create=True))
         except StoreError:
             await pending.wait()
