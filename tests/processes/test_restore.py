@@ -82,6 +82,7 @@ async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, t
                 if server == "restarted late":
                     await asyncio.to_thread(screen.read_until, UNDONE)
                     await eventually(lambda: UNDONE in operator.child.output())
+                    assert "cannot reach" not in operator.child.output()
                     assert "still listing" in operator.get("/readyz")[1]
                     await asyncio.to_thread(cluster.restart_apiserver)
 

@@ -155,11 +155,11 @@ class KubeClient:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(random.randint(300, 600)),
         }
-        headers = {"Accept": accept}
+        headers, restores = {"Accept": accept}, self.history.restores
         async with self._exchange("GET", path, query, headers, timeout=_WATCH_TIMEOUT) as response:
             rest = b""
             # aiohttp's own line reader gives up on lines far shorter than an object may be.
-            while chunk := await self._next_chunk(response):
+            while chunk := await self._next_chunk(response, restores):
                 *lines, rest = (rest + chunk).split(b"\n")
                 for event in map(self._decode, filter(None, lines)):
                     if event["type"] == "ERROR":
@@ -221,10 +221,16 @@ class KubeClient:
                 raise Unavailable(f"{self.connection.server} sent an answer of over {limit} MiB")
         return b"".join(chunks)
 
-    async def _next_chunk(self, response: aiohttp.ClientResponse) -> bytes:
-        # Silence is no fault: a kind that never changes may get no bookmarks.
-        with self.history.on_restore(response.close), suppress(aiohttp.SocketTimeoutError):
-            return await response.content.readany()
+    async def _next_chunk(self, response: aiohttp.ClientResponse, restores: int) -> bytes:
+        """A watch ends once there are more than `restores`, and that is no fault of the network."""
+        try:
+            # Silence is no fault: a kind that never changes may get no bookmarks.
+            with self.history.on_restore(response.close), suppress(aiohttp.SocketTimeoutError):
+                if restores == self.history.restores:
+                    return await response.content.readany()
+        except aiohttp.ClientConnectionError:
+            if restores == self.history.restores:
+                raise
         return b""
 
     def _decode(self, payload: bytes) -> Json:
