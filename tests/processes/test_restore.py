@@ -108,9 +108,12 @@ def test_no_command_believes_a_list_that_a_restore_has_undone(make_cluster, tmp_
     cluster.restore(snapshot, restart_apiserver=False)
     cluster.wait_for(lambda: cluster.get("TrustBundle", "ca-0") is None)
 
-    for command in apply, ("get", "trustbundles", target), ("status", target):
-        answer = run(*command, expect=1)
-        assert f"{UNDONE}; restart every API server" in answer.err and not answer.out
+    for writes in 0, 200:  # The latter take etcd's version beyond that of the server's cache.
+        for number in range(writes):
+            cluster.apply(resource("ConfigMap", "filler", data={"n": str(number)}))
+        for command in apply, ("get", "trustbundles", target), ("status", target):
+            answer = run(*command, expect=1)
+            assert f"{UNDONE}; restart every API server" in answer.err and not answer.out
 
     cluster.restart_apiserver()
     assert "100 created" in run(*apply).err

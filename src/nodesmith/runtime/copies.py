@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nodesmith.api.conditions import content
 from nodesmith.api.kinds import READY_KINDS, Json, Key, Kind
 from nodesmith.store.protocol import Trim
-from nodesmith.store.table import Bucket, Entry, Name, PackingEntry, Table, name_of
+from nodesmith.store.table import Bucket, Entry, Name, PackingEntry, Table, name_of, version_of
 
 
 @dataclass(frozen=True)
@@ -88,10 +88,6 @@ class Copies:
             name: value for name, value in obj["metadata"].items() if name != "managedFields"
         }
         return {**obj, "metadata": metadata}
-
-
-def version_of(obj: Json) -> int:
-    return int(obj["metadata"]["resourceVersion"])
 
 
 def _uid(obj: Json) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from nodesmith.api.kinds import Json, Key, Kind
-from nodesmith.runtime.copies import Change, Copies, version_of
+from nodesmith.runtime.copies import Change, Copies
 from nodesmith.store.protocol import (
     Changed,
     Event,
@@ -21,7 +21,7 @@ from nodesmith.store.protocol import (
     Store,
     StoreError,
 )
-from nodesmith.store.table import Entry, Name, name_of
+from nodesmith.store.table import Entry, Name, name_of, version_of
 
 Reply = TypeVar("Reply", bound=Json | None)
 

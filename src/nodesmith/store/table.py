@@ -46,6 +46,10 @@ def name_of(obj: Json) -> Name:
     return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
 
 
+def version_of(obj: Json) -> int:
+    return int(obj["metadata"]["resourceVersion"])
+
+
 class Entry:
     """One version of an object, and what has been worked out from it."""
 

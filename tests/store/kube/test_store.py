@@ -172,6 +172,12 @@ async def test_a_list_is_trimmed_as_it_arrives(store, cluster, namespace):
     assert listed.keys() == {"apiVersion", "kind", "metadata"}
 
 
+async def test_a_list_trimmed_of_its_namespaces_is_not_taken_for_undone(store, cluster, namespace):
+    cluster.apply(resource("Host", "a", {}, namespace=namespace))
+    bare = Selection(HOST, trim=lambda obj: {"metadata": {"name": obj["metadata"]["name"]}})
+    assert [obj["metadata"] for obj in await store.list(bare)] == [{"name": "a"}]
+
+
 async def test_a_dropped_watch_resumes_with_what_it_missed(cluster, namespace):
     async with relay_to(cluster.port) as relay:
         server = f"https://127.0.0.1:{relay.port}"

@@ -40,7 +40,7 @@ class History:
         return self._undone.get(kind) is False
 
     def judge(self, kind: Kind, *, is_undone: bool) -> None:
-        """Notes whether a list was ahead of etcd, and refuses it if so."""
+        """Notes whether a list was at odds with etcd, and refuses it if so."""
         self._undone[kind] = is_undone
         if is_undone:
             self.require_current()

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
+from heapq import nlargest
 from http import HTTPStatus
 
 from nodesmith.api.kinds import DEFAULT_NAMESPACE, Json
@@ -22,7 +23,7 @@ from nodesmith.store.protocol import (
     Selection,
     StoreError,
 )
-from nodesmith.store.table import name_of
+from nodesmith.store.table import name_of, version_of
 
 log = logging.getLogger(__name__)
 
@@ -47,29 +48,42 @@ async def list_selected(
     would keep the loop from renewing the operator's Lease.
     """
     objects: list[Json] = []
+    newest: list[Json] = []  # at most one, and untrimmed
     position = ""
     accept = _accept(selection, _METADATA_LIST)
     path = endpoint.path(selection.namespace)
     async with AsyncExitStack() as held:
         async for page in client.pages(path, _query(selection), accept):
             objects += (_received(item, endpoint, selection, for_watch) for item in page["items"])
+            newest = nlargest(1, [*newest, *page["items"]], key=version_of)
             position = page["metadata"]["resourceVersion"]
             if turn and page["metadata"].get("continue"):
                 await held.enter_async_context(turn)
                 turn = None
     # A watch goes on from here, and the next API server may be one that nobody has restarted.
     if for_watch or not client.history.is_trusted(endpoint.kind):
-        is_undone = not await _etcd_has_reached(client, endpoint, selection, position)
+        is_undone = not await _etcd_agrees(client, endpoint, selection, position, *newest)
         client.history.judge(endpoint.kind, is_undone=is_undone)
     objects.sort(key=name_of)
     return objects, position
 
 
-async def _etcd_has_reached(
-    client: KubeClient, endpoint: ServedKind, selection: Selection, version: str
+async def _etcd_agrees(
+    client: KubeClient,
+    endpoint: ServedKind,
+    selection: Selection,
+    version: str,
+    newest: Json | None = None,
 ) -> bool:
+    """Whether etcd has reached `version`, and then held the newest object of a list.
+
+    That object still tells of a restore once other writes have brought etcd's version back up.
+    """
+    if newest:
+        namespace, name = name_of(newest)
+        selection = replace(selection, namespace=namespace, name=name)
     try:
-        await _version(
+        listing = await _list_one(
             client, endpoint, selection, resourceVersion=version, resourceVersionMatch="Exact"
         )
     except StoreError as error:
@@ -78,22 +92,24 @@ async def _etcd_has_reached(
         # A compacted version was reached long ago, and a refused question proves nothing.
         if error.code != HTTPStatus.GONE and not isinstance(error, Rejected):
             raise
-    return True
+        return True
+    if not newest or version_of(listing) != int(version):  # an aggregated API may keep no past
+        return True
+    return version_of(newest) in map(version_of, listing.get("items") or ())
 
 
-async def _version(
+async def _list_one(
     client: KubeClient, endpoint: ServedKind, selection: Selection, **query: str
-) -> int:
+) -> Json:
     # A list of one object is small, and the only kind that the server cannot answer from a
     # snapshot of its cache.
     one = replace(selection, name=selection.name or "none", metadata_only=True)
-    listing = await client.request(
+    return await client.request(
         "GET",
         endpoint.path(one.namespace or DEFAULT_NAMESPACE),
         params={**_query(one), **query},
         accept=_accept(one, _METADATA_LIST),
     )
-    return int(listing["metadata"]["resourceVersion"])
 
 
 class Watch:
@@ -137,7 +153,7 @@ class Watch:
             endpoint = await discovery.find(selection.kind, max_age=ABSENT_KIND_POLL_SECONDS / 2)
         await self._check_position(endpoint)
         while self._position is None:
-            cached = await _version(self._client, endpoint, selection, resourceVersion="0")
+            cached = await _list_one(self._client, endpoint, selection, resourceVersion="0")
             objects, position = await list_selected(
                 self._client, endpoint, selection, for_watch=True, turn=self._turn
             )
@@ -145,7 +161,7 @@ class Watch:
             yield Listed(objects, endpoint.version)
             del objects  # This frame lives for minutes, and the list may be large.
             # An older server lists from etcd, but its watch would replay what a restore undid.
-            if cached > int(position):
+            if version_of(cached) > int(position):
                 await asyncio.sleep(_LONGEST_RETRY_SECONDS)
             else:
                 self._position = position
@@ -166,7 +182,7 @@ class Watch:
         restores, self._restores = self._restores, self._client.history.restores
         if position is None or restores != self._restores:
             return
-        if await _etcd_has_reached(self._client, endpoint, self._selection, position):
+        if await _etcd_agrees(self._client, endpoint, self._selection, position):
             self._position = position
 
     def _recover(self, error: StoreError) -> None:
