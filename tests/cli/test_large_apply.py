@@ -84,3 +84,10 @@ def test_bad_files_run_no_credential_plugin(cluster, tmp_path):
     run("apply", "-f", files, f"--kubeconfig={config}", expect=2)
 
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_cluster_is_named_before_its_lists_are_awaited(cluster, tmp_path):
+    config = cluster.kubeconfig_with({"token": "a"}, server=f"https://127.0.0.1:{free_port()}")
+    files = write(tmp_path, *layers("default"))
+    said = run("apply", "-f", files, f"--kubeconfig={config}", expect=1).err
+    assert said.startswith("Applying to cluster lab")

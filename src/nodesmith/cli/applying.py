@@ -17,7 +17,7 @@ from nodesmith.manifests.provenance import dropped, marked, to_prune
 from nodesmith.manifests.replacement import as_declared
 from nodesmith.manifests.result import Manifests
 from nodesmith.store.applied import has_path
-from nodesmith.store.bulk import Listings, list_each, read_all
+from nodesmith.store.bulk import Group, Listings, list_each, read_all
 from nodesmith.store.kube.ownership import left_by_others
 from nodesmith.store.protocol import NotServed, Store, StoreError
 from nodesmith.store.sqlite.store import SqliteStore
@@ -43,7 +43,13 @@ async def open_for_change(
         except StoreError:
             await pending.wait()
             raise
-        yield store, await list_each(store, pending.large_groups())
+
+        async def groups() -> AsyncIterator[Group]:
+            async for group in pending.large_groups():
+                yield group
+            note(f"Applying to {printable(store.description)}")  # before a slow server answers
+
+        yield store, await list_each(store, groups())
 
 
 async def store_change(
@@ -60,7 +66,6 @@ async def store_change(
 
     It also returns what it stored, in the form that tells of a later replacement.
     """
-    note(f"Applying to {printable(store.description)}")
     if not await store.served_version(NODE_POOL):
         raise NotServed(
             f"nodesmith is not installed in {store.description}",
