@@ -15,7 +15,7 @@ from nodesmith.runtime.runtime import in_background
 from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.protocol import Selection
 from tests.explain.commands import run, terminal, write
-from tests.harness import NODESMITH, eventually, resource
+from tests.harness import NODESMITH, eventually, nodesmith, resource
 from tests.lab.operator import SHORT_LEASE, Operator
 from tests.lab.parts import ETCD_SUITE, OLD_ETCD_SUITE
 from tests.lab.pki import make_ca
@@ -84,6 +84,10 @@ async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, t
                     await eventually(lambda: UNDONE in operator.child.output())
                     assert "cannot reach" not in operator.child.output()
                     assert "still listing" in operator.get("/readyz")[1]
+                    for verb in "why", "wait":  # They list nothing else for one bundle.
+                        asked = verb, "trustbundle/corp", target
+                        answer = await asyncio.to_thread(nodesmith, *asked, expect=1)
+                        assert UNDONE in answer.stderr
                     await asyncio.to_thread(cluster.restart_apiserver)
 
                 await eventually(lambda: node_has("Repair"))

@@ -48,6 +48,10 @@ class Freshness:
         if isinstance(store, ArchiveStore):
             return cls._as_gathered(store.gathered)
         client = cast("KubeStore", store).client
+        # An operator that a restore has stopped still renews its Lease. Only a list tells of that.
+        if not client.history.is_trusted(LEASE):
+            with suppress(Forbidden):
+                await store.list(Selection(LEASE, install_namespace, name=OPERATOR))
         client.history.require_current()
         clock = client.now
         give_up = time.monotonic() + _LONGEST_HAND_OVER
