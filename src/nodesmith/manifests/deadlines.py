@@ -13,7 +13,7 @@ from nodesmith.manifests.references import EACH, mappings_at
 _TRANSFER = "stallTimeout", "a transfer stalls unless it ends at once"
 _POD = "readyDeadline", "a changed pod is undone unless it is healthy at once"
 _ROLLOUT = "progressDeadline", "each change stalls the pool, or is rolled back"
-_DEADLINES = {
+_DEADLINES: dict[Kind, list[tuple[tuple[str, ...], tuple[str, str]]]] = {
     IMAGE_CATALOG: [(("spec", "images", EACH), _TRANSFER), (("spec",), _TRANSFER)],
     DISK: [(("spec",), _TRANSFER)],
     MACHINE_CONFIG: [(("spec", "controlPlane"), _POD)],
