@@ -127,6 +127,28 @@ def test_plan_foresees_that_hosts_stall_in_a_relocated_project(
     assert data("plan", "-f", "site.yaml")["blocks"] == []
 
 
+@pytest.mark.parametrize("mishap", ["moved", "renamed"])
+def test_a_root_that_is_not_the_hosts_own_rolls_no_revision_back(
+    applied, tmp_path, monkeypatch, mishap
+):
+    pool = {"hosts": {"selector": {}}, "rollout": {"onFailure": "RollBack"}}
+    site = [resource("Host", "a", {"root": "hosts/a"}), resource("NodePool", "workers", pool)]
+    Path("site.yaml").write_text(yaml.safe_dump_all(site))
+    run("apply", "-f", "site.yaml")
+    edit = yaml.safe_dump(LAYER).replace("hello", "goodbye")
+    if mishap == "moved":
+        monkeypatch.chdir(shutil.move(tmp_path / "project", tmp_path / "new"))
+    else:
+        edit += "---\n" + yaml.safe_dump(resource("Host", "b", {"root": "hosts/a"}))
+    Path("edit.yaml").write_text(edit)
+    run("apply", "-f", "edit.yaml", expect=1)
+
+    if mishap == "renamed":
+        run("delete", "host/b")
+    run("apply", "-f", "site.yaml")
+    assert Path("hosts/a/etc/motd").read_text() == "goodbye"
+
+
 @pytest.mark.parametrize("place", ["copy", "project/inside", "."])
 def test_a_copied_project_leaves_the_original_alone(applied, tmp_path, monkeypatch, place):
     original = tmp_path / "project"

@@ -207,7 +207,7 @@ async def own_directory(reader: Reader, host: Host, state: Path | None) -> str:
         seen = f"its root is in {project}, and the store has moved or been copied from there"
         instead = "remove the store there" if project.exists() else "create that directory"
         fix = f"apply its manifest again from where it is now, or {instead}"
-        raise Fault(Reason.INPUT_MISSING, seen, fix)
+        raise Fault(Reason.OWNED_ELSEWHERE, seen, fix)
     return directory
 
 

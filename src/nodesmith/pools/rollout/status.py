@@ -21,6 +21,7 @@ _NOT_THE_REVISION = (
     Reason.ETCD_UNSAFE,
     Reason.DRIFTED,
     Reason.TEMPLATE_MISSING,
+    Reason.OWNED_ELSEWHERE,
 )
 _NAMED = 3
 
