@@ -166,6 +166,30 @@ def test_it_peeks_at_each_new_url_unless_offline(server, content):
     assert "signedWord0042" not in str(planned)
 
 
+def test_a_disk_is_not_blocked_by_a_failure_that_its_image_has_got_over(server, content):
+    entry = image("a", f"{server.url}/a.raw")
+    objects = bundle(server.ca), catalog(entry, trustBundle="corp"), disk(image="base.a")
+    run("apply", "-f", write(SITE, *objects), expect=1)
+    blocks = plan(*objects, expect=1)["blocks"]
+    assert actions(blocks) == {"base.a": "NotFound", "db": "ImageFailing"}
+
+    server.add("/a.raw", content)
+    planned = plan(*objects)
+    assert planned["blocks"] == planned["warnings"] == []
+    assert [volume["name"] for volume in planned["volumes"]] == ["base.a", "db"]
+    apply(*objects)
+
+
+def test_it_warns_of_an_earlier_failure_that_the_first_bytes_cannot_show(server, content):
+    def site(digit):
+        entry = image("a", server.add("/a.raw", content), checksum="sha256:" + digit * 64)
+        return bundle(server.ca), catalog(entry, trustBundle="corp")
+
+    run("apply", "-f", write(SITE, *site("0")), expect=1)
+    assert actions(plan(*site("0"))["warnings"]) == {"base.a": "ChecksumMismatch"}
+    assert plan(*site("1"))["warnings"] == []
+
+
 @pytest.mark.parametrize("user", ["catalog", "registry", "mirror"])
 def test_it_warns_of_removing_a_ca_only_if_an_endpoint_depends_on_it(server, content, user):
     address, spare = f"localhost:{server.port}", make_ca("Spare")

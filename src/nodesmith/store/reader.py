@@ -187,7 +187,11 @@ class Overlay(Reader):
         if base:
             self.install_namespace = base.install_namespace
         for obj in objects:
-            self._tables.setdefault(Kind.of(obj), Table()).put(name_of(obj), obj)
+            self.lay(obj)
+
+    def lay(self, obj: Json) -> None:
+        self._tables.setdefault(Kind.of(obj), Table()).put(name_of(obj), obj)
+        self._merged.pop(Key.of(obj), None)
 
     async def served_version(self, kind: Kind) -> str | None:
         if self._base:

@@ -104,7 +104,7 @@ class Comparison:
 
 
 async def _goldens_to_retry(reader: LimitedReader, changed: list[Key]) -> dict[Key, Json]:
-    """Finds the failing goldens whose inputs change, and marks their status as outdated."""
+    """Finds the failing goldens whose inputs change."""
     names = {full_name(key) for key in changed if key.kind in (TRUST_BUNDLE, SECRET, CONFIG_MAP)}
     retried = {}
     scopes: set[str | None] = {key.namespace for key in changed if full_name(key) in names}
@@ -115,8 +115,13 @@ async def _goldens_to_retry(reader: LimitedReader, changed: list[Key]) -> dict[K
     for namespace in scopes:
         for golden in await reader.visible(GOLDEN_IMAGE, namespace):
             if health(golden).state is State.STALLED and names & inputs(golden).keys():
-                retried[Key.of(golden)] = merge_patch(golden, {"status": {"observedGeneration": 0}})
+                retried[Key.of(golden)] = as_retried(golden)
     return retried
+
+
+def as_retried(golden: Json) -> Json:
+    """Marks its status as outdated, so that those who clone it expect a new import."""
+    return golden | {"status": golden["status"] | {"observedGeneration": 0}}
 
 
 async def _hosts_to_come(reader: LimitedReader) -> list[Json]:

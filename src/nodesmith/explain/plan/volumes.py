@@ -1,5 +1,6 @@
 """What a change imports, clones, refuses and deletes, with a look at each new image."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from nodesmith.api.disk import Disk
 from nodesmith.api.golden import GoldenImage
 from nodesmith.api.kinds import CATALOG_LABEL, DISK, GOLDEN_IMAGE, IMAGE_CATALOG, Key
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.explain.plan.comparison import Comparison
+from nodesmith.explain.plan.comparison import Comparison, as_retried
 from nodesmith.explain.plan.result import Plan, Remark, VolumeChange
 from nodesmith.formats.quantity import format_size
 from nodesmith.images.access import resolve_access
@@ -22,15 +23,38 @@ from nodesmith.store.bulk import for_each
 from nodesmith.store.protocol import Forbidden
 from nodesmith.threads import in_thread
 
+# An import whose first bytes are sound may still end in one of these.
+_PAST_THE_FIRST_BYTES = (
+    Reason.CHECKSUM_MISMATCH,
+    Reason.CORRUPT_IMAGE,
+    Reason.VOLUME_TOO_SMALL,
+    Reason.NO_SPACE,
+    Reason.NO_PROGRESS,
+    Reason.IMPORT_FAILED,
+)
+
 
 async def plan_volumes(
     comparison: Comparison, backend: Backend, plan: Plan, *, offline: bool
 ) -> None:
-    volumes: list[Planned] = []
     retried = (
         Key(IMAGE_CATALOG, k.namespace, k.name.partition(".")[0]) for k in comparison.retried
     )
-    for key in dict.fromkeys([*comparison.given, *sorted(retried)]):
+    catalogs = [key for key in comparison.given if key.kind == IMAGE_CATALOG]
+    # Disks come second, as a look at an image may show that it no longer fails.
+    disks = [key for key in comparison.given if key.kind == DISK]
+    for keys in (dict.fromkeys([*catalogs, *sorted(retried)]), disks):
+        await _plan_each(comparison, backend, plan, keys, offline)
+    for key in comparison.deleted(IMAGE_CATALOG):
+        with suppress(Forbidden, Fault):
+            plan.volumes += await _left_by(comparison, key)
+
+
+async def _plan_each(
+    comparison: Comparison, backend: Backend, plan: Plan, keys: Iterable[Key], offline: bool
+) -> None:
+    volumes: list[Planned] = []
+    for key in keys:
         try:
             volumes += await _planned(comparison, backend, key, offline)
         except Forbidden:
@@ -57,9 +81,20 @@ async def plan_volumes(
         if volume.action is not VolumeAction.KEEP:
             detail = volume.summary + formats.get(volume.key, "")
             plan.volumes.append(VolumeChange(volume.key, volume.action, detail))
-    for key in comparison.deleted(IMAGE_CATALOG):
-        with suppress(Forbidden, Fault):
-            plan.volumes += await _left_by(comparison, key)
+        if volume.golden and volume.key in formats:
+            plan.warnings += await _weigh_last_failure(comparison, volume.golden)
+
+
+async def _weigh_last_failure(comparison: Comparison, golden: GoldenImage) -> list[Remark]:
+    """Forgets a failure that a look at the image has disproved, and warns of any other."""
+    live = await comparison.after.get_raw(golden.key)
+    cause = cause_of(live) if live else None
+    if not live or not cause or cause.waiting or GoldenImage.parse(live).spec != golden.spec:
+        return []
+    if cause.reason in _PAST_THE_FIRST_BYTES:
+        return [Remark(golden.key, cause.but(seen=f"at the last try, {cause.seen}"))]
+    comparison.after.lay(as_retried(live))
+    return []
 
 
 async def _planned(
