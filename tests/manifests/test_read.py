@@ -267,6 +267,22 @@ def test_sizes_are_limited(monkeypatch):
     assert "in parts" in problems(layer() + "---\n" + layer(name="b"))[0]
 
 
+def test_an_object_far_past_the_limit_is_refused_before_its_end_is_parsed():
+    unclosed = layer(f"nameservers: [{'x,' * 310_000}")
+    (problem,) = problems(unclosed)
+    assert problem.endswith(
+        ":1: this MachineConfig is past the limit of 1.5 MiB or 50,000 values; split it"
+    )
+
+
+def test_a_list_may_be_larger_than_an_object(monkeypatch):
+    monkeypatch.setattr("nodesmith.formats.yaml.LARGE_DOCUMENT_VALUES", 5)
+    item = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}"
+    for text in (f"apiVersion: v1\nkind: List\nitems: [{item}]", f"[{item}]"):
+        Path("list.yaml").write_text(text)
+        assert len(read_manifests(["list.yaml"], namespace=None).objects) == 1
+
+
 @pytest.mark.parametrize(
     ("kind", "spec", "field"),
     [

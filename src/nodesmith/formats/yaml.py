@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, NoReturn
 
 import yaml
@@ -28,8 +29,10 @@ MAX_DOCUMENTS = 200_000
 MAX_DOCUMENT_VALUES = 1_000_000
 MAX_VALUES = 3_000_000
 MAX_ALIASED_VALUES = 500_000
+LARGE_DOCUMENT_VALUES = 300_000
 
 Resolver = Callable[[str], Any]
+OnLarge = Callable[[dict[str, str], int], None]
 
 _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = frozenset({"!", _TAG + "str", _TAG + "timestamp"})
@@ -103,6 +106,13 @@ def _line_of(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
+def _head(stream: list[Any]) -> dict[str, str]:
+    """The fields that open a mapping, up to the first that is not a scalar."""
+    inside = stream[1:] if type(stream[0]) is events.MappingStartEvent else []
+    texts = [event.value for event in takewhile(lambda e: type(e) is events.ScalarEvent, inside)]
+    return dict(zip(texts[::2], texts[1::2], strict=False))
+
+
 def _raise(error: YamlError) -> NoReturn:
     raise error from None
 
@@ -113,18 +123,20 @@ def read_documents(
     *,
     plain: Resolver = resolve,
     on_duplicate: Callable[[YamlError], None] = _raise,
+    on_large: OnLarge = lambda _head, _line: None,
 ) -> Iterator[Document]:
     """Each document that is not empty. Keys are always strings.
 
     `plain` gives the value of an unquoted scalar. `on_duplicate` lets a caller collect duplicate
-    keys and read on; any other fault raises `YamlError`.
+    keys and read on; any other fault raises `YamlError`. `on_large` gets the leading scalar fields
+    and the line of a document that turns out large, and may refuse it before the rest is parsed.
     """
     if len(text) > MAX_SIZE:
         raise YamlError(source, 1, f"larger than the limit of {MAX_SIZE >> 20} MiB", "split it")
     try:
         data = text if isinstance(text, bytes) else text.encode(errors="surrogatepass")
         data = _join_surrogates(decode_text(data)).encode()
-        yield from _Builder(data, source, plain, on_duplicate).documents()
+        yield from _Builder(data, source, plain, on_duplicate, on_large).documents()
     except TextError as error:
         _raise(YamlError(source, error.line, error.problem, error.fix))
     except yaml.MarkedYAMLError as error:
@@ -151,12 +163,18 @@ class _Builder:
     """Builds values from events. An alias replays its anchor's events, so no value is shared."""
 
     def __init__(
-        self, data: bytes, source: str, plain: Resolver, on_duplicate: Callable[[YamlError], None]
+        self,
+        data: bytes,
+        source: str,
+        plain: Resolver,
+        on_duplicate: Callable[[YamlError], None],
+        on_large: OnLarge,
     ) -> None:
         self._parse: Callable[[], Any] = yaml.CSafeLoader(data).get_event
         self._source = source
         self._plain = plain
         self._on_duplicate = on_duplicate
+        self._on_large = on_large
         self._documents = self._values = self._aliased = 0
         self._entries: dict[int, dict[str | int, tuple[Any, Any]]] = {}
 
@@ -182,6 +200,7 @@ class _Builder:
         stream: list[Any] = []
         anchors: dict[str, slice] = {}
         unclosed: list[int] = []
+        limit = min(LARGE_DOCUMENT_VALUES, MAX_DOCUMENT_VALUES)
         while (kind := type(event := self._parse())) is not events.DocumentEndEvent:
             if kind is events.AliasEvent:
                 stream += self._replay(event, anchors, stream)
@@ -196,10 +215,11 @@ class _Builder:
                 start = unclosed.pop()
             if anchor := stream[start].anchor:
                 anchors[anchor] = slice(start, len(stream))
-            if start > MAX_DOCUMENT_VALUES:
-                self._fail(
-                    event, f"one document holds over {MAX_DOCUMENT_VALUES:,} values", "split it"
-                )
+            if start > limit:
+                if limit == MAX_DOCUMENT_VALUES:
+                    self._fail(event, f"one document holds over {limit:,} values", "split it")
+                self._on_large(_head(stream), _line_of(stream[0]))
+                limit = MAX_DOCUMENT_VALUES
         return stream
 
     def _replay(self, alias: Any, anchors: dict[str, slice], stream: list[Any]) -> list[Any]:

@@ -117,7 +117,9 @@ def split_documents(data: bytes) -> list[bytes]:
     return re.split(rb"(?m)^(?=---(?:\s|$))", data, maxsplit=yaml.MAX_DOCUMENTS)
 
 
-def read_documents(file: SourceFile, problems: list[Problem]) -> Iterator[yaml.Document]:
+def read_documents(
+    file: SourceFile, problems: list[Problem], on_large: yaml.OnLarge = lambda _head, _line: None
+) -> Iterator[yaml.Document]:
     """Parses a file. After a syntax error it goes on at the next `---`, to report them all."""
 
     def report(error: yaml.YamlError) -> None:
@@ -129,7 +131,7 @@ def read_documents(file: SourceFile, problems: list[Problem]) -> Iterator[yaml.D
         if rest is None:
             return
         try:
-            yield from yaml.read_documents(rest, file.name, on_duplicate=report)
+            yield from yaml.read_documents(rest, file.name, on_duplicate=report, on_large=on_large)
         except yaml.YamlError as error:
             report(error)
             rest = (

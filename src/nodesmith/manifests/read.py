@@ -13,7 +13,7 @@ from nodesmith.api.kinds import Json, Key, Kind
 from nodesmith.formats.digest import short_digest
 from nodesmith.formats.quantity import format_size
 from nodesmith.formats.redact import KnownSecrets
-from nodesmith.formats.yaml import Document
+from nodesmith.formats.yaml import Document, YamlError
 from nodesmith.manifests import sops, variables
 from nodesmith.manifests.deadlines import short_deadlines
 from nodesmith.manifests.files import (
@@ -71,6 +71,10 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _NO_SECRET = (
     "sops encrypted values outside a Secret, which are stored in the clear and shown once "
     "applied; move them to a Secret"
+)
+_OUR_VERSIONS = {kind.api_version() for kind in KIND_NAMED.values()}
+_TOO_LARGE = (
+    f"is past the limit of {format_size(MAX_OBJECT_SIZE)} or {MAX_OBJECT_VALUES:,} values; split it"
 )
 _NO_METADATA = "is encrypted, but the object has no sops: block; restore that"
 _BLANK = 'has no value, and is stored empty; quote a value that starts with # or &, or write ""'
@@ -155,7 +159,13 @@ class _Reading:
         """A repository also holds files that are not plain YAML, such as Helm's templates."""
         is_others = self._selection.skip_foreign and not (file.named or may_hold_ours(file.data))
         unparsed: list[Problem] = []
-        yield from read_documents(file, unparsed if is_others else self.problems)
+
+        def refuse_if_ours(head: dict[str, str], line: int) -> None:
+            # Only a List or another program's object may be this large.
+            if head.get("kind") in KIND_NAMED and head.get("apiVersion") in _OUR_VERSIONS:
+                raise YamlError(file.name, line, f"this {head['kind']} {_TOO_LARGE}")
+
+        yield from read_documents(file, unparsed if is_others else self.problems, refuse_if_ours)
         if unparsed:
             self.manifests.skipped[OTHER_YAML] += 1
 
@@ -283,8 +293,7 @@ class _Reading:
 
     def _fits(self, obj: Json, size: int, origin: ObjectLocation) -> bool:
         if size > MAX_OBJECT_SIZE or (size > MAX_OBJECT_VALUES and _count(obj) > MAX_OBJECT_VALUES):
-            limits = f"{format_size(MAX_OBJECT_SIZE)} or {MAX_OBJECT_VALUES:,} values"
-            self.problems.append(origin.problem((), f"is past the limit of {limits}; split it"))
+            self.problems.append(origin.problem((), _TOO_LARGE))
             return False
         return True
 
