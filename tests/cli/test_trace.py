@@ -95,6 +95,28 @@ def test_each_path_shows_its_bundle_and_evidence_and_the_advice_closes_the_gaps(
     assert data["advice"] == []
 
 
+def test_it_never_advises_trusting_a_distrusted_root_again(server):
+    apply(bundle("retired", server.ca), *pool("p", trust={"distrust": ["retired"]}))
+    _, data = traced(server, expect=1)
+    assert data["advice"] == []
+    assert data["message"].endswith(
+        "which is distrusted by nodepool/p. Reissue its certificate from another CA."
+    )
+
+
+def test_a_cross_signed_server_is_trusted_through_the_root_that_is_not_distrusted():
+    old = make_ca("Old")
+    new = old.intermediate("New")
+    with ImageServer(new.leaf().server_context()) as server:
+        server.address = f"localhost:{server.port}"
+        apply(bundle("a-old", old), bundle("new", new), *pool("p", trust={"distrust": ["a-old"]}))
+        _, data = traced(server, expect=1)
+        (step,) = data["advice"]
+        nodesmith("apply", "-f", "-", input=step["yaml"])
+        rows, data = traced(server, expect=0)
+    assert rows["system", "p"][:2] == (["new"], True)
+
+
 async def look(store, address, *, offline=False):
     probe = await Probe.of(Endpoint.parse(address), offline=offline)
     return await trace(LimitedReader(store), probe, None)

@@ -30,6 +30,7 @@ from nodesmith.pools.driver import Drivers
 from nodesmith.store.protocol import Forbidden
 from nodesmith.trust.bundles import resolve_bundle
 from nodesmith.trust.certificates import Bundle, fingerprints, parse_bundle
+from nodesmith.trust.keys import keys_in
 
 TrustPath = Literal["import", "system", "registry"]
 LEVELS = ("Delivered", "Loaded", "Verified")
@@ -59,6 +60,8 @@ class Trace:
     probe: Probe
     rows: list[Row]
     covering: list[Key]  # every bundle that covers the endpoint, used or not
+    usable: list[Key]  # those of them with no root that a pool of their namespace distrusts
+    distrusting: list[Key]  # the pools that distrust a root that covers it
     problems: list[str]
 
     @property
@@ -75,17 +78,21 @@ class Trace:
 
 
 async def trace(reader: LimitedReader, probe: Probe, namespace: str | None) -> Trace:
-    tracer, rows, covering = _Tracer(reader, probe), [], []
+    tracer, rows, covering = _Tracer(reader, probe), [], {}
     for key in await _keys(reader, TRUST_BUNDLE, namespace):
-        if await probe.covered_by(await tracer.bundle(key.namespace, key.name) or Bundle()):
-            covering.append(key)
+        bundle = await tracer.bundle(key.namespace, key.name) or Bundle()
+        if await probe.covered_by(bundle):
+            covering[key] = keys_in(bundle.pem)
     for kind, trace_one in ((IMAGE_CATALOG, tracer.catalog), (NODE_POOL, tracer.pool)):
         for key in await _keys(reader, kind, namespace):
             try:
                 rows += await trace_one(key)
             except (Fault, Forbidden) as error:
                 tracer.problems.add(f"{key} is left out: {error}")
-    return Trace(probe, rows, covering, sorted(tracer.problems))
+    usable = [key for key, keys in covering.items() if not keys & tracer.distrusted[key.namespace]]
+    return Trace(
+        probe, rows, [*covering], usable, sorted(tracer.distrusting), sorted(tracer.problems)
+    )
 
 
 async def _keys(reader: LimitedReader, kind: Kind, namespace: str | None) -> list[Key]:
@@ -101,6 +108,8 @@ class _Tracer:
         self._probe = probe
         self._drivers = Drivers()
         self.problems: set[str] = set()
+        self.distrusted: dict[str, set[str]] = defaultdict(set)  # keys of roots, by namespace
+        self.distrusting: set[Key] = set()
 
     async def bundle(self, namespace: str, name: str) -> Bundle | None:
         try:
@@ -140,6 +149,10 @@ class _Tracer:
             hosts = (m.host["metadata"]["name"] for m in group.machines if m.host)
             part = tuple(sorted(hosts)) if len(groups) > 1 else ()
             rows += [replace(row, hosts=part) for row in await self._node_rows(pool, group)]
+            if pem := group.config.trust.distrust:
+                self.distrusted[key.namespace] |= keys_in(pem)
+                if await self._probe.covered_by(parse_bundle(pem, "trust.distrust")):
+                    self.distrusting.add(key)
         image = self._drivers.of(pool).image_download(pool)
         if image and self._probe.is_at(image.url):
             row = await self._import_row(key, image.trust_bundle, pool.status.wanted or 0)

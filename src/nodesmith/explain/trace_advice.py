@@ -26,7 +26,9 @@ def advise(trace: Trace) -> list[Advice]:
 def _advise_in(trace: Trace, namespace: str, rows: list[Row]) -> list[Advice]:
     endpoint = str(trace.probe.endpoint).removesuffix(":443")
     slug = re.sub("[^a-z0-9]+", "-", endpoint)[:50].strip("-")
-    bundle = next((key.name for key in trace.covering if key.namespace == namespace), None)
+    bundle = next((key.name for key in trace.usable if key.namespace == namespace), None)
+    if bundle is None and any(pool.namespace == namespace for pool in trace.distrusting):
+        return []  # its root may have leaked, so only a new certificate closes the gap
     advice = []
     if bundle is None:
         # What the server sent is no proof of who its CA is, so it is not offered for pasting.

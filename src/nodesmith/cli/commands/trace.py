@@ -128,6 +128,9 @@ def _summary(found: "Trace") -> str:
     if probe.issuer is None:
         return f"{probe.endpoint} was not contacted."
     signed = f"{probe.endpoint} is signed by {probe.issuer}"
+    if found.distrusting and not found.usable:
+        pools = some([str(key) for key in found.distrusting])
+        return f"{signed}, which is distrusted by {pools}. Reissue its certificate from another CA."
     if found.covering:
         return f"{signed}, which is in {some([str(key) for key in found.covering])}."
     if probe.trusted_here:
