@@ -82,7 +82,7 @@ def test_each_path_shows_its_bundle_and_evidence_and_the_advice_closes_the_gaps(
         ("registry", "mirror"): ([], False, {}, 1),
     }
     shown = nodesmith("trace", server.address, expect=1).stdout
-    assert "which is in trustbundle/corp" in shown
+    assert "and verifies with trustbundle/corp" in shown
     assert "Delivered 2/2 nodes" in shown
 
     nodesmith("apply", "-f", "-", input="---\n".join(one["yaml"] for one in data["advice"]))
@@ -115,6 +115,7 @@ def test_a_cross_signed_server_is_trusted_through_the_root_that_is_not_distruste
         nodesmith("apply", "-f", "-", input=step["yaml"])
         rows, data = traced(server, expect=0)
     assert rows["system", "p"][:2] == (["new"], True)
+    assert data["message"].endswith("CN=Old, and verifies with trustbundle/a-old, trustbundle/new.")
 
 
 async def look(store, address, *, offline=False):

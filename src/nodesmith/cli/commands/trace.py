@@ -132,7 +132,8 @@ def _summary(found: "Trace") -> str:
         pools = some([str(key) for key in found.distrusting])
         return f"{signed}, which is distrusted by {pools}. Reissue its certificate from another CA."
     if found.covering:
-        return f"{signed}, which is in {some([str(key) for key in found.covering])}."
+        # A bundle may hold a later link of the chain, and not the issuer.
+        return f"{signed}, and verifies with {some([str(key) for key in found.covering])}."
     if probe.trusted_here:
         return (
             f"{signed}, which is in no TrustBundle but is among this machine's roots. "
