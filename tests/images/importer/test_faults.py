@@ -9,6 +9,7 @@ import gzip
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -168,7 +169,11 @@ def test_a_full_filesystem_is_named_and_more_room_is_enough(
     source = disks.qcow2(full_disk) if image == "qcow2" else disks.compress(full_disk, image)
     site.declare(source, disk=True)
 
-    assert "NoSpace" in site.apply(expect=1, within=private_mounts)
+    said = site.apply(expect=1, within=private_mounts)
+    assert "NoSpace" in said
+    (named,) = set(re.findall(r"free\s+space\s+in\s+(\S+);", said))
+    assert named.startswith(str(site.state))
+    run(*private_mounts, "test", "-d", named)
     assert run(*private_mounts, "find", site.state, "-name", ".partial-*") == ""
 
     run(*private_mounts, "mount", "-o", "remount,size=128m", site.state)

@@ -61,6 +61,7 @@ def storage_faults(directory: Path) -> Iterator[None]:
     except DiskExists:
         raise
     except OSError as error:
+        directory = _lasting(directory)
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise Fault(
                 Reason.NO_SPACE,
@@ -78,6 +79,12 @@ def storage_faults(directory: Path) -> Iterator[None]:
             fix = "ask for less storage, or use a filesystem that allows larger files"
         seen = f"cannot write in {directory}: {error.strerror or error}"
         raise Fault(Reason.STORAGE_FAILED, seen, fix) from error
+
+
+def _lasting(directory: Path) -> Path:
+    """The nearest path that will be there when a person reads of it."""
+    places = (one for one in (directory, *directory.parents) if f"/{_PREFIX}" not in str(one))
+    return next(filter(os.path.lexists, places), directory)
 
 
 def _remove_unlocked(directory: Path) -> None:
