@@ -182,3 +182,22 @@ def test_a_store_that_moves_alone_keeps_its_hosts(applied, tmp_path):
     run("delete", "machineconfig/motd", "--state", state)
 
     assert not Path("hosts/a/etc/motd").exists()
+
+
+@pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
+def test_status_and_why_believe_no_ready_about_the_former_directory(
+    applied, tmp_path, monkeypatch, relocate
+):
+    monkeypatch.chdir(relocate(tmp_path / "project", tmp_path / "new"))
+
+    (pool,) = (one for one in data("status", expect=1)["items"] if one["kind"] == "NodePool")
+    explained = [data("why", *about, expect=1) for about in ([], ["host/a"], ["nodepool/workers"])]
+
+    run("wait", "host/a", expect=1)
+    cause = data("get", "host/a")["status"]["cause"]
+    for one in (pool, *pool["children"]):
+        assert (one["state"], one["cause"]) == ("Stalled", cause)
+    for answer in explained:
+        assert [one["cause"] for one in answer["causes"]] == [cause["seen"]]
+    run("apply", "-f", "site.yaml")
+    run("status")

@@ -34,7 +34,7 @@ from nodesmith.formats.terminal import some
 from nodesmith.runtime.controller import Controller, Pass
 from nodesmith.runtime.outcome import Outcome, ready, waiting
 from nodesmith.store.reader import Reader
-from nodesmith.store.sqlite.locations import former_project
+from nodesmith.store.sqlite.locations import left_root
 
 CHECK_INTERVAL = 10.0
 _RETRY_SOON = 2.0
@@ -203,11 +203,8 @@ async def own_directory(reader: Reader, host: Host, state: Path | None) -> str:
         seen = f"Host {others[0]} has the root {directory} too"
         fix = "give each Host its own spec.root, or delete the old one after a change of name"
         raise Fault(Reason.OWNED_ELSEWHERE, seen, fix)
-    if state and directory != "/" and (project := former_project(state, Path(directory))):
-        seen = f"its root is in {project}, and the store has moved or been copied from there"
-        instead = "remove the store there" if project.exists() else "create that directory"
-        fix = f"apply its manifest again from where it is now, or {instead}"
-        raise Fault(Reason.OWNED_ELSEWHERE, seen, fix)
+    if state and (fault := left_root(state, directory)):
+        raise fault
     return directory
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -29,6 +29,8 @@ from nodesmith.api.reasons import Fault
 from nodesmith.explain.limited_reader import LimitedReader
 from nodesmith.formats.redact import redact
 from nodesmith.store.protocol import Changed, Listed, Selection, Store
+from nodesmith.store.sqlite.locations import has_relocated, left_root
+from nodesmith.store.sqlite.store import SqliteStore
 
 _URGENCY = {State.STALLED: 0, State.WAITING: 1, State.READY: 2}
 
@@ -114,8 +116,10 @@ class Overview:
     def tree(self) -> list[Branch]:
         if self._tree is None:
             objects = (item for of_kind in self._objects.values() for item in of_kind.items())
+            left = left_behind(self._store, self._objects.get(HOST, {}).values())
             self._tree = as_tree(
-                (key, obj, held_in_deletion(obj) or health(obj)) for key, obj in objects
+                (key, obj, held_in_deletion(obj) or overruled(obj, left) or health(obj))
+                for key, obj in objects
             )
         return self._tree
 
@@ -131,6 +135,24 @@ class Overview:
             else:
                 self._objects[selection.kind].pop(Key.of(event.obj), None)
             self._tree = None
+
+
+def left_behind(store: Store, hosts: Iterable[Json]) -> dict[Key, Fault]:
+    """Finds the hosts and pools whose evidence is about the directory that the store has left."""
+    found: dict[Key, Fault] = {}
+    if isinstance(store, SqliteStore) and has_relocated(store.directory):
+        for host in hosts:
+            key, root = Key.of(host), (host.get("spec") or {}).get("root")
+            if root and (fault := left_root(store.directory, root)):
+                found[key] = fault
+                found.setdefault(_parent(key, host) or key, fault.about(key))
+    return found
+
+
+def overruled(obj: Json, left: Mapping[Key, Fault]) -> Fault | None:
+    """Only a Ready is overruled, since any other status has a cause of its own."""
+    fault = left.get(Key.of(obj)) if left else None
+    return fault if fault and health(obj).state is State.READY else None
 
 
 def _by_key(objects: Iterable[Json]) -> dict[Key, Json]:

@@ -38,6 +38,7 @@ from nodesmith.config.layerstatus import pools_reached
 from nodesmith.explain.freshness import Freshness
 from nodesmith.explain.helmrelease import released_objects, with_release
 from nodesmith.explain.limited_reader import LimitedReader
+from nodesmith.explain.overview import left_behind, overruled
 from nodesmith.formats.duration import parse_time
 from nodesmith.images.cdi.diagnosis import BARE_TRUST, diagnose
 from nodesmith.images.cdi.objects import MADE_FOR
@@ -84,6 +85,7 @@ class CauseFinder:
         self._reader, self._freshness = reader, freshness
         self._drivers = Drivers()
         self._answers: dict[Key, list[Fault]] = {}
+        self._left: dict[Key, Fault] | None = None
 
     @property
     def saw_anything(self) -> bool:
@@ -153,8 +155,10 @@ class CauseFinder:
         if key.kind == HELM_RELEASE:
             parts = await released_objects(self._reader, obj)
             return with_release(obj, await self._all_about(parts))
-        if deleting := held_in_deletion(obj):
-            return [deleting.under(key, deleting.reason)]
+        if finding := held_in_deletion(obj) or overruled(obj, await self._left_behind()):
+            if finding.subject:
+                finding = finding.but(subject=None).under(finding.subject, finding.reason)
+            return [finding.under(key, finding.reason)]
         status, own, deeper = health(obj), self._own_fault(obj), []
         if own is None:
             return []
@@ -170,6 +174,13 @@ class CauseFinder:
         deeper = await self._with_failing_source(deeper, obj) if source_hidden else deeper
         causes = [fault for fault in deeper if patient or not fault.waiting] or [own]
         return [fault.under(key, status.reason) for fault in causes]
+
+    async def _left_behind(self) -> dict[Key, Fault]:
+        if self._left is None:
+            store = self._reader.store
+            hosts = await self._reader.list_raw(HOST) if isinstance(store, SqliteStore) else []
+            self._left = left_behind(store, hosts)
+        return self._left
 
     async def _with_failing_source(self, faults: list[Fault], pool: Json) -> list[Fault]:
         """Gives waiting clones their source's error, which a tenant sees only in the pool."""

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from nodesmith.api.reasons import Fault, Reason
 from nodesmith.store.sqlite.database import FILE_NAME
 
 _FILE_NAME = "locations"  # one directory on each line
@@ -29,7 +30,22 @@ def former_paths(state: Path, path: Path) -> list[Path]:
     ]
 
 
-def former_project(state: Path, path: Path) -> Path | None:
+def has_relocated(state: Path) -> bool:
+    return bool({*_locations(state)} - {state.resolve().parent})
+
+
+def left_root(state: Path, root: str) -> Fault | None:
+    """The fault of a Host whose root stayed behind when the store was moved or copied."""
+    directory = os.path.realpath(root)
+    if directory == "/" or not (project := _former_project(state, Path(directory))):
+        return None
+    seen = f"its root is in {project}, and the store has moved or been copied from there"
+    instead = "remove the store there" if project.exists() else "create that directory"
+    fix = f"apply its manifest again from where it is now, or {instead}"
+    return Fault(Reason.OWNED_ELSEWHERE, seen, fix)
+
+
+def _former_project(state: Path, path: Path) -> Path | None:
     """The directory that the store was moved or copied from, if an absolute path belongs to it."""
     around = filter(path.is_relative_to, [state.resolve().parent, *_locations(state)])
     project = max(around, key=lambda place: len(place.parts), default=None)
