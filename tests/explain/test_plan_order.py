@@ -161,3 +161,19 @@ def test_a_pinned_talos_pool_is_planned_on_its_kept_revision():
 
     assert [pool["revision"]["after"] for pool in planned["pools"]] == [first]
     assert [one["reason"] for one in planned["warnings"]] == ["Pinned"]
+
+
+@pytest.mark.parametrize("wait", ["none", "paused", "stage"])
+def test_a_host_that_moves_to_a_waiting_pool_is_shown_the_values_that_it_gets_at_once(wait):
+    stages = [{"name": "first", "pools": ["edge"], "soak": "1h"}, {"name": "last", "pools": ["*"]}]
+    policy = [resource("RolloutPolicy", "order", {"stages": stages})] * (wait == "stage")
+    others = *fleet("edge", "e"), *fleet("spare", "s")[:1], motd("own", "20-own", pools=["spare"])
+    apply(*fleet(hosts="a"), *others, fleet("spare", "s")[1], motd("old"))
+    objects = *fleet(hosts="as", paused=wait == "paused"), *others, *policy, motd("new")
+
+    (move,) = plan(*objects)["moves"]
+
+    run("apply", "-f", SITE, "--no-wait")
+    run("rollout", "resume", "nodepool/edge")
+    given = "new" if wait == "none" else "old"
+    assert [one["after"] for one in move["diff"]] == motds("s") == [given]

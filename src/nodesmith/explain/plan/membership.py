@@ -8,19 +8,26 @@ from nodesmith.api.kinds import HOST, MACHINE_CONFIG, NODE_POOL, Key
 from nodesmith.api.machineconfig import LayerReach
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.config.impact import Impact
 from nodesmith.config.layerstatus import absent_pools, no_machines, pools_reached
 from nodesmith.config.revision import load_revision
 from nodesmith.explain.plan.comparison import Comparison
 from nodesmith.explain.plan.result import HostMove, Plan, Remark, ValueChange
 from nodesmith.explain.plan.values import ConfigValues
 from nodesmith.formats.terminal import count, some
-from nodesmith.pools.answers import Preview
+from nodesmith.pools.answers import Assignment, Preview
 from nodesmith.pools.driver import Drivers
 from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import Reader
 
 
-async def plan_moves(comparison: Comparison, previews: Mapping[Key, Preview], plan: Plan) -> None:
+async def plan_moves(
+    comparison: Comparison,
+    previews: Mapping[Key, Preview],
+    joiners: Mapping[Key, tuple[Assignment, Impact]],
+    plan: Plan,
+) -> None:
+    planned = {pool.key: pool for pool in plan.pools}
     changed = (change.key for change in comparison.changes)
     leaving: dict[Key, list[str]] = defaultdict(list)
     for namespace in sorted({key.namespace for key in changed if key.kind in (HOST, NODE_POOL)}):
@@ -33,7 +40,13 @@ async def plan_moves(comparison: Comparison, previews: Mapping[Key, Preview], pl
                 if host not in after:
                     leaving[pool].append(host.name)
                 elif len(after[host]) == 1 and (other := after[host][0]) != pool:
-                    values = await _changed_values(comparison.before, host, previews.get(other))
+                    given = (
+                        previews[other].assignments.get(host.name) if other in previews else None
+                    )
+                    waits = other in planned and planned[other].keeps_waiting(host.name)
+                    if host in joiners and (waits or host in plan.other_hosts):
+                        given = joiners[host][0]  # the last good revision comes at once
+                    values = await _changed_values(comparison.before, host, given)
                     plan.moves.append(HostMove(host, pool.name, other.name, values))
     for pool, hosts in leaving.items():
         seen = (
@@ -57,12 +70,12 @@ async def _pools_by_host(reader: Reader, namespace: str) -> dict[Key, list[Key]]
 
 
 async def _changed_values(
-    reader: Reader, key: Key, preview: Preview | None
+    reader: Reader, key: Key, given: Assignment | None
 ) -> tuple[ValueChange, ...]:
     """Compares the config that a host has with the one that its next pool gives it."""
     host = await reader.get_raw(key) or {}
     revision = host.get("spec", {}).get("desiredRevision")
-    if revision and preview and (given := preview.assignments.get(key.name)):
+    if revision and given:
         with suppress(Fault, Forbidden):
             old = ConfigValues.of_settings(await load_revision(reader, key.namespace, revision))
             return tuple(old.changes_to(ConfigValues.of_settings(given.config)))

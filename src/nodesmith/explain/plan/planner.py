@@ -62,7 +62,7 @@ async def make_plan(
         )
     plan.pools = [pool for pool in plan.pools if pool.changes]
     await OrderPlanner(comparison, plan, time.time()).run(pools.previews)
-    await plan_moves(comparison, pools.previews, plan)
+    await plan_moves(comparison, pools.previews, pools.joiners, plan)
     await warn_of_idle_layers(comparison, pools.previews, plan)
     await warn_of_absent_pools(comparison, plan)
     await warn_of_lost_trust(comparison, pools.previews, plan, offline=offline)

@@ -108,6 +108,12 @@ class PoolPlan(MachineChanges):
     def drained(self) -> list[str]:
         return [host for host, impact in self.hosts.items() if impact.drain]
 
+    def keeps_waiting(self, host: str) -> bool:
+        """Whether a pause, a stage, a window or a soak comes before the host's turn."""
+        order = self.order
+        soaks = order.soak and order.canaries and host not in order.canaries
+        return bool(self.held or order.after or order.window_opens or soaks)
+
     def going_through(self, disruption: Disruption) -> list[str]:
         return [host for host, impact in self.hosts.items() if impact.disruption is disruption]
 
