@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.explain.commands import data, run, write
+from tests.explain.commands import data, run, terminal, write
 from tests.explain.test_plan import SITE, apply, in_scratch_directory, plan  # noqa: F401
 from tests.harness import resource
 from tests.pools.clusterapi import samples
@@ -177,3 +177,58 @@ def test_a_host_that_moves_to_a_waiting_pool_is_shown_the_values_that_it_gets_at
     run("rollout", "resume", "nodepool/edge")
     given = "new" if wait == "none" else "old"
     assert [one["after"] for one in move["diff"]] == motds("s") == [given]
+
+
+GOES_AHEAD = (
+    "it will go ahead with the change to machineconfig/10-corp, "
+    "which stage staging of rolloutpolicy/order holds back now"
+)
+
+
+def staged(*pools):
+    stages = [{"name": "staging", "pools": list(pools)}, {"name": "rest", "pools": ["*"]}]
+    return resource("RolloutPolicy", "order", {"stages": stages})
+
+
+@pytest.fixture
+def held_back():
+    """Two stalled pools of the first stage keep a change from the workers."""
+
+    def site(text, **rollout):
+        first = *fleet("edge", "e", **rollout), *fleet("test", "t", **rollout)
+        return *fleet(), *first, staged("edge", "test"), motd(text)
+
+    apply(*site("old"))
+    run("apply", "-f", write(SITE, *site("new", paused=True)), expect=1)
+
+
+@pytest.mark.parametrize("last", ["nodepool/test", "rolloutpolicy/order"])
+def test_delete_names_the_pools_that_will_then_go_ahead(held_back, last):
+    assert "go ahead" not in run("delete", "nodepool/edge", "--yes").err
+    with terminal("delete", last) as screen:
+        screen.read_until("[y/N]")
+        screen.type("n\n")
+        assert screen.finish() == 1 and f"{POOL}: {GOES_AHEAD}" in screen.text
+    assert motds() == ["old"] * 3
+
+    assert f"{POOL}: {GOES_AHEAD}" in run("delete", last, "--yes").err
+
+    run("wait", POOL)
+    assert motds() == ["new"] * 3
+
+
+def test_a_plan_and_a_pruning_apply_name_the_pools_that_will_then_go_ahead(held_back):
+    def released(*objects):
+        warnings = data("plan", "-f", write(SITE, *objects), "--prune", expect=None)["warnings"]
+        return [one["name"] for one in warnings if GOES_AHEAD in one["message"]]
+
+    policy, edge = staged("edge", "test"), fleet("edge", "e", paused=True)
+    assert released(*fleet(), *edge, policy, motd("new")) == []
+    assert released(*fleet(), motd("old")) == []
+    assert released(*fleet(paused=True), policy, motd("new")) == []
+    assert released(*fleet(), *edge, staged("other"), motd("new")) == ["workers"]
+    assert released(*fleet(), policy, motd("new")) == ["workers"]
+    with terminal("apply", "-f", SITE / "manifest.yaml", "--prune") as screen:
+        screen.read_until("[y/N]")
+        screen.type("n\n")
+        assert screen.finish() == 1 and GOES_AHEAD in " ".join(screen.text.split())

@@ -10,6 +10,7 @@ from nodesmith.api.kinds import (
     GOLDEN_IMAGE,
     IMAGE_CATALOG,
     NODE_POOL,
+    ROLLOUT_POLICY,
     TRUST_BUNDLE,
     Json,
     Key,
@@ -28,7 +29,7 @@ async def confirm_deletion(
 ) -> None:
     """Ends the command if the answer is no. Without a terminal it only tells."""
     told = {key: text for key, obj in objects.items() if (text := await _effect(store, key, obj))}
-    for key, text in told.items():
+    for key, text in [*told.items(), *await _released(store, target, objects)]:
         note(printable(f"  {key}: {text}"))
     if not (ask and sys.stdin.isatty() and sys.stderr.isatty()):
         return
@@ -38,6 +39,20 @@ async def confirm_deletion(
         from nodesmith.cli.plans import confirm_disruption
 
         await confirm_disruption(store, target, [], inputs, _QUESTION)
+
+
+async def _released(
+    store: Store, target: Target, objects: Mapping[Key, Json]
+) -> list[tuple[Key, str]]:
+    if not any(key.kind in (NODE_POOL, ROLLOUT_POLICY) for key in objects):
+        return []
+    from nodesmith.explain.limited_reader import LimitedReader
+    from nodesmith.explain.plan.comparison import Comparison
+    from nodesmith.explain.plan.releases import released_pools
+
+    reader = LimitedReader(store, target.install_namespace)
+    remarks = await released_pools(await Comparison.of(reader, [], list(objects)))
+    return [(remark.key, remark.fault.message) for remark in remarks]
 
 
 def what_stays(key: Key, obj: Json) -> str:

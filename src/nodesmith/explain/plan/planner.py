@@ -16,6 +16,7 @@ from nodesmith.explain.plan.hosts import HostPlanner
 from nodesmith.explain.plan.membership import plan_moves, warn_of_absent_pools, warn_of_idle_layers
 from nodesmith.explain.plan.order import OrderPlanner
 from nodesmith.explain.plan.pools import PoolPlanner
+from nodesmith.explain.plan.releases import released_pools
 from nodesmith.explain.plan.result import Plan, Remark
 from nodesmith.explain.plan.schematics import check_schematics
 from nodesmith.explain.plan.unlisted_hosts import plan_unlisted_hosts
@@ -62,6 +63,7 @@ async def make_plan(
         )
     plan.pools = [pool for pool in plan.pools if pool.changes]
     await OrderPlanner(comparison, plan, time.time()).run(pools.previews)
+    plan.warnings += await released_pools(comparison)
     await plan_moves(comparison, pools.previews, pools.joiners, plan)
     await warn_of_idle_layers(comparison, pools.previews, plan)
     await warn_of_absent_pools(comparison, plan)

@@ -207,7 +207,8 @@ class Plan:
         drained = any(self.hosts(level) or self.unlisted(level) for level in levels)
         erased = any(volume.action == "delete" for volume in self.volumes)
         unknown = self.uncertain or any(key.kind == NODE_POOL for key in self.unplanned)
-        return bool(self.replaced or self.removed or drained or erased or unknown)
+        released = any(one.fault.reason is Reason.WAITING_FOR_STAGE for one in self.warnings)
+        return bool(self.replaced or self.removed or drained or erased or unknown or released)
 
     def to_json(self) -> Json:
         return {
