@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from nodesmith.agent.ledger import LEDGER
 from tests.explain.commands import data, run, terminal
 from tests.harness import resource
 from tests.images.manifests import bundle, catalog, disk, image
@@ -196,8 +197,35 @@ def test_status_and_why_believe_no_ready_about_the_former_directory(
     run("wait", "host/a", expect=1)
     cause = data("get", "host/a")["status"]["cause"]
     for one in (pool, *pool["children"]):
-        assert (one["state"], one["cause"]) == ("Stalled", cause)
+        assert one["state"] == "Stalled" and one["cause"].items() <= cause.items()
     for answer in explained:
         assert [one["cause"] for one in answer["causes"]] == [cause["seen"]]
     run("apply", "-f", "site.yaml")
     run("status")
+
+
+@pytest.mark.parametrize("fault", ["no root", "file", "no records", "damaged ledger", "address"])
+def test_a_fault_of_a_hosts_own_set_up_rolls_no_revision_back(applied, fault):
+    def apply(text, host, expect):
+        pool = {"hosts": {"selector": {}}, "rollout": {"onFailure": "RollBack"}}
+        site = [resource("Host", "b", host), resource("NodePool", "workers", pool), LAYER]
+        Path("edit.yaml").write_text(yaml.safe_dump_all(site).replace("hello", text))
+        run("apply", "-f", "edit.yaml", expect=expect)
+
+    apply("hello", {"root": "hosts/b"}, 0)
+    in_the_way = {"file": "bad", "no records": "bad/var", "damaged ledger": f"bad{LEDGER}"}
+    if path := in_the_way.get(fault):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text("junk")
+
+    apply(
+        "goodbye",
+        {"root": "bad"} if path else {"address": "127.0.0.1:1"} if fault == "address" else {},
+        1,
+    )
+
+    status = data("get", "nodepool/workers")["status"]
+    assert "rolledBack" not in status
+    assert status["cause"]["reason"] == ("ApplyFailed" if path else "InvalidConfig")
+    apply("goodbye", {"root": "hosts/b"}, 0)
+    assert [Path(f"hosts/{one}/etc/motd").read_text() for one in "ab"] == ["goodbye"] * 2

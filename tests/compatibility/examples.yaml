@@ -7,7 +7,7 @@ objects:
     status:
       warnings: &warnings [a warning]
       cause: &cause
-        {reason: UnknownAuthority, seen: s, subject: Disk/default/db, server: "images.example:443"}
+        {reason: UnknownAuthority, seen: s, subject: Disk/default/db, server: "images.example:443", ofSetup: true}
   - kind: ImageCatalog
     metadata: {name: base}
     spec:

@@ -174,6 +174,9 @@ spec:
                   server:
                     description: The server at fault, if there is one.
                     type: string
+                  ofSetup:
+                    description: "A Host's set-up is at fault. Default: false."
+                    type: boolean
                   commands:
                     description: The commands in the fix and in the conditions' message.
                     type: array
@@ -625,6 +628,9 @@ spec:
                   server:
                     description: The server at fault, if there is one.
                     type: string
+                  ofSetup:
+                    description: "A Host's set-up is at fault. Default: false."
+                    type: boolean
                   commands:
                     description: The commands in the fix and in the conditions' message.
                     type: array
@@ -904,6 +910,9 @@ spec:
                   server:
                     description: The server at fault, if there is one.
                     type: string
+                  ofSetup:
+                    description: "A Host's set-up is at fault. Default: false."
+                    type: boolean
                   commands:
                     description: The commands in the fix and in the conditions' message.
                     type: array
@@ -1229,6 +1238,9 @@ spec:
                   server:
                     description: The server at fault, if there is one.
                     type: string
+                  ofSetup:
+                    description: "A Host's set-up is at fault. Default: false."
+                    type: boolean
                   commands:
                     description: The commands in the fix and in the conditions' message.
                     type: array
@@ -2091,6 +2103,9 @@ spec:
                   server:
                     description: The server at fault, if there is one.
                     type: string
+                  ofSetup:
+                    description: "A Host's set-up is at fault. Default: false."
+                    type: boolean
                   commands:
                     description: The commands in the fix and in the conditions' message.
                     type: array
@@ -3426,6 +3441,9 @@ spec:
                       server:
                         description: The server at fault, if there is one.
                         type: string
+                      ofSetup:
+                        description: "A Host's set-up is at fault. Default: false."
+                        type: boolean
                       commands:
                         description: The commands in the fix and in the conditions' message.
                         type: array
@@ -3503,6 +3521,9 @@ spec:
                   server:
                     description: The server at fault, if there is one.
                     type: string
+                  ofSetup:
+                    description: "A Host's set-up is at fault. Default: false."
+                    type: boolean
                   commands:
                     description: The commands in the fix and in the conditions' message.
                     type: array
@@ -3731,6 +3752,9 @@ spec:
                   server:
                     description: The server at fault, if there is one.
                     type: string
+                  ofSetup:
+                    description: "A Host's set-up is at fault. Default: false."
+                    type: boolean
                   commands:
                     description: The commands in the fix and in the conditions' message.
                     type: array
@@ -4182,6 +4206,9 @@ spec:
                   server:
                     description: The server at fault, if there is one.
                     type: string
+                  ofSetup:
+                    description: "A Host's set-up is at fault. Default: false."
+                    type: boolean
                   commands:
                     description: The commands in the fix and in the conditions' message.
                     type: array

@@ -156,15 +156,17 @@ class Applier:
     @contextmanager
     def ledger(self) -> Iterator[Ledger]:
         """Holds the root's lock, with any interrupted change undone."""
+        opened = False
         try:
             with self._records.locked():
                 ledger = self._records.read(Ledger) or adopt_first_boot(self.root)
                 journal = self._transaction.recover(ledger)
                 if journal and journal.disturbs:
                     ledger = self._failed(ledger, journal.attempt, _INTERRUPTED, AFTER_INTERRUPTION)
+                opened = True
                 yield ledger
         except OSError as error:
-            raise file_fault(error) from None
+            raise file_fault(error).but(of_setup=not opened) from None
 
     def _render(
         self,

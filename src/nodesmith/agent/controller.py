@@ -20,7 +20,7 @@ from nodesmith.agent.transaction import file_fault
 from nodesmith.api.hints import hint
 from nodesmith.api.host import Host, HostStatus, HostTrust
 from nodesmith.api.kinds import NODE_POOL, RENDERED_CONFIG, SECRET, Key
-from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.reasons import Fault, Reason, setup_faults
 from nodesmith.api.revision import NodeConfig
 from nodesmith.api.rollout import (
     AWAITED_POOL,
@@ -71,7 +71,8 @@ class HostController(Controller[Host]):
     async def reconcile(self, subject: Host, run: Pass) -> Outcome | None:
         if subject.spec.address:  # it is a Talos machine
             return None
-        applier = await self._applier(subject, run)
+        with setup_faults():
+            applier = await self._applier(subject, run)
         outcome = await self._converge(subject, run, applier)
         if applier.machine is None or not isinstance(outcome.status, HostStatus):
             return outcome
@@ -211,7 +212,8 @@ async def own_directory(reader: Reader, host: Host, state: Path | None) -> str:
 def refuse_talos_revision(config: NodeConfig) -> None:
     if config.talos:
         seen = "its pool is for Talos machines, and this is a Linux host"
-        raise Fault(Reason.INVALID_CONFIG, seen, "give it an address and no root, or another pool")
+        fix = "give it an address and no root, or another pool"
+        raise Fault(Reason.INVALID_CONFIG, seen, fix, of_setup=True)
 
 
 def not_the_agent() -> Fault:

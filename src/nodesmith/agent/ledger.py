@@ -187,6 +187,7 @@ class Records:
                     f"{path} has format {stored['version']}, from a newer nodesmith, and this one "
                     f"reads up to {VERSION} and changed nothing",
                     "upgrade nodesmith on this host",
+                    of_setup=True,
                 )
             return model.model_validate(stored)
         except (ValueError, KeyError, TypeError):
@@ -228,4 +229,5 @@ def _damaged(path: str) -> Fault:
         f"{path} is missing or damaged",
         f"restore it from a backup, or remove {HOST_STATE} to start again with the present "
         "files as the originals",
+        of_setup=True,
     )

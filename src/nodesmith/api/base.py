@@ -167,6 +167,7 @@ class Cause(Observed):
     fix: str = Field(default="", description="What to do. Empty where waiting is enough.")
     subject: str = Field(description="The object at fault, as KIND/NAMESPACE/NAME.")
     server: str = Field(default="", description="The server at fault, if there is one.")
+    of_setup: bool = Field(default=False, description="A Host's set-up is at fault.")
     commands: list[CauseCommand] | None = Field(
         default=None, description="The commands in the fix and in the conditions' message."
     )

@@ -69,6 +69,7 @@ def cause_of(obj: Json) -> Fault | None:
         waiting=waiting,
         subject=None if own else named_key(cause["subject"]),
         server=cause.get("server", ""),
+        of_setup=cause.get("ofSetup", False),
     )
 
 

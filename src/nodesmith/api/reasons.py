@@ -1,5 +1,7 @@
 """The closed set of reasons on conditions, and the error that carries one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -147,6 +149,7 @@ class Fault(Exception):
     waiting: bool = False  # time may cure it; otherwise a person is needed
     subject: Key | None = None  # the object at fault, unless it is the one that reports this
     server: str = ""  # as https://HOST[:PORT], if it is at fault whichever file is asked for
+    of_setup: bool = False  # it lies in how a Host is set up, and would strike any revision
 
     def __str__(self) -> str:
         return self.message
@@ -169,6 +172,15 @@ class Fault(Exception):
     def under(self, key: Key, seen: str) -> "Fault":
         """Puts one more object at the top of the chain."""
         return self.but(chain=(Link(key, seen), *self.chain))
+
+
+@contextmanager
+def setup_faults() -> Iterator[None]:
+    """For work on a Host that no revision has a part in."""
+    try:
+        yield
+    except Fault as fault:
+        raise fault.but(of_setup=True) from None
 
 
 def internal_error(bug: Exception) -> Fault:

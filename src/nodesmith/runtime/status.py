@@ -57,6 +57,8 @@ def next_status(obj: Json, outcome: Outcome, inputs: dict[str, str], now: float)
 def _cause(outcome: Outcome, obj: Json) -> Json:
     fault = outcome.cause or Fault(outcome.reason, outcome.message)
     cause: Json = {name: _fit(text) for name, text in cause_json(fault, Key.of(obj)).items()}
+    if fault.of_setup:
+        cause["ofSetup"] = True
     if commands := dict.fromkeys((*commands_in(fault.fix), *commands_in(outcome.message))):
         cause["commands"] = [command.to_json() for command in commands]
     return cause

@@ -155,3 +155,13 @@ async def test_a_plan_shows_what_patches_set_but_no_secret_and_that_no_drain_is_
         "patches.machine.env.TOKEN": "REDACTED",
     }
     assert plan.blocks[0].fault.fix == "list the control planes as its endpoints"
+
+
+async def test_a_host_without_an_address_rolls_no_revision_back(site):
+    site.talos.add("w")
+    await site.adopt(site.pool(rollout={"onFailure": "RollBack"}))
+    await site.apply(site.host("w") | {"spec": {}})
+    await site.stalls("w", Reason.INVALID_CONFIG)
+    await site.roll_out(site.layer(sysctls={"vm.swappiness": "10"}), reason="InvalidConfig")
+    await site.apply(site.host("w"))
+    await site.reaches("RolledOut")

@@ -22,6 +22,8 @@ _NOT_THE_REVISION = (
     Reason.DRIFTED,
     Reason.TEMPLATE_MISSING,
     Reason.OWNED_ELSEWHERE,
+    Reason.TALOSCONFIG_EXPIRED,
+    Reason.ROLE_TOO_WEAK,
 )
 _NAMED = 3
 
@@ -81,7 +83,8 @@ def failure(members: Members, goal: Goal, now: float) -> Fault | None:
     failed = members.find(MemberState.FAILED, on=goal.revision, unchanged=False)
     late = _past_deadline(members, goal, now)
     faults = chain(map(_fault, failed), [late.but(seen=_after(goal) + late.seen)] if late else [])
-    return next((fault for fault in faults if fault.reason not in _NOT_THE_REVISION), None)
+    blamed = (one for one in faults if not one.of_setup and one.reason not in _NOT_THE_REVISION)
+    return next(blamed, None)
 
 
 def _past_deadline(members: Members, goal: Goal, now: float) -> Fault | None:

@@ -10,7 +10,7 @@ from nodesmith.api.conditions import State, health
 from nodesmith.api.host import HostStatus
 from nodesmith.api.kinds import NODE_POOL, RENDERED_CONFIG, SECRET, Key
 from nodesmith.api.nodepool import NodePool
-from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.reasons import Fault, Reason, setup_faults
 from nodesmith.api.rollout import Rollout
 from nodesmith.config.revision import load_revision
 from nodesmith.formats.duration import to_seconds
@@ -70,7 +70,8 @@ class TalosHostController(Controller[AddressedHost]):
         )
         if goal is None:
             if subject.spec.address:
-                await refuse_linux_pool(run, subject)
+                with setup_faults():
+                    await refuse_linux_pool(run, subject)
             return _released(subject)
         visited, result = await self._visit(subject, goal, run)
         if visited != goal:
@@ -94,13 +95,16 @@ class TalosHostController(Controller[AddressedHost]):
         settings = await load_revision(run, host.namespace, revision) if revision else None
         if settings and not settings.talos:  # its last pool took it for a Linux host
             revision, settings = None, None
+        with setup_faults():
+            address = await address_of(run, host, cluster=self._cluster)
+            talosconfig = await talosconfig_of(run, pool, cluster=self._cluster)
         return MachineGoal(
             host.key,
             host.as_owner(),
             pool.key,
-            await address_of(run, host, cluster=self._cluster),
+            address,
             None if host.spec.address else host.name,
-            await talosconfig_of(run, pool, cluster=self._cluster),
+            talosconfig,
             revision,
             settings,
             host.spec.decision,
