@@ -157,6 +157,26 @@ def test_late_joiners_keep_to_the_budget_and_a_pause_does_not_call_them_back():
     assert step(draining, joiner("b"), joiner("c"), budget=2, paused=True) == Step(join=("b",))
 
 
+@pytest.mark.parametrize(
+    ("other", "goal"),
+    [
+        (host("a"), {"canaries": 1}),
+        (host("a", CHANGING, "new"), {"canaries": 1}),
+        (host("a", CHANGING, "new"), {"paused": True}),
+        (host("a", CHANGING, "new"), {"hold": HOLD}),
+    ],
+    ids=["canary is admitted", "canary changes", "paused", "held"],
+)
+def test_a_late_joiner_shares_the_budget_with_a_change_that_moves(other, goal):
+    assert step(other, joiner("z"), budget=1, **goal).join == ()
+    assert step(other, joiner("z"), budget=2, **goal).join == ("z",)
+
+
+def test_a_blocked_drain_holds_no_late_joiner_up():
+    blocked = host("a", HELD, "new", Reason.DRAIN_BLOCKED)
+    assert step(blocked, joiner("z"), budget=1, canaries=1).join == ("z",)
+
+
 def test_a_new_host_takes_its_turn_in_a_rollout_that_moves():
     assert step(host("a"), joiner("z"), budget=1) == Step(admit=("a",))
 

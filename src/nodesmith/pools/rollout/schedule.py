@@ -40,16 +40,21 @@ class Step:
 
 
 def next_step(members: Members, goal: Goal, now: float) -> Step:
+    is_overdue = seconds_left(members, goal, now) <= 0
+    # A change that moves keeps its share of the budget. One that is stuck holds no new member up.
+    moving = members.count(MemberState.CHANGING, on=goal.revision, off=goal.good, unchanged=False)
+    taken = 0 if is_overdue else moving
     if goal.paused or members.count(MemberState.FAILED, on=goal.revision):
         ending = (m.name for m in members.undelivered() if not _is_joining(m, goal))
-        return Step(withdraw=tuple(ending), join=late_joiners(members, goal))
-    if seconds_left(members, goal, now) <= 0:
+        return Step(withdraw=tuple(ending), join=late_joiners(members, goal, taken))
+    if is_overdue:
         return Step(join=late_joiners(members, goal))
     admit = _next_members(members, goal)
-    moving = admit or members.count(MemberState.CHANGING, on=goal.revision)
-    if moving and not goal.canaries and not goal.hold:  # a new member's turn will come
+    goes_on = admit or members.count(MemberState.CHANGING, on=goal.revision)
+    if goes_on and not goal.canaries and not goal.hold:  # a new member's turn will come
         return Step(admit)
-    return Step(admit, join=tuple(n for n in late_joiners(members, goal) if n not in admit))
+    joiners = late_joiners(members, goal, taken + len(admit))
+    return Step(admit, join=tuple(name for name in joiners if name not in admit))
 
 
 def first_members(members: Members, revision: str, canaries: int) -> tuple[str, ...]:
@@ -92,10 +97,11 @@ def _waits_for_etcd(member: Member) -> bool:
     return is_held and member.fault is not None and member.fault.reason is Reason.ETCD_UNSAFE
 
 
-def late_joiners(members: Members, goal: Goal) -> tuple[str, ...]:
+def late_joiners(members: Members, goal: Goal, taken: int = 0) -> tuple[str, ...]:
     """Chooses new members to get the last good revision, whatever else the pool waits for.
 
     No more than the budget change at once, as a wider selector may bring in busy machines.
+    `taken` is how much of it the wanted revision uses.
     """
     if not goal.good:
         return ()
@@ -103,7 +109,7 @@ def late_joiners(members: Members, goal: Goal) -> tuple[str, ...]:
         *IN_FLIGHT, on=goal.revision, unchanged=True
     )
     waiting = members.find(MemberState.AVAILABLE, *_BROKEN, on="", joining=True)
-    return tuple(member.name for member in islice(waiting, max(goal.budget - busy, 0)))
+    return tuple(member.name for member in islice(waiting, max(goal.budget - busy - taken, 0)))
 
 
 def _is_joining(member: Member, goal: Goal) -> bool:
