@@ -168,6 +168,13 @@ class MovedSources(LocalImages):
 
 
 class ChangedBytes(LocalImages):
+    rotten = frozenset()
+
+    def rested(self):
+        """Only a clone shows this damage, and the file may then go just before its Ready does."""
+        super().rested()
+        self.unseen |= self.rotten
+
     @step(4)
     def change_bytes_unnoticed(self):
         paths = sorted(self.directory.glob("goldens/*/*/*.raw"))
@@ -176,6 +183,7 @@ class ChangedBytes(LocalImages):
         path = self.chance.choice(paths)
         before = path.stat()
         self.unseen.add(path.parent.name)
+        self.rotten |= {path.parent.name}
         path.chmod(0o644)
         with path.open("r+b") as file:
             os.pwrite(file.fileno(), b"rot", 2048)
