@@ -127,6 +127,19 @@ class Reason(StrEnum):
         return cls(text) if text in cls.__members__.values() else cls.APPLY_FAILED
 
 
+# These always come from around a machine, whichever release reports them.
+_OF_SURROUNDINGS = (
+    Reason.PAUSED,
+    Reason.DRAIN_BLOCKED,
+    Reason.ETCD_UNSAFE,
+    Reason.DRIFTED,
+    Reason.TEMPLATE_MISSING,
+    Reason.OWNED_ELSEWHERE,
+    Reason.TALOSCONFIG_EXPIRED,
+    Reason.ROLE_TOO_WEAK,
+)
+
+
 class Link(NamedTuple):
     """One object on the way to a cause, and what it shows in a few words."""
 
@@ -149,7 +162,7 @@ class Fault(Exception):
     waiting: bool = False  # time may cure it; otherwise a person is needed
     subject: Key | None = None  # the object at fault, unless it is the one that reports this
     server: str = ""  # as https://HOST[:PORT], if it is at fault whichever file is asked for
-    of_setup: bool = False  # it lies in how a Host is set up, and would strike any revision
+    of_setup: bool = False  # it lies in how a Host is set up, although its reason may not say so
 
     def __str__(self) -> str:
         return self.message
@@ -160,6 +173,10 @@ class Fault(Exception):
         subject = f"{self.subject}: " if self.subject else ""
         text = f"{subject}{self.seen}; {self.fix}" if self.fix else subject + self.seen
         return holding(text, commands_in(self.fix))
+
+    @property
+    def strikes_any_revision(self) -> bool:
+        return self.of_setup or self.reason in _OF_SURROUNDINGS
 
     def but(self, **changes: Any) -> "Fault":
         """A plain copy with some parts changed, and with no traceback to keep frames alive."""

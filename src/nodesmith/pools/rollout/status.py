@@ -14,17 +14,6 @@ from nodesmith.runtime.outcome import Outcome, ready, stalled, waiting
 
 # These only say that work goes on, so they are no reason for a missed deadline.
 _UNDER_WAY = (Reason.ROLLING_OUT, Reason.PROVISIONING, Reason.IMPORTING, Reason.DELETING)
-# These come from around a machine, and would strike any revision.
-_NOT_THE_REVISION = (
-    Reason.PAUSED,
-    Reason.DRAIN_BLOCKED,
-    Reason.ETCD_UNSAFE,
-    Reason.DRIFTED,
-    Reason.TEMPLATE_MISSING,
-    Reason.OWNED_ELSEWHERE,
-    Reason.TALOSCONFIG_EXPIRED,
-    Reason.ROLE_TOO_WEAK,
-)
 _NAMED = 3
 
 _UPGRADE_THE_AGENT = "upgrade its agent if the revision has a field that release 0.1.0 lacks"
@@ -83,8 +72,7 @@ def failure(members: Members, goal: Goal, now: float) -> Fault | None:
     failed = members.find(MemberState.FAILED, on=goal.revision, unchanged=False)
     late = _past_deadline(members, goal, now)
     faults = chain(map(_fault, failed), [late.but(seen=_after(goal) + late.seen)] if late else [])
-    blamed = (one for one in faults if not one.of_setup and one.reason not in _NOT_THE_REVISION)
-    return next(blamed, None)
+    return next((one for one in faults if not one.strikes_any_revision), None)
 
 
 def _past_deadline(members: Members, goal: Goal, now: float) -> Fault | None:
