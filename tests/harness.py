@@ -13,6 +13,8 @@ from nodesmith.api.conditions import State, condition, health
 from nodesmith.api.kinds import API_VERSION, Key
 from nodesmith.api.reasons import Reason
 from nodesmith.runtime.runtime import Runtime, in_background
+from nodesmith.store.kube.connect import open_cluster
+from nodesmith.store.kube.kubeconfig import find_connection
 
 DEADLINE = 60
 NODESMITH = [sys.executable, "-m", "nodesmith"]
@@ -36,6 +38,10 @@ def nodesmith(*arguments, expect=0, **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}{done.stderr}"
     return done
+
+
+def open_store(kubeconfig):
+    return open_cluster(find_connection(kubeconfig, None))
 
 
 async def eventually(check, *, deadline=DEADLINE):

@@ -6,9 +6,8 @@ from nodesmith.agent.link.link import ClusterLink
 from nodesmith.agent.link.replica import Replica
 from nodesmith.api.kinds import Key
 from nodesmith.runtime.runtime import in_background
-from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.protocol import Changed
-from tests.harness import eventually, resource
+from tests.harness import eventually, open_store, resource
 
 
 async def test_a_late_watch_takes_a_node_back_to_no_earlier_spec(cluster, local_store, monkeypatch):
@@ -23,7 +22,7 @@ async def test_a_late_watch_takes_a_node_back_to_no_earlier_spec(cluster, local_
             followed.append(remote["spec"]["desiredRevision"])
             return await super().follow(remote, cluster)
 
-    async with open_cluster(cluster.kubeconfig, None) as store:
+    async with open_store(cluster.kubeconfig) as store:
         monkeypatch.setattr(store, "watch", watch)
         # The revisions are missing, so the link reports that and tries again.
         specs = ({"desiredRevision": name} for name in "abc")

@@ -17,11 +17,10 @@ from nodesmith.api.conditions import health
 from nodesmith.api.kinds import HOST, INSTALL_NAMESPACE, OPERATOR, Key
 from nodesmith.cli import waiting
 from nodesmith.runtime.runtime import in_background
-from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.sqlite.runner import has_runner, runner_lock
 from tests.explain.commands import data, run, write
 from tests.explain.sites import Viewer, add_node
-from tests.harness import DEADLINE, NODESMITH, eventually, nodesmith, resource, running
+from tests.harness import DEADLINE, NODESMITH, eventually, nodesmith, open_store, resource, running
 from tests.lab.children import Child
 from tests.lab.nodes.processes import wait_until
 from tests.lab.operator import SHORT_LEASE, Operator, plant_lease
@@ -155,7 +154,7 @@ async def test_an_agent_that_stops_withdraws_its_ready_and_makes_events(
         add_node(cluster, key.name)
         await eventually(lambda: bool(host()) and events() == ["AgentSilent"])
         async with (
-            open_cluster(cluster.kubeconfig, None) as remote,
+            open_store(cluster.kubeconfig) as remote,
             running(local_store, local_controllers(local_store.directory)),
         ):
             link = ClusterLink(remote, key, Replica(local_store, key.name, str(tmp_path / "root")))

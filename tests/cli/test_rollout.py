@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 
 from nodesmith.api.kinds import NODE_POOL, Key
-from nodesmith.store.kube.connect import open_cluster
 from tests.explain.commands import data, run, write
-from tests.harness import resource
+from tests.harness import open_store, resource
 from tests.pools.clusterapi.samples import layer
 
 POOL = "nodepool/workers"
@@ -97,7 +96,7 @@ async def test_on_a_cluster_a_forced_apply_takes_back_only_what_it_sets(
         {"revision": new},
         {"revision": old, "result": "Good", "goodAt": "2026-01-01T00:00:00Z"},
     ]
-    async with open_cluster(cluster.kubeconfig, None) as store:
+    async with open_store(cluster.kubeconfig) as store:
 
         async def reapplied(**rollout):
             live = await store.apply(pool(namespace, **rollout), manager=manager)

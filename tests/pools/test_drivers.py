@@ -34,10 +34,9 @@ from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.pools.controller import NodePoolController
 from nodesmith.pools.driver import DRIVERS, Drivers
 from nodesmith.pools.inplace.assignment import AssignmentController
-from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.protocol import Selection
 from nodesmith.store.reader import LiveReader, Overlay
-from tests.harness import eventually, resource, running
+from tests.harness import eventually, open_store, resource, running
 from tests.lab import clusterapi
 from tests.lab.cluster import Cluster
 from tests.pools.clusterapi import samples
@@ -148,7 +147,7 @@ async def rollout(request, api):
     controller = NodePoolController(NAMESPACE)
     controller.settle = 0.0
     async with (
-        open_cluster(api.kubeconfig, None) as store,
+        open_store(api.kubeconfig) as store,
         running(store, [controller, AssignmentController()]) as world,
     ):
         rollout = Rollout(world, STAND_INS[request.param](api, world))

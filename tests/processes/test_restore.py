@@ -12,10 +12,9 @@ from nodesmith.api.conditions import health, input_hash
 from nodesmith.api.kinds import CONFIG_MAP, HOST, INSTALL_NAMESPACE, OPERATOR, Key
 from nodesmith.runtime.cache import Cache
 from nodesmith.runtime.runtime import in_background
-from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.protocol import Selection
 from tests.explain.commands import run, terminal, write
-from tests.harness import NODESMITH, eventually, nodesmith, resource
+from tests.harness import NODESMITH, eventually, nodesmith, open_store, resource
 from tests.lab.operator import SHORT_LEASE, Operator
 from tests.lab.parts import ETCD_SUITE, OLD_ETCD_SUITE
 from tests.lab.pki import make_ca
@@ -53,7 +52,7 @@ async def test_everyone_lists_again_after_a_restore(make_cluster, local_store, t
     def declare(pem, policy):
         cluster.apply(ca(pem), resource("Host", LINKED.name, {"onDrift": policy}))
 
-    async with open_cluster(cluster.kubeconfig, None) as remote:
+    async with open_store(cluster.kubeconfig) as remote:
         link = ClusterLink(remote, LINKED, replica, interval=1)
         with ExitStack() as stack:
             operator = stack.enter_context(Operator(cluster, flags=[SHORT_LEASE]))
@@ -131,7 +130,7 @@ async def test_a_watch_that_begins_after_a_restore_replays_nothing_that_was_undo
     await asyncio.to_thread(cluster.restore, snapshot, restart_apiserver=False)
     cluster.wait_for(lambda: cluster.get("ConfigMap", "undone") is None)
 
-    async with open_cluster(cluster.kubeconfig, None) as store:
+    async with open_store(cluster.kubeconfig) as store:
         cache = Cache(store, [Selection(CONFIG_MAP, "default")])
         changed = []
         cache.listeners[CONFIG_MAP].append(lambda change: changed.append(change.key.name))

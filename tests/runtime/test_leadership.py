@@ -5,8 +5,7 @@ import pytest
 
 from nodesmith.api.kinds import LEASE, Key
 from nodesmith.runtime.leadership import Leadership
-from nodesmith.store.kube.connect import open_cluster
-from tests.harness import eventually
+from tests.harness import eventually, open_store
 
 
 class Line:
@@ -56,7 +55,7 @@ class Election:
 
 @pytest.fixture
 async def election(cluster, namespace):
-    async with open_cluster(cluster.kubeconfig, None) as store:
+    async with open_store(cluster.kubeconfig) as store:
         yield Election(store, namespace)
 
 

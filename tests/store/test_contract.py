@@ -8,10 +8,9 @@ import pytest
 
 from nodesmith.api.crds import crds
 from nodesmith.api.kinds import CONFIG_MAP, HOST, Key, Kind
-from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.protocol import Changed, Conflict, Listed, NotFound, Removed, Selection
 from nodesmith.store.sqlite.store import SqliteStore
-from tests.harness import DEADLINE, eventually, resource
+from tests.harness import DEADLINE, eventually, open_store, resource
 from tests.lab.cluster import Cluster
 
 ABSENT = Kind("absent.example", "Nothing", "nothings", ("v1",))
@@ -31,7 +30,7 @@ async def place(request, tmp_path):
             yield store, "default"
     else:
         cluster = request.getfixturevalue("collecting_cluster")
-        async with open_cluster(cluster.kubeconfig, None) as store:
+        async with open_store(cluster.kubeconfig) as store:
             yield store, cluster.create_namespace(f"test-{uuid.uuid4()}")
 
 

@@ -37,9 +37,9 @@ class Target:
 
             yield ArchiveStore(unpack(self.archive))
         elif self.is_cluster:
-            from nodesmith.store.kube.connect import open_connection
+            from nodesmith.store.kube.connect import open_cluster
 
-            async with open_connection(self.connection) as cluster:
+            async with open_cluster(self.connection) as cluster:
                 yield cluster
         else:
             from nodesmith.store.sqlite.locations import remember_location

@@ -4,8 +4,8 @@ import asyncio
 import itertools
 
 from nodesmith.api.conditions import health
-from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.reader import LiveReader
+from tests.harness import open_store
 from tests.images import manifests
 
 URL = "https://images.invalid/disk.raw.xz"  # the stand-in dials nothing but loopback
@@ -62,7 +62,7 @@ class Namespaces:
         """Calls `function(reader)` as a command would."""
 
         async def call():
-            async with open_cluster(self.cluster.kubeconfig, None) as store:
+            async with open_store(self.cluster.kubeconfig) as store:
                 return await function(LiveReader(store))
 
         return asyncio.run(call())

@@ -25,9 +25,8 @@ from nodesmith.pools.clusterapi.machines import DiagnosisOptions
 from nodesmith.pools.clusterapi.render import render_pool
 from nodesmith.pools.clusterapi.target import DeploymentTarget
 from nodesmith.pools.controller import NodePoolController
-from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.reader import LiveReader, Overlay
-from tests.harness import eventually, resource, running
+from tests.harness import eventually, open_store, resource, running
 from tests.lab import clusterapi, parts
 from tests.lab.cdi import Cdi, install_cdi
 from tests.lab.cluster import Cluster
@@ -102,7 +101,7 @@ class Lab:
         if talosctl:
             controller.drivers.of(NodePool.parse(self.pool())).talosctl = talosctl
         controller.settle = 0.0
-        async with open_cluster(self.api.kubeconfig, None) as store:
+        async with open_store(self.api.kubeconfig) as store:
             controllers = [controller, *(one for make in others for one in make(store.client, "x"))]
             async with running(store, controllers, **options) as world:
                 yield world

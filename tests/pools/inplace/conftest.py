@@ -19,9 +19,8 @@ from nodesmith.install.settings import InstallSettings
 from nodesmith.pools.controllers import cluster_controllers
 from nodesmith.pools.inplace.heartbeats import HeartbeatController
 from nodesmith.runtime.runtime import Runtime
-from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.sqlite.store import SqliteStore
-from tests.harness import running
+from tests.harness import open_store, running
 from tests.lab.cluster import CONTROLLERS, Cluster
 from tests.pools.inplace.fleet import WORKER, Fleet
 
@@ -60,7 +59,7 @@ class Site:
     async def start_agent(self, name):
         stack = self._agents[name] = AsyncExitStack()
         local = stack.enter_context(SqliteStore(self._directory / name / "state"))
-        remote = await stack.enter_async_context(open_cluster(self.kubeconfig(name), None))
+        remote = await stack.enter_async_context(open_store(self.kubeconfig(name)))
         replica = Replica(local, name, str(self.root(name)))
         link = ClusterLink(remote, Key(HOST, INSTALL_NAMESPACE, name), replica, self.heartbeat / 4)
         link.start_reporting()
@@ -78,7 +77,7 @@ class Site:
 
     @asynccontextmanager
     async def operator(self, **options):
-        async with open_cluster(self.cluster.kubeconfig, None) as store:
+        async with open_store(self.cluster.kubeconfig) as store:
             pools, *others, _ = cluster_controllers(store.client, INSTALL_NAMESPACE)
             pools.settle = 0.1
             controllers = [pools, *others, HeartbeatController(self.heartbeat)]

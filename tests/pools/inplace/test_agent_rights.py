@@ -8,9 +8,8 @@ from nodesmith.agent.link.link import heartbeat
 from nodesmith.api.agents import heartbeat_name
 from nodesmith.api.host import Host
 from nodesmith.api.kinds import INSTALL_NAMESPACE, LEASE, SECRET, Key, envelope
-from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.protocol import Forbidden, Selection
-from tests.harness import resource
+from tests.harness import open_store, resource
 from tests.lab.agents import daemon_pod
 from tests.pools.inplace.fleet import host_key
 
@@ -32,7 +31,7 @@ async def test_an_agent_reads_its_revisions_secret_and_no_other(site):
         revision = await fleet.rolled_out(past=first)
     assert site.motds() == {"a": "s3cret"}
 
-    async with open_cluster(site.kubeconfig("a"), None) as agent:
+    async with open_store(site.kubeconfig("a")) as agent:
         assert await agent.get(Key(SECRET, INSTALL_NAMESPACE, revision))
         with pytest.raises(Forbidden):
             await agent.get(Key.of(secret))
@@ -49,7 +48,7 @@ async def test_an_agent_writes_only_its_own_hosts_status_and_heartbeat(site, log
     cluster.apply(heartbeat(hosts["b"], time.time()))
     kubeconfig = site.kubeconfig("a") if login == "certificate" else pod_login(cluster, "a")
 
-    async with open_cluster(kubeconfig, None) as agent:
+    async with open_store(kubeconfig) as agent:
 
         def report(name):
             return agent.write_status(
@@ -73,6 +72,6 @@ async def test_an_agent_writes_only_its_own_hosts_status_and_heartbeat(site, log
 async def test_an_agents_token_that_names_no_node_writes_nothing(site):
     host = site.cluster.apply(resource("Host", "a", namespace=INSTALL_NAMESPACE))
     kubeconfig = site.cluster.kubeconfig_for_service_account(INSTALL_NAMESPACE, "nodesmith-agent")
-    async with open_cluster(kubeconfig, None) as agent:
+    async with open_store(kubeconfig) as agent:
         with pytest.raises(Forbidden, match="name no node"):
             await agent.write_status(host_key("a"), {}, uid=host["metadata"]["uid"])

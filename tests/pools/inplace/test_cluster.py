@@ -5,9 +5,8 @@ from nodesmith.api.conditions import condition
 from nodesmith.api.kinds import HOST, INSTALL_NAMESPACE, RENDERED_CONFIG, Key
 from nodesmith.api.rollout import NEXT_REVISION
 from nodesmith.pools.inplace.drain_forecast import forecast_drains
-from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.protocol import Selection
-from tests.harness import eventually, resource
+from tests.harness import eventually, open_store, resource
 from tests.pools.inplace.fleet import WORKER, Fleet, host_key
 
 DRAIN = {"drain": True}
@@ -291,7 +290,7 @@ async def test_a_forecast_names_what_would_block_also_for_a_reader(site):
         )
 
     async def forecast(user, group=None, nodes="ab"):
-        async with open_cluster(site.cluster.kubeconfig_for_user(user, group), None) as store:
+        async with open_store(site.cluster.kubeconfig_for_user(user, group)) as store:
             return await forecast_drains(store.client, list(nodes), INSTALL_NAMESPACE)
 
     async def names_the_block(*user, **options):

@@ -14,10 +14,9 @@ from nodesmith.pools.taloshosts.converging import visit_machine
 from nodesmith.pools.taloshosts.record import MachineProgress, MachineRecord, TalosOs, record_key
 from nodesmith.pools.taloshosts.visit import MachineGoal, VisitContext
 from nodesmith.pools.taloshosts.work import remaining_work
-from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.reader import Overlay
 from nodesmith.talosapi.talosconfig import Talosconfig
-from tests.harness import eventually, nodesmith, resource
+from tests.harness import eventually, nodesmith, open_store, resource
 from tests.lab.operator import Operator, install
 from tests.lab.talos import TalosCluster
 from tests.pools.taloshosts.site import QUICK, Site
@@ -53,7 +52,7 @@ async def test_the_operator_upgrades_its_own_node_and_goes_on_after_the_reboot(m
     with TalosCluster(cluster) as talos, Operator(cluster) as operator:
         machine = talos.add("cp", "controlplane")
         cluster.apply(OPERATOR_POD)
-        async with open_cluster(cluster.kubeconfig, None) as store:
+        async with open_store(cluster.kubeconfig) as store:
             site = Site(store, talos, INSTALL_NAMESPACE)
             from_file = site.pool()
             from_file["spec"]["hosts"]["talos"]["talosconfig"] = {"file": "/etc/passwd"}

@@ -11,10 +11,11 @@ from aiohttp import web
 
 from nodesmith.api.kinds import CONFIG_MAP
 from nodesmith.store.kube.client import KubeClient
-from nodesmith.store.kube.connect import open_cluster, open_inline_client
+from nodesmith.store.kube.connect import open_inline_client
 from nodesmith.store.kube.kubeconfig import Connection, KubeconfigError, find_connection
 from nodesmith.store.kube.store import KubeStore
 from nodesmith.store.protocol import Listed, Rejected, Selection, StoreError, Unavailable
+from tests.harness import open_store
 from tests.lab.cluster import free_port
 from tests.lab.pki import issue, make_ca
 from tests.store.kube.relay import relay_to
@@ -28,7 +29,7 @@ async def who(client):
 
 
 async def who_with(kubeconfig):
-    async with open_cluster(kubeconfig, None) as store:
+    async with open_store(kubeconfig) as store:
         return await who(store.client)
 
 
@@ -95,7 +96,7 @@ async def test_a_plugin_runs_once_and_again_when_its_answer_expires(cluster, tmp
     }
     token = cluster.token("default", "default")
     answer.write_text(json.dumps({"token": token, "expirationTimestamp": "2001-01-01T00:00:00Z"}))
-    async with open_cluster(cluster.kubeconfig_with({"exec": plugin}), None) as store:
+    async with open_store(cluster.kubeconfig_with({"exec": plugin})) as store:
         assert await who(store.client) == ACCOUNT
         identity = issue("renewed", issuer=cluster.ca)
         renewed = {"clientCertificateData": identity.pem, "clientKeyData": identity.key_pem}
@@ -143,7 +144,7 @@ async def test_an_expired_oidc_token_is_refused_by_name(cluster):
 
 
 async def test_a_socks_proxy_needs_no_port(altered):
-    async with open_cluster(altered(proxy_url="socks5://127.0.0.1"), None) as store:
+    async with open_store(altered(proxy_url="socks5://127.0.0.1")) as store:
         assert store.client.connection.proxy == "socks5://127.0.0.1"
 
 

@@ -9,7 +9,6 @@ import pytest
 
 from nodesmith.api.kinds import CONFIG_MAP, HOST, SECRET, Key, Kind
 from nodesmith.store.kube import client, watch
-from nodesmith.store.kube.connect import open_cluster
 from nodesmith.store.kube.errors import refusal
 from nodesmith.store.protocol import (
     Changed,
@@ -21,13 +20,13 @@ from nodesmith.store.protocol import (
     Removed,
     Selection,
 )
-from tests.harness import DEADLINE, resource
+from tests.harness import DEADLINE, open_store, resource
 from tests.store.kube.relay import relay_to
 
 
 @pytest.fixture
 async def store(cluster):
-    async with open_cluster(cluster.kubeconfig, None) as store:
+    async with open_store(cluster.kubeconfig) as store:
         yield store
 
 
@@ -39,9 +38,7 @@ async def told(events):
 
 async def test_unchanged_objects_cost_one_list_and_no_write(cluster, namespace):
     hosts = [resource("Host", f"h{n}", {"root": "/a"}, namespace=namespace) for n in range(30)]
-    async with open_cluster(
-        cluster.kubeconfig_for_user(namespace, "system:masters"), None
-    ) as store:
+    async with open_store(cluster.kubeconfig_for_user(namespace, "system:masters")) as store:
         first = await store.apply_all(hosts, manager="user")
         cluster.wait_for(lambda: len(cluster.writes(namespace)) == 60)  # each is rehearsed
         before = len(cluster.requests(namespace))
@@ -103,7 +100,7 @@ async def test_a_name_cannot_lead_to_another_path(store, name):
 async def test_a_missing_namespace_and_a_missing_permission_name_their_fix(store, cluster):
     with pytest.raises(NotFound, match='"absent" not found; create that namespace first'):
         await store.apply(layer("absent"), manager="user")
-    async with open_cluster(cluster.kubeconfig_for_user("nobody"), None) as stranger:
+    async with open_store(cluster.kubeconfig_for_user("nobody")) as stranger:
         with pytest.raises(
             Forbidden, match=r"cannot patch .*; ask for an RBAC role that grants it"
         ):
@@ -183,7 +180,7 @@ async def test_a_dropped_watch_resumes_with_what_it_missed(cluster, namespace):
         server = f"https://127.0.0.1:{relay.port}"
         kubeconfig = cluster.kubeconfig_for_user("admin", "system:masters", server=server)
         async with (
-            open_cluster(kubeconfig, None) as store,
+            open_store(kubeconfig) as store,
             aclosing(store.watch(Selection(CONFIG_MAP, namespace))) as events,
         ):
             await told(events)
@@ -204,7 +201,7 @@ async def test_a_silent_watch_is_renewed_with_no_warning_and_no_new_list(
         return {one["auditID"] for one in cluster.requests("patient") if one["verb"] == "watch"}
 
     async with (
-        open_cluster(kubeconfig, None) as store,
+        open_store(kubeconfig) as store,
         aclosing(store.watch(Selection(CONFIG_MAP, namespace))) as events,
     ):
         await told(events)
@@ -222,7 +219,7 @@ async def test_a_watch_lists_again_when_a_restarted_server_has_forgotten_its_pla
     cluster = make_cluster()
     cluster.apply(resource("Host", "a", {}))
     async with (
-        open_cluster(cluster.kubeconfig, None) as store,
+        open_store(cluster.kubeconfig) as store,
         aclosing(store.watch(Selection(HOST))) as events,
     ):
         assert await told(events) == (Listed, ["a"])

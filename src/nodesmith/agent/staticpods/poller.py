@@ -114,12 +114,13 @@ async def _grant_kubelet_access(root: Root, scheduler: Json) -> None:
     """
     from nodesmith.store.kube.client import APPLY_PATCH
     from nodesmith.store.kube.connect import open_cluster
+    from nodesmith.store.kube.kubeconfig import find_connection
 
     path = posixpath.dirname(flag_of(scheduler, "--kubeconfig") or "") + "/super-admin.conf"
     if root.stat(path) is None:
         return
     try:
-        async with open_cluster(root.outside(path), None) as cluster:
+        async with open_cluster(find_connection(root.outside(path), None)) as cluster:
             await cluster.client.request(
                 "PATCH",
                 f"/apis/{_RBAC}/v1/clusterrolebindings/{_NAME}",

@@ -111,5 +111,5 @@ async def _join(state: Path, machine: Path, target: Target, host: Key) -> None:
     from nodesmith.processes.agent import run_joined
     from nodesmith.store.kube.connect import open_cluster
 
-    async with open_cluster(target.kubeconfig, target.context) as cluster:
+    async with open_cluster(target.connection) as cluster:
         await run_joined(state, machine, cluster, host, cluster.client.connection)

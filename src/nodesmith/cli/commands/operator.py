@@ -65,13 +65,14 @@ def command(
     from nodesmith.processes.operator import Operator
     from nodesmith.processes.signals import run_until_stopped
     from nodesmith.store.kube.connect import open_cluster
+    from nodesmith.store.kube.kubeconfig import find_connection
 
     log_to_stderr(
         log_level, as_json=log_format == "json" if log_format else not sys.stderr.isatty()
     )
 
     async def operate() -> None:
-        async with open_cluster(kubeconfig, context) as store:
+        async with open_cluster(find_connection(kubeconfig, context)) as store:
             await Operator(store, namespace, lease_seconds).run(listen)
 
     run_until_stopped(operate())

@@ -1,25 +1,17 @@
 """Opens a cluster."""
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from pathlib import Path
+from contextlib import asynccontextmanager
 
 from nodesmith.store.kube.client import KubeClient
-from nodesmith.store.kube.kubeconfig import Connection, find_connection, inline_connection
+from nodesmith.store.kube.kubeconfig import Connection, inline_connection
 from nodesmith.store.kube.store import KubeStore
 
 _MAX_UNTRUSTED_RESPONSE = 32 * 2**20
 
 
-def open_cluster(
-    kubeconfig: Path | None, context: str | None
-) -> AbstractAsyncContextManager[KubeStore]:
-    """With neither argument: the current context, or in a pod its ServiceAccount."""
-    return open_connection(find_connection(kubeconfig, context))
-
-
 @asynccontextmanager
-async def open_connection(connection: Connection) -> AsyncIterator[KubeStore]:
+async def open_cluster(connection: Connection) -> AsyncIterator[KubeStore]:
     async with KubeClient(connection) as client:
         yield KubeStore(client)
 
