@@ -34,7 +34,7 @@ class PendingManifests:
     """Manifests that may still be unread."""
 
     def __init__(self, read: Callable[[], "Manifests"], news: AsyncIterator[str] | None) -> None:
-        self._read = cache(lambda: _with_remarks(read()))
+        self._read = read
         self._news = news
 
     async def wait(self) -> "Manifests":
@@ -56,13 +56,12 @@ def start_loading(
     selection: FileSelection, namespace: str, *, prune: bool, fork: bool
 ) -> Iterator[PendingManifests]:
     """A fork reads on another core, while the command loads what it needs next."""
-    _check_paths(selection, prune)
-    read = partial(_read_and_tell, selection, namespace)
     if fork:
-        with in_fork(read) as child:
-            yield PendingManifests(child.result, child.news())
+        _check_paths(selection, prune)
+        with in_fork(partial(_read_and_tell, selection, namespace)) as child:
+            yield PendingManifests(cache(lambda: _with_remarks(child.result())), child.news())
     else:
-        manifests = read(lambda _: None)
+        manifests = load_manifests(selection, namespace, prune=prune)
         yield PendingManifests(lambda: manifests, None)
 
 
