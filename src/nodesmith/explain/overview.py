@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 
 from nodesmith.api.conditions import (
@@ -116,7 +117,8 @@ class Overview:
     def tree(self) -> list[Branch]:
         if self._tree is None:
             objects = (item for of_kind in self._objects.values() for item in of_kind.items())
-            left = left_behind(self._store, self._objects.get(HOST, {}).values())
+            state = relocated_state(self._store)
+            left = left_behind(state, self._objects.get(HOST, {}).values()) if state else {}
             self._tree = as_tree(
                 (key, obj, held_in_deletion(obj) or overruled(obj, left) or health(obj))
                 for key, obj in objects
@@ -137,15 +139,21 @@ class Overview:
             self._tree = None
 
 
-def left_behind(store: Store, hosts: Iterable[Json]) -> dict[Key, Fault]:
+def relocated_state(store: Store) -> Path | None:
+    """The directory of a local store that has been moved or copied."""
+    if isinstance(store, SqliteStore) and has_relocated(store.directory):
+        return store.directory
+    return None
+
+
+def left_behind(state: Path, hosts: Iterable[Json]) -> dict[Key, Fault]:
     """Finds the hosts and pools whose evidence is about the directory that the store has left."""
     found: dict[Key, Fault] = {}
-    if isinstance(store, SqliteStore) and has_relocated(store.directory):
-        for host in hosts:
-            key, root = Key.of(host), (host.get("spec") or {}).get("root")
-            if root and (fault := left_root(store.directory, root)):
-                found[key] = fault
-                found.setdefault(_parent(key, host) or key, fault.about(key))
+    for host in hosts:
+        key, root = Key.of(host), (host.get("spec") or {}).get("root")
+        if root and (fault := left_root(state, root)):
+            found[key] = fault
+            found.setdefault(_parent(key, host) or key, fault.about(key))
     return found
 
 

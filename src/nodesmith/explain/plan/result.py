@@ -175,6 +175,11 @@ class Plan:
         return [one for one in self.warnings if one.fault.reason is Reason.NOT_PREDICTABLE]
 
     @property
+    def released(self) -> list[Remark]:
+        """The pools that would go ahead with a change which a stage holds back now."""
+        return [one for one in self.warnings if one.fault.reason is Reason.WAITING_FOR_STAGE]
+
+    @property
     def changes(self) -> bool:
         return bool(
             self.objects or self.volumes or self.pools or self.other_hosts or self.uncertain
@@ -207,8 +212,7 @@ class Plan:
         drained = any(self.hosts(level) or self.unlisted(level) for level in levels)
         erased = any(volume.action == "delete" for volume in self.volumes)
         unknown = self.uncertain or any(key.kind == NODE_POOL for key in self.unplanned)
-        released = any(one.fault.reason is Reason.WAITING_FOR_STAGE for one in self.warnings)
-        return bool(self.replaced or self.removed or drained or erased or unknown or released)
+        return bool(self.replaced or self.removed or self.released or drained or erased or unknown)
 
     def to_json(self) -> Json:
         return {

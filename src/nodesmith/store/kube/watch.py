@@ -61,6 +61,7 @@ async def list_selected(
                 await held.enter_async_context(turn)
                 turn = None
     # A watch goes on from here, and the next API server may be one that nobody has restarted.
+    # Trust is asked for last, since a restore may have been noticed during the list.
     if for_watch or not client.history.is_trusted(endpoint.kind):
         is_undone = not await _etcd_agrees(client, endpoint, selection, position, *newest)
         client.history.judge(endpoint.kind, is_undone=is_undone)
