@@ -232,3 +232,5 @@ def test_a_plan_and_a_pruning_apply_name_the_pools_that_will_then_go_ahead(held_
         screen.read_until("[y/N]")
         screen.type("n\n")
         assert screen.finish() == 1 and GOES_AHEAD in " ".join(screen.text.split())
+    assert f"{POOL}: {GOES_AHEAD}" in run("apply", "-f", SITE / "manifest.yaml", "--prune").err
+    assert motds() == ["new"] * 3

@@ -80,6 +80,10 @@ async def store_change(
         from nodesmith.cli.plans import confirm_disruption
 
         await confirm_disruption(store, target, manifests.objects, deletions)
+    elif deletions:
+        from nodesmith.cli.deleting import tell_of_releases
+
+        await tell_of_releases(store, target, manifests.objects, deletions)
     before = await read_all(store, map(Key.of, manifests.objects), listings)
     objects = marked(store, manifests, paths, before)
     after = await store.apply_all(objects, manager=MANAGER, live=before)

@@ -1,7 +1,7 @@
 """Says what a deletion takes with it, and asks first where there is someone to ask."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from nodesmith.api.deletion import Deleted
 from nodesmith.api.kinds import (
@@ -29,8 +29,9 @@ async def confirm_deletion(
 ) -> None:
     """Ends the command if the answer is no. Without a terminal it only tells."""
     told = {key: text for key, obj in objects.items() if (text := await _effect(store, key, obj))}
-    for key, text in [*told.items(), *await _released(store, target, objects)]:
-        note(printable(f"  {key}: {text}"))
+    for key, text in told.items():
+        _tell(key, text)
+    await tell_of_releases(store, target, [], list(objects))
     if not (ask and sys.stdin.isatty() and sys.stderr.isatty()):
         return
     if told:
@@ -41,18 +42,23 @@ async def confirm_deletion(
         await confirm_disruption(store, target, [], inputs, _QUESTION)
 
 
-async def _released(
-    store: Store, target: Target, objects: Mapping[Key, Json]
-) -> list[tuple[Key, str]]:
-    if not any(key.kind in (NODE_POOL, ROLLOUT_POLICY) for key in objects):
-        return []
+async def tell_of_releases(
+    store: Store, target: Target, applied: Sequence[Json], deletions: Sequence[Key]
+) -> None:
+    """Names the pools that will go ahead once the stage that they wait for is deleted."""
+    if not any(key.kind in (NODE_POOL, ROLLOUT_POLICY) for key in deletions):
+        return
     from nodesmith.explain.limited_reader import LimitedReader
     from nodesmith.explain.plan.comparison import Comparison
     from nodesmith.explain.plan.releases import released_pools
 
     reader = LimitedReader(store, target.install_namespace)
-    remarks = await released_pools(await Comparison.of(reader, [], list(objects)))
-    return [(remark.key, remark.fault.message) for remark in remarks]
+    for remark in await released_pools(await Comparison.of(reader, applied, deletions)):
+        _tell(remark.key, remark.fault.message)
+
+
+def _tell(key: Key, text: str) -> None:
+    note(printable(f"  {key}: {text}"))
 
 
 def what_stays(key: Key, obj: Json) -> str:
