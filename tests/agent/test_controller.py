@@ -33,6 +33,16 @@ async def test_a_directory_root_is_delivered_and_then_left_in_peace(local_store,
     assert (tmp_path / "not/yet/etc/motd").read_text() == "ours\n"
 
 
+async def test_a_directory_root_says_that_it_tried_no_handshake(local_store, root):
+    config = {"trust": {"registries": {"registry.example": make_ca().pem}}}
+    revision = resource("RenderedConfig", "two", {"pool": "p", "config": config})
+    hosts = host(root / "a"), host(root / "b", "two", "b")
+    async with running(local_store, controllers()) as world:
+        await world.apply(MOTD, revision, *hosts)
+        said = [health(await world.ready(one, "Delivered")).message for one in hosts]
+    assert ["no handshake was tried" in message for message in said] == [False, True]
+
+
 async def test_a_host_in_no_pool_is_ready_and_untouched(local_store, root):
     async with running(local_store, controllers()) as world:
         await world.apply(subject := resource("Host", "a", {"root": str(root)}))

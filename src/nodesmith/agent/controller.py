@@ -169,9 +169,8 @@ class HostController(Controller[Host]):
             return Outcome.of(min(faults, key=lambda fault: fault.waiting), status)
         levels = {claim.level for claim in findings.claims}
         reason = next((level for level in _LEVELS if level in levels), Reason.DELIVERED)
-        verified = [claim.target or "" for claim in findings.claims if claim.level == "Verified"]
-        proof = f"; handshakes passed with {some(sorted(set(verified)))}" if verified else ""
-        return ready(reason, f"{on.revision} was read back from the host{proof}", status)
+        message = f"{on.revision} was read back from the host{_handshakes_made(on, findings)}"
+        return ready(reason, message, status)
 
     async def _applier(self, host: Host, run: Pass) -> Applier:
         directory = await own_directory(run, host, self._state)
@@ -188,6 +187,13 @@ class HostController(Controller[Host]):
         if applier is None or applier.root.directory != Path(directory):
             applier = self._appliers[host.key] = Applier(Root(Path(directory)))
         return applier
+
+
+def _handshakes_made(on: HostPass, findings: Findings) -> str:
+    if not on.live and (on.config.trust.verify or on.config.trust.registries):
+        return "; no handshake was tried, as its root is a directory"
+    verified = {claim.target or "" for claim in findings.claims if claim.level == "Verified"}
+    return f"; handshakes passed with {some(sorted(verified))}" if verified else ""
 
 
 async def own_directory(reader: Reader, host: Host, state: Path | None) -> str:
