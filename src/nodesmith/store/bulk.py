@@ -10,6 +10,7 @@ from nodesmith.api.kinds import Json, Key, Kind
 from nodesmith.store.protocol import LIST_FROM, Forbidden, Selection, Store
 
 REQUESTS_IN_FLIGHT = 8
+_FRESH_SECONDS = 5
 
 T = TypeVar("T")
 Group = tuple[Kind, str]  # a kind in a namespace
@@ -34,9 +35,13 @@ async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[None]]) -
 
 
 async def list_each(store: Store, groups: AsyncIterable[Group]) -> Listings:
-    """Lists each group as it comes. A failure of `groups` is raised before any of the store."""
-    slots = asyncio.Semaphore(REQUESTS_IN_FLIGHT)
+    """Lists each group as it comes. A failure of `groups` is raised before any of the store.
+
+    A group that came long before the end is left out, since its list may lack someone's edit.
+    """
+    slots, clock = asyncio.Semaphore(REQUESTS_IN_FLIGHT), asyncio.get_running_loop().time
     lists: dict[Group, asyncio.Task[dict[str, Json] | None]] = {}
+    came: dict[Group, float] = {}
 
     async def in_turn(group: Group) -> dict[str, Json] | None:
         async with slots:
@@ -44,8 +49,9 @@ async def list_each(store: Store, groups: AsyncIterable[Group]) -> Listings:
 
     try:
         async for group in groups:
-            lists[group] = asyncio.create_task(in_turn(group))
-        return {group: await task for group, task in lists.items()}
+            lists[group], came[group] = asyncio.create_task(in_turn(group)), clock()
+        fresh = [group for group in lists if clock() - came[group] < _FRESH_SECONDS]
+        return {group: await lists[group] for group in fresh}
     finally:
         for task in lists.values():
             task.cancel()
