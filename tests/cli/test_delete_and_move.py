@@ -204,7 +204,9 @@ def test_status_and_why_believe_no_ready_about_the_former_directory(
     run("status")
 
 
-@pytest.mark.parametrize("fault", ["no root", "file", "no records", "damaged ledger", "address"])
+@pytest.mark.parametrize(
+    "fault", ["no root", "file", "no records", "damaged ledger", "newer ledger", "address"]
+)
 def test_a_fault_of_a_hosts_own_set_up_rolls_no_revision_back(applied, fault):
     def apply(text, host, expect):
         pool = {"hosts": {"selector": {}}, "rollout": {"onFailure": "RollBack"}}
@@ -214,9 +216,9 @@ def test_a_fault_of_a_hosts_own_set_up_rolls_no_revision_back(applied, fault):
 
     apply("hello", {"root": "hosts/b"}, 0)
     in_the_way = {"file": "bad", "no records": "bad/var", "damaged ledger": f"bad{LEDGER}"}
-    if path := in_the_way.get(fault):
+    if path := in_the_way.get(fault.replace("newer", "damaged")):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text("junk")
+        Path(path).write_text('{"version": 99}' if fault == "newer ledger" else "junk")
 
     apply(
         "goodbye",

@@ -157,11 +157,15 @@ async def test_a_plan_shows_what_patches_set_but_no_secret_and_that_no_drain_is_
     assert plan.blocks[0].fault.fix == "list the control planes as its endpoints"
 
 
-async def test_a_host_without_an_address_rolls_no_revision_back(site):
+@pytest.mark.parametrize("fault", ["no address", "talosconfig"])
+async def test_a_machine_that_cannot_be_called_rolls_no_revision_back(site, fault):
     site.talos.add("w")
     await site.adopt(site.pool(rollout={"onFailure": "RollBack"}))
-    await site.apply(site.host("w") | {"spec": {}})
+    if fault == "no address":
+        await site.apply(site.host("w") | {"spec": {}})
+    else:
+        await site.apply(site.talosconfig() | {"data": {"talosconfig": "e30="}})
     await site.stalls("w", Reason.INVALID_CONFIG)
     await site.roll_out(site.layer(sysctls={"vm.swappiness": "10"}), reason="InvalidConfig")
-    await site.apply(site.host("w"))
+    await site.apply(*site.objects())
     await site.reaches("RolledOut")
