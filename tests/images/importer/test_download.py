@@ -179,6 +179,13 @@ def test_a_cut_download_resumes_where_it_stopped(habit, server, serve, image, im
     assert ranges_asked(server) == [None, "bytes=200000-", "bytes=400000-"]
 
 
+def test_a_download_of_no_stated_length_learns_it_from_the_resume(server, serve, image, imports):
+    with_length = Route(image, ranges=True, cut_at=200_000, cuts=1)
+
+    assert imports(serve(image, ranges=True, chunked=True, cut_at=200_000, then=with_length))
+    assert ranges_asked(server) == [None, "bytes=200000-", "bytes=400000-"]
+
+
 def test_a_resume_outlasts_a_moment_of_503(server, serve, image, imports):
     recovering = Route(status=503, then=Route(image, ranges=True))
 

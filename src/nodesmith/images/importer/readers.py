@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import re
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ MAX_RESUMES = 100
 
 _READ_SIZE = 256 << 10
 _RESUME_DELAYS = (0.0, 0.5, 2.0)
+_CONTENT_RANGE = re.compile(r"bytes ([0-9]{1,19})-([0-9]{1,19})/([0-9]{1,19})")
 
 
 class Interrupted(Fault):
@@ -105,22 +107,23 @@ class _Download(SourceReader):
                     raise
                 busy = fault if isinstance(fault, ServerBusy) else None
                 continue
-            if self._continues(response, version):
+            if total := self._continued_to(response, version):
+                self.total = total  # without it, the next cut could pass for the end
                 return response
             break
         raise busy or self._interrupted()  # after which a new start would come at once
 
-    def _continues(self, response: http.client.HTTPResponse, version: str) -> bool:
-        """Some servers honour Range and ignore If-Range, so the reply must name the version too."""
-        rest = f"bytes {self._offset}-"
-        if self.total is not None:
-            rest += f"{self.total - 1}/{self.total}"
-        content_range = response.headers.get("Content-Range", "")
-        return (
-            response.status == 206
-            and content_range.startswith(rest)
-            and _version(response) == version
-        )
+    def _continued_to(self, response: http.client.HTTPResponse, version: str) -> int | None:
+        """The file's size, if the reply holds all the rest of it."""
+        # Some servers honour Range and ignore If-Range, so the reply must name the version too.
+        if response.status != 206 or _version(response) != version:
+            return None
+        span = _CONTENT_RANGE.match(response.headers.get("Content-Range", ""))
+        if span is None:
+            return None
+        first, last, total = map(int, span.groups())
+        is_rest = first == self._offset and last + 1 == total
+        return total if is_rest and self.total in (None, total) else None
 
     def _interrupted(self) -> Interrupted:
         of_total = f" of {format_size(self.total)}" if self.total else ""
