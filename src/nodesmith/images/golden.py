@@ -234,6 +234,9 @@ def _importing(
     elif not busy.owner:
         note = f" (nodesmith only observes datavolume/{busy.name}: delete it to start over)"
         fault = fault.but(fix=fault.fix + note)
+    elif fault.reason is Reason.NOT_FOUND and golden.spec.registry:  # its name did lead to a digest
+        fix = "push that image again, as the registry no longer has all of it"
+        fault = fault.but(fix=f"{fix}; {pin_advice('or, to take what its tag names now')}")
     elif fault.reason is Reason.NOT_FOUND:
         fault = fault.but(fix=fault.fix + image_source(golden.spec).not_found_note)
     elif fault.reason is Reason.CHECKSUM_MISMATCH and golden.resolved and not golden.spec.registry:

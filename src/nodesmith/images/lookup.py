@@ -9,7 +9,13 @@ from nodesmith.formats.text import TextError, decode_text
 from nodesmith.images.access import Access
 from nodesmith.images.importer.registry import disk_layers, look_up
 from nodesmith.images.importer.request import fetch_document, takes_basic_login
-from nodesmith.images.importer.source import RegistryImage, Remote, server_of
+from nodesmith.images.importer.source import (
+    SET_CREDENTIALS,
+    RegistryImage,
+    Remote,
+    server_of,
+    signed_link_advice,
+)
 
 
 def ask(golden: GoldenImage, access: Access) -> Resolution:
@@ -36,8 +42,12 @@ def _in_registry(golden: GoldenImage, image: RegistryImage) -> Resolution:
 
 def _in_list(golden: GoldenImage, image: Remote) -> str:
     url = str(golden.spec.checksum_url)
-    login = image.credentials if server_of(url) == server_of(image.url) else None
-    remote = replace(image, url=url, credentials=login, fields="checksumURL")
+    login, fix = image.credentials, SET_CREDENTIALS
+    if server_of(url) != server_of(image.url):
+        login = None
+        fix = "a login goes only to the image's own server: serve the list there, or set checksum"
+    fix = signed_link_advice(url) + fix
+    remote = replace(image, url=url, credentials=login, fields="checksumURL", login_fix=fix)
     try:
         return listed_checksum(decode_text(fetch_document(remote, MAX_LIST_SIZE)), url, image.url)
     except (ChecksumListError, TextError) as error:

@@ -10,7 +10,7 @@ from nodesmith.api.golden import GoldenImage, GoldenImageSpec
 from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.oci import ImageAddress
-from nodesmith.images.importer.source import RegistryImage, Remote, Source
+from nodesmith.images.importer.source import RegistryImage, Remote, Source, signed_link_advice
 
 # Gives an address the golden's CA and login.
 Connect = Callable[[str], Remote]
@@ -39,7 +39,8 @@ def _factory_image(talos: Any, factory: str | None) -> Json:
 
 
 def _download(golden: GoldenImage, connect: Connect) -> Remote:
-    return connect(str(golden.spec.url))
+    remote = connect(str(golden.spec.url))
+    return replace(remote, login_fix=signed_link_advice(remote.url) + remote.login_fix)
 
 
 def _cdi_http(golden: GoldenImage, options: Json) -> Json:

@@ -125,6 +125,12 @@ def test_a_download_that_is_always_cut_stalls_at_the_third_and_clears_only_past_
     assert list(replay(updates)) == ["waits"] * 8 + ["ConnectionFailed"] * 3 + ["waits"] * 2
 
 
+def test_a_refused_link_with_a_query_may_have_expired():
+    refused = "expected status code 200, got 403. Status: 403 Forbidden"
+    assert "expired" in classify(refused, "", "https://store.test/a?Signature=x").fix
+    assert "expired" not in classify(refused, "", "https://store.test/a").fix
+
+
 def test_only_an_import_that_gets_no_further_times_out():
     updates = [update(progress=f"{done}.00%") for done in (1, 2, 3, 3, 3, 4)]
     assert list(replay(updates, seconds_apart=400)) == ["waits"] * 4 + ["NoProgress", "waits"]

@@ -36,6 +36,16 @@ async def test_a_list_on_another_server_gets_no_login(world, server, contents):
         assert [request.headers.get("Authorization") for request in other.requests] == [None]
 
 
+async def test_a_refusal_that_no_login_would_cure_says_what_would(world, server):
+    with ImageServer(tls=False) as other:
+        listed = {"checksumURL": other.add("/SUMS", status=401), "credentials": {"secret": "login"}}
+        expired = image("expired", server.add("/signed", status=403) + "?Signature=s3cret")
+        entries = catalog(image("listed", server.a, **listed), expired)
+        await world.apply(secret("login", username="a", password="b"), entries)
+        for name, fix in ("listed", "serve the list there"), ("expired", "may have expired"):
+            assert fix in message(await world.stalled(golden(name), Reason.UNAUTHORIZED))
+
+
 async def test_a_list_that_cannot_be_used_stalls_with_its_cause(world, server):
     cases = {
         "absent": ({"status": 404}, Reason.NOT_FOUND, "check the image's checksumURL"),

@@ -139,6 +139,19 @@ async def test_a_login_reaches_the_registry_and_never_its_blob_store(world, regi
         await world.ready(golden("wrong"))
 
 
+async def test_a_fault_behind_a_good_name_is_not_blamed_on_the_name(world, registry):
+    with ImageServer(ca=registry.ca) as gone, ImageServer(ca=registry.ca) as closed:
+        images = []
+        for store, status in (gone, 404), (closed, 403):
+            host = registry.serve(**registry.redirecting_to(store))
+            for route in store.routes.values():
+                route.status = status
+            images.append(image(f"n{status}", registry=f"{host}/disks/a:1"))
+        await world.apply(*site(registry, *images))
+        assert "nodesmith pin" in message(await world.stalled(golden("n404"), Reason.NOT_FOUND))
+        assert "that storage" in message(await world.stalled(golden("n403"), Reason.UNAUTHORIZED))
+
+
 async def test_a_layer_that_is_not_what_its_digest_says_is_refused(world, registry, raws):
     disk = disks.filesystem(raws[0].with_name("rotting.raw"), size_mib=2, programs_mib=0)
     registry.push_artifact("rotten:1", disk)

@@ -150,6 +150,18 @@ def test_the_environments_proxy_is_used_with_its_login(
     assert "Proxy-Authorization" not in server.requests[0].headers
 
 
+@pytest.mark.parametrize("status", [403, 503])
+def test_an_answer_that_may_be_the_proxys_own_names_the_proxy(status, refusal, monkeypatch):
+    with ImageServer(tls=False) as proxy:
+        proxy.add("/image", status=status)
+        monkeypatch.setenv("NO_PROXY", "other.test")
+        monkeypatch.setenv("HTTP_PROXY", proxy.url.replace("//", "//me:s3cret@"))
+        fault = refusal(Remote("http://images.test/image"))
+
+    assert fault.seen.endswith(f"through the proxy {proxy.url}")
+    assert fault.fix.startswith("check the proxy and NO_PROXY")
+
+
 def test_the_first_byte_may_take_longer_than_a_connection_may(serve, image, imports, monkeypatch):
     monkeypatch.setattr("nodesmith.images.importer.request.CONNECT_TIMEOUT", 1.0)
 

@@ -5,7 +5,7 @@ import re
 from nodesmith.api.hints import hint
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.redact import redact
-from nodesmith.images.importer.source import check_advice, server_of
+from nodesmith.images.importer.source import check_advice, server_of, signed_link_advice
 
 # Each pattern's reason and fix. The first that matches applies.
 _ERRORS = (
@@ -38,7 +38,11 @@ _ERRORS = (
         Reason.VOLUME_TOO_SMALL,
         "raise the volume's storage",
     ),
-    (r"\bgot 40[137]\b", Reason.UNAUTHORIZED, "give the import a login that is accepted{check}"),
+    (
+        r"\bgot 40[137]\b",
+        Reason.UNAUTHORIZED,
+        "{signed}give the import a login that is accepted{check}",
+    ),
     (r"\bgot (404|410)\b", Reason.NOT_FOUND, "correct the URL, or publish the file there"),
     (r"\bgot (5\d\d|408|429)\b", Reason.SERVER_ERROR, "check the server{check}"),
     (r"\bgot 4\d\d\b", Reason.IMPORT_FAILED, "correct the URL"),
@@ -86,7 +90,8 @@ def classify(message: str, trust: str, url: str = "") -> Fault:
     checker = hint("{}", "nodesmith", "check", server) if server else "nodesmith's check command"
     for pattern, reason, advice in _ERRORS:
         if re.search(pattern, words):
-            fix = advice.format(trust=trust, checker=checker, check=check_advice(server))
+            check, signed = check_advice(server), signed_link_advice(url)
+            fix = advice.format(trust=trust, checker=checker, check=check, signed=signed)
             if reason not in _OF_A_SERVER:
                 return Fault(reason, seen, fix)
             seen = _QUOTED_URL.sub(lambda found: f'"{server_of(found[1])}"', seen)

@@ -36,6 +36,7 @@ MAX_TOKEN_SIZE = 64 << 10
 
 _PORTS = {"http": 80, "https": 443}
 _REDIRECTS = (301, 302, 303, 307, 308)
+_OF_PROXIES = (403, 502, 503, 504)  # how a proxy says that it will not, or cannot, pass a request
 _URL_CHARACTERS = "%/:?=&@!$'()*+,;[]"
 
 
@@ -50,6 +51,7 @@ class Client:
         self._lock = threading.Lock()
         self._socket: socket.socket | None = None
         self._response: http.client.HTTPResponse | None = None
+        self._relay: SplitResult | None = None  # a proxy that may have answered for the server
         # A registry gets nothing before it has asked.
         self._authorization = None if remote.image else self._basic_authorization()
 
@@ -101,9 +103,10 @@ class Client:
         headers = {"Host": authority, "User-Agent": f"nodesmith/{__version__}", **headers}
         if self._authorization and _same_server(self._origin, url):
             headers["Authorization"] = self._authorization
-        if proxy and url.scheme == "http":
+        self._relay = proxy if url.scheme == "http" else None
+        if self._relay:
             target = f"http://{authority}{target}"
-            headers |= proxy_headers(proxy)
+            headers |= proxy_headers(self._relay)
         connection = http.client.HTTPConnection(host, port)
         connection.response_class = FinalResponse
         try:
@@ -205,27 +208,33 @@ class Client:
             first if url == self._origin or first == last else f"{first} redirects to {last}, which"
         )
         seen += f" answers {status} {http.client.responses.get(status, '')}".rstrip()
+        proxy_first = ""
+        if self._relay and status in _OF_PROXIES:
+            seen += f" through the proxy {server_of(self._relay.geturl())}"
+            proxy_first = "check the proxy and NO_PROXY, as the answer may be its own; otherwise "
         if status in (401, 403):
-            fix = self._login_advice(url)
-            if self._remote.image:
-                fix += (
-                    ", and check its name, since many registries give this answer for a wrong name"
-                )
+            fix = proxy_first + self._login_advice(url)
             return _of_server(Fault(Reason.UNAUTHORIZED, seen, fix), url)
         if status == 407:
             return Fault(Reason.UNAUTHORIZED, seen, "put the proxy's login in HTTP_PROXY")
         if transient:
-            fault = Fault(Reason.SERVER_ERROR, seen, "check the server's log", waiting=True)
-            return _of_server(fault, url)
+            fix = f"{proxy_first}check the server's log"
+            return _of_server(Fault(Reason.SERVER_ERROR, seen, fix, waiting=True), url)
         reason = Reason.NOT_FOUND if status in (404, 410) else Reason.IMPORT_FAILED
         return Fault(reason, seen, f"check the image's {self._remote.fields}")
 
     def _login_advice(self, url: SplitResult) -> str:
+        if self._remote.image and not _same_server(self._origin, url):
+            return "the registry keeps its files there: check that storage, and the links to it"
         if self._login_for(url):
-            return "it refused the login: check the Secret in the image's credentials"
-        if self._login_for(self._origin):
-            return "a login never follows a redirect to another server: use the final address"
-        return "set the image's credentials to a Secret that holds a login"
+            fix = "it refused the login: check the Secret in the image's credentials"
+        elif self._login_for(self._origin):
+            fix = "a login never follows a redirect to another server: use the final address"
+        else:
+            fix = self._remote.login_fix
+        if self._remote.image:
+            fix += ", and check its name, since many registries give this answer for a wrong name"
+        return fix
 
 
 def fetch_document(remote: Remote, limit: int, headers: dict[str, str] | None = None) -> bytes:

@@ -12,6 +12,7 @@ from nodesmith.formats.oci import ImageAddress
 from nodesmith.formats.redact import redact_url
 
 LONGEST_WAIT = 900.0
+SET_CREDENTIALS = "set the image's credentials to a Secret that holds a login"
 _LONGEST_SHORT_WAIT = 60.0
 
 
@@ -31,6 +32,7 @@ class Remote:
     trust_field: str = "spec.trustBundle"  # what a TLS failure tells the user to set
     fields: str = "url, or its Talos version and schematic"  # and what a 404 tells them to check
     image: ImageAddress | None = None  # set for a part of one, whose registry says how to log in
+    login_fix: str = SET_CREDENTIALS  # what to do if it is refused and has no login
 
     def __repr__(self) -> str:
         return str(self.image or redact_url(self.url))
@@ -86,3 +88,9 @@ def check_advice(server: str) -> str:
     """What the fix for a server's fault ends with. Only an HTTPS server can be checked."""
     checkable = server.startswith("https://")
     return hint(" ({} tests it)", "nodesmith", "check", server) if checkable else ""
+
+
+def signed_link_advice(url: str) -> str:
+    """What the fix for a refused URL begins with. No login revives a link that has expired."""
+    signed = "?" in url
+    return "if the link is signed, it may have expired: use a new one; otherwise " if signed else ""
