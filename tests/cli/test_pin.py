@@ -92,6 +92,19 @@ def test_refresh_replaces_checksums_but_never_with_that_of_a_login_page(server, 
     assert (text.count("a" * 64), text.count(hashlib.sha256(image).hexdigest())) == (2, 1)
 
 
+def test_refresh_keeps_a_checksum_of_another_algorithm_that_still_fits(server, image, tmp_path):
+    text = manifest(server, "SUM")
+    for algorithm, content in ("sha512", image), ("md5", b"older"), ("md5", image):
+        checksum = f"{algorithm}:{hashlib.new(algorithm, content).hexdigest()}"
+        text = text.replace("sha256:SUM", checksum, 1)
+    (tmp_path / "m.yaml").write_text(text)
+
+    items = results("--refresh")
+
+    assert [item["result"] for item in items] == ["kept", "replaced", "kept"]
+    assert items[1]["checksum"].startswith("sha256:") and len(server.requests) == 2
+
+
 async def test_a_file_edited_during_the_download_is_left_alone(server, image, tmp_path):
     gate = threading.Event()
     server.add("/disk.xz", image, gate=gate)

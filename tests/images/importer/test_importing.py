@@ -1,3 +1,4 @@
+import errno
 import gzip
 import hashlib
 import lzma
@@ -167,16 +168,27 @@ def test_peek_needs_only_the_first_bytes(compression, packed, serve):
     assert preview.download_size == packed[compression].stat().st_size
 
 
-@pytest.mark.parametrize("look", [ImageFetch.peek, ImageFetch.digest])
+@pytest.mark.parametrize("look", [ImageFetch.peek, ImageFetch.checksums])
 def test_peek_and_pin_refuse_a_page(look, serve):
     with pytest.raises(Fault, match="is an HTML page"):
         look(ImageFetch(serve(b"<!DOCTYPE html><title>Sign in</title>")))
 
 
 def test_the_digest_to_pin_is_of_the_bytes_as_downloaded(packed, serve, sha256):
-    assert ImageFetch(serve(packed["xz"])).digest() == f"sha256:{sha256(packed['xz'])}"
+    assert ImageFetch(serve(packed["xz"])).checksums() == [f"sha256:{sha256(packed['xz'])}"]
 
 
 def test_a_cut_file_is_not_pinned(disk, serve):
     with pytest.raises(Fault, match="cut short"):
-        ImageFetch(serve(disk.read_bytes()[: 8 * MIB])).digest()
+        ImageFetch(serve(disk.read_bytes()[: 8 * MIB])).checksums()
+
+
+def test_pinning_leaves_no_file_to_a_kill_and_names_tmpdir(disk, tmp_path, monkeypatch):
+    def full(fd, size):
+        assert list(tmp_path.iterdir()) == []
+        raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("nodesmith.images.importer.sparse.require_space", full)
+    with pytest.raises(Fault, match=r"not enough free space in .*; set TMPDIR"):
+        ImageFetch(disk).checksums()

@@ -84,7 +84,7 @@ def test_without_qemu_img_an_import_says_what_to_install_and_pin_works(
     monkeypatch.setenv("PATH", "")
 
     assert "install qemu-utils" in refusal(qcow2).message
-    assert ImageFetch(qcow2).digest() == f"sha256:{sha256(qcow2)}"
+    assert ImageFetch(qcow2).checksums() == [f"sha256:{sha256(qcow2)}"]
 
 
 def test_a_relative_destination_with_a_colon_is_only_a_path(disk, qcow2, tmp_path, monkeypatch):

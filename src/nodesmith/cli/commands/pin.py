@@ -23,6 +23,7 @@ from nodesmith.formats.redact import redact
 from nodesmith.threads import in_thread
 
 if TYPE_CHECKING:
+    from nodesmith.api.golden import GoldenImageSpec
     from nodesmith.images.importer.source import Source
     from nodesmith.manifests.pinning import CatalogEntry
     from nodesmith.store.reader import Reader
@@ -86,16 +87,16 @@ class _Downloads:
     def __init__(self, reader: "Reader", draw: Callable[[list[str]], None] | None) -> None:
         self._reader = reader
         self._draw = draw
-        self._tasks: dict[Source, asyncio.Task[str]] = {}
-        # Of each entry, by its URL and file. The largest counts for their one download.
-        self._limits: dict[tuple[str | None, str | None], list[int | None]] = defaultdict(list)
+        self._tasks: dict[Source, asyncio.Task[list[str]]] = {}
+        # The entries by their URL and file. One download has to do for all of them.
+        self._alike: dict[tuple[str | None, str | None], list[GoldenImageSpec]] = defaultdict(list)
         self._lines: dict[str, str] = {}
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._cancel = threading.Event()
 
     async def of(self, entries: list["CatalogEntry"]) -> dict["CatalogEntry", str | Fault]:
         for spec in (entry.golden.spec for entry in entries):
-            self._limits[spec.url, spec.file].append(spec.size_limit)
+            self._alike[spec.url, spec.file].append(spec)
         try:
             return dict(
                 zip(entries, await asyncio.gather(*map(self._checksum, entries)), strict=True)
@@ -115,12 +116,14 @@ class _Downloads:
                     return (await in_thread(ask, golden, access)).digest
             source = access.source(golden)
             if source not in self._tasks:
-                self._tasks[source] = asyncio.create_task(self._digest(entry, source))
-            return await self._tasks[source]
+                self._tasks[source] = asyncio.create_task(self._download(entry, source))
+            found = await self._tasks[source]
+            # The same bytes keep their checksum. On a cluster, any other would be a new image.
+            return entry.checksum if entry.checksum in found else found[0]
         except Fault as fault:
             return fault
 
-    async def _digest(self, entry: "CatalogEntry", source: "Source") -> str:
+    async def _download(self, entry: "CatalogEntry", source: "Source") -> list[str]:
         from nodesmith.images.importer.importing import ImageFetch
         from nodesmith.images.importer.job import Job
 
@@ -130,13 +133,15 @@ class _Downloads:
             loop.call_soon_threadsafe(self._advance, name, done, total)
 
         spec, job = entry.golden.spec, Job(report, self._cancel)
-        limit = max(self._limits[spec.url, spec.file], key=lambda size: size or math.inf)
+        alike = self._alike[spec.url, spec.file]
+        limit = max((each.size_limit for each in alike), key=lambda size: size or math.inf)
+        algorithms = [each.checksum.partition(":")[0] for each in alike if each.checksum]
         fetch = ImageFetch(source, None, limit, to_seconds(spec.stall_timeout), job)
         async with self._slots:
             if self._draw is None:
                 note(f"Downloading {name}")
             try:
-                return await in_thread(fetch.digest, cancel=self._cancel)
+                return await in_thread(fetch.checksums, algorithms, cancel=self._cancel)
             finally:
                 self._lines.pop(name, None)
 

@@ -1,12 +1,12 @@
 """From a source to a verified raw disk: the whole import, and the two ways to look without one."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import BinaryIO, NoReturn
 
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.quantity import format_quantity, format_size
@@ -65,6 +65,7 @@ class ImageFetch:
     size_limit: int | None = None
     stall_timeout: float = 600
     job: Job = field(default_factory=Job)
+    _algorithms: tuple[str, ...] = ("sha256",)
     _needs_qemu: bool = False
     _content: Content | None = None
     _compression: Compression | None = None
@@ -74,7 +75,8 @@ class ImageFetch:
         self._needs_qemu = True
         with scratch_in(destination.parent) as scratch, self._content_faults():
             finished = scratch / "download"
-            imported = self._to_file(finished)
+            with finished.open("w+b", buffering=0) as file:
+                imported = self._to_file(file)
             if imported.format == "qcow2":
                 container, finished = finished, scratch / "disk"
                 qemu.convert(container, finished, self.job)
@@ -84,14 +86,17 @@ class ImageFetch:
             publish(finished, destination, mode=0o444, replace=True)
         return imported
 
-    def digest(self) -> str:
-        """The checksum to pin. A page or a cut file is refused, since a pin would vouch for it."""
+    def checksums(self, algorithms: Iterable[str] = ()) -> list[str]:
+        """Those to pin, sha256 first. It refuses a page or a cut file, which a pin vouches for."""
+        self._algorithms = ("sha256", *algorithms)
+        fix = "set TMPDIR to a writable directory with room for the unpacked image"
         with (
-            storage_faults(Path(tempfile.gettempdir())),
-            tempfile.TemporaryDirectory(prefix="nodesmith-") as scratch,
+            storage_faults(Path(tempfile.gettempdir()), fix),
+            tempfile.TemporaryFile(buffering=0) as file,  # it has no name, so no kill can leave it
             self._content_faults(),
         ):
-            return "sha256:" + self._to_file(Path(scratch, "download")).digests["sha256"]
+            digests = self._to_file(file).digests
+        return [f"{name}:{digests[name]}" for name in dict.fromkeys(self._algorithms)]
 
     def peek(self) -> FetchedImage:
         """Raises the Fault that an import would meet in its first bytes. Writes nothing."""
@@ -109,9 +114,9 @@ class ImageFetch:
         form, stated = self._content.format, self._content.stated_size
         return FetchedImage(form, self._compression, transfer.total, stated, {})
 
-    def _to_file(self, path: Path) -> FetchedImage:
+    def _to_file(self, file: BinaryIO) -> FetchedImage:
         """The decompressed content, with everything checked that can be without qemu-img."""
-        attempt = partial(self._from_payload, partial(self._attempt, path))
+        attempt = partial(self._from_payload, partial(self._attempt, file))
         for _ in range(MAX_STARTS - 1):
             with suppress(Interrupted):
                 return attempt()
@@ -151,8 +156,9 @@ class ImageFetch:
         except TooLarge:
             raise self._too_large() from None
 
-    def _attempt(self, path: Path, payload: _Payload) -> FetchedImage:
-        with self._transfer(payload) as transfer, path.open("w+b", buffering=0) as file:
+    def _attempt(self, file: BinaryIO, payload: _Payload) -> FetchedImage:
+        file.truncate(0)  # zeros are not written, so an earlier start would show through
+        with self._transfer(payload) as transfer:
             with SparseWriter(file.fileno()) as writer:
                 size = self._decode(payload, transfer, writer.write, self._inspect)
             digests = transfer.digests()
@@ -170,7 +176,7 @@ class ImageFetch:
             return FetchedImage("raw", self._compression, transfer.size, size, digests)
 
     def _transfer(self, payload: _Payload) -> ReadAhead:
-        algorithms = {"sha256"}
+        algorithms = set(self._algorithms)
         if payload.checksum:
             algorithms.add(payload.checksum.partition(":")[0].lower())
         reader = reader_for(payload.source, has_checksum=bool(payload.checksum))

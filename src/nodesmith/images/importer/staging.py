@@ -55,30 +55,27 @@ def remove_leftovers(directory: Path) -> None:
 
 
 @contextmanager
-def storage_faults(directory: Path) -> Iterator[None]:
+def storage_faults(directory: Path, fix: str = "") -> Iterator[None]:
+    """`fix` is for a directory outside the state directory."""
     try:
         yield
     except DiskExists:
         raise
     except OSError as error:
-        directory = _lasting(directory)
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise Fault(
-                Reason.NO_SPACE,
-                f"there is not enough free space in {directory}",
-                hint(
-                    "free some ({} lists unused golden images), or use a larger filesystem",
-                    "nodesmith",
-                    "prune",
-                    "-A",
-                    "--dry-run",
-                ),
-            ) from error
-        fix = "make it writable, or use another state directory"
-        if error.errno == errno.EFBIG:
-            fix = "ask for less storage, or use a filesystem that allows larger files"
-        seen = f"cannot write in {directory}: {error.strerror or error}"
-        raise Fault(Reason.STORAGE_FAILED, seen, fix) from error
+        fault = _storage_fault(_lasting(directory), error)
+        raise fault.but(fix=fix or fault.fix) from error
+
+
+def _storage_fault(directory: Path, error: OSError) -> Fault:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        sentence = "free some ({} lists unused golden images), or use a larger filesystem"
+        fix = hint(sentence, "nodesmith", "prune", "-A", "--dry-run")
+        return Fault(Reason.NO_SPACE, f"there is not enough free space in {directory}", fix)
+    fix = "make it writable, or use another state directory"
+    if error.errno == errno.EFBIG:
+        fix = "ask for less storage, or use a filesystem that allows larger files"
+    seen = f"cannot write in {directory}: {error.strerror or error}"
+    return Fault(Reason.STORAGE_FAILED, seen, fix)
 
 
 def _lasting(directory: Path) -> Path:
