@@ -199,9 +199,27 @@ def test_status_and_why_believe_no_ready_about_the_former_directory(
     for one in (pool, *pool["children"]):
         assert one["state"] == "Stalled" and one["cause"].items() <= cause.items()
     for answer in explained:
-        assert [one["cause"] for one in answer["causes"]] == [cause["seen"]]
+        owned = [one for one in answer["causes"] if one["reason"] == "OwnedElsewhere"]
+        assert [one["cause"] for one in owned] == [cause["seen"]]
     run("apply", "-f", "site.yaml")
     run("status")
+
+
+def test_a_copys_volumes_are_not_ready_while_status_names_the_originals(
+    applied, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(shutil.copytree(tmp_path / "project", tmp_path / "copy"))
+
+    states = {one["kind"]: one["state"] for one in data("status", expect=1)["items"]}
+    assert states["Disk"] == states["ImageCatalog"] == "Stalled"
+    for name in ("disk/db", "imagecatalog/base"):
+        assert "run `nodesmith wait`" in run("why", name, expect=1).out
+    assert "copied from there" in run("get", "disks", "-ojson").err
+
+    run("wait", expect=1)  # the Host's root is still the original's
+
+    assert run("get", "disk/db", "goldenimage/base.os").err == ""
+    run("why", "imagecatalog/base")
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from nodesmith.api.conditions import (
 )
 from nodesmith.api.kinds import (
     CATALOG_LABEL,
+    DISK,
     GOLDEN_IMAGE,
     HOST,
     IMAGE_CATALOG,
@@ -30,7 +31,7 @@ from nodesmith.api.reasons import Fault
 from nodesmith.explain.limited_reader import LimitedReader
 from nodesmith.formats.redact import redact
 from nodesmith.store.protocol import Changed, Listed, Selection, Store
-from nodesmith.store.sqlite.locations import has_relocated, left_root
+from nodesmith.store.sqlite.locations import has_relocated, left_root, left_volume
 from nodesmith.store.sqlite.store import SqliteStore
 
 _URGENCY = {State.STALLED: 0, State.WAITING: 1, State.READY: 2}
@@ -116,9 +117,9 @@ class Overview:
     @property
     def tree(self) -> list[Branch]:
         if self._tree is None:
-            objects = (item for of_kind in self._objects.values() for item in of_kind.items())
+            objects = [item for of_kind in self._objects.values() for item in of_kind.items()]
             state = relocated_state(self._store)
-            left = left_behind(state, self._objects.get(HOST, {}).values()) if state else {}
+            left = left_behind(state, (obj for _, obj in objects)) if state else {}
             self._tree = as_tree(
                 (key, obj, held_in_deletion(obj) or overruled(obj, left) or health(obj))
                 for key, obj in objects
@@ -146,15 +147,30 @@ def relocated_state(store: Store) -> Path | None:
     return None
 
 
-def left_behind(state: Path, hosts: Iterable[Json]) -> dict[Key, Fault]:
-    """Finds the hosts and pools whose evidence is about the directory that the store has left."""
+async def find_left_behind(store: Store) -> dict[Key, Fault]:
+    if not (state := relocated_state(store)):
+        return {}
+    kinds = (HOST, GOLDEN_IMAGE, DISK)
+    return left_behind(state, [obj for kind in kinds for obj in await store.list(Selection(kind))])
+
+
+def left_behind(state: Path, objects: Iterable[Json]) -> dict[Key, Fault]:
+    """Finds the objects whose evidence is about the directory that the store has left."""
     found: dict[Key, Fault] = {}
-    for host in hosts:
-        key, root = Key.of(host), (host.get("spec") or {}).get("root")
-        if root and (fault := left_root(state, root)):
+    for obj in objects:
+        key = Key.of(obj)
+        if fault := _left_fault(state, key, obj):
             found[key] = fault
-            found.setdefault(_parent(key, host) or key, fault.about(key))
+            found.setdefault(_parent(key, obj) or key, fault.about(key))
     return found
+
+
+def _left_fault(state: Path, key: Key, obj: Json) -> Fault | None:
+    if key.kind == HOST and (root := (obj.get("spec") or {}).get("root")):
+        return left_root(state, root)
+    if key.kind in (GOLDEN_IMAGE, DISK) and (path := (obj.get("status") or {}).get("path")):
+        return left_volume(state, Path(path))
+    return None
 
 
 def overruled(obj: Json, left: Mapping[Key, Fault]) -> Fault | None:

@@ -38,7 +38,7 @@ from nodesmith.config.layerstatus import pools_reached
 from nodesmith.explain.freshness import Freshness
 from nodesmith.explain.helmrelease import released_objects, with_release
 from nodesmith.explain.limited_reader import LimitedReader
-from nodesmith.explain.overview import left_behind, overruled, relocated_state
+from nodesmith.explain.overview import find_left_behind, overruled
 from nodesmith.formats.duration import parse_time
 from nodesmith.images.cdi.diagnosis import BARE_TRUST, diagnose
 from nodesmith.images.cdi.objects import MADE_FOR
@@ -177,8 +177,7 @@ class CauseFinder:
 
     async def _left_behind(self) -> dict[Key, Fault]:
         if self._left is None:
-            state = relocated_state(self._reader.store)
-            self._left = left_behind(state, await self._reader.list_raw(HOST)) if state else {}
+            self._left = await find_left_behind(self._reader.store)
         return self._left
 
     async def _with_failing_source(self, faults: list[Fault], pool: Json) -> list[Fault]:

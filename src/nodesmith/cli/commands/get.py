@@ -46,6 +46,8 @@ async def command(
         warn(str(target.absence))
     async with target.open(may_be_empty=True) as store:
         found = await _read(store, Selection(kinds[0], target.scope), keys)
+        if not (target.is_cluster or target.archive):
+            await _warn_of_move(store, found)
     if output:
         objects = [_shown(obj, show_secrets) for obj in found]
         listing = {"apiVersion": "v1", "kind": "List", "items": objects}
@@ -71,6 +73,16 @@ async def _read(store: Store, selection: Selection, keys: list[Key]) -> list[Jso
         if obj is None:
             raise NotFound(f"{key} does not exist in namespace {key.namespace}")
     return [obj for obj in found.values() if obj]
+
+
+async def _warn_of_move(store: Store, objects: list[Json]) -> None:
+    """What is stored is shown as it is, but in a copy its paths lead to the original's files."""
+    from nodesmith.explain.overview import find_left_behind, overruled
+
+    left = await find_left_behind(store)
+    for obj in objects:
+        if fault := overruled(obj, left):
+            warn(f"{Key.of(obj)}: {fault.message}")
 
 
 def _shown(obj: Json, show_secrets: bool) -> Json:

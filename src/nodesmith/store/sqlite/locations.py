@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from nodesmith.api.hints import hint
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.store.sqlite.database import FILE_NAME
 
@@ -43,6 +44,16 @@ def left_root(state: Path, root: str) -> Fault | None:
     instead = "remove the store there" if project.exists() else "create that directory"
     fix = f"apply its manifest again from where it is now, or {instead}"
     return Fault(Reason.OWNED_ELSEWHERE, seen, fix)
+
+
+def left_volume(state: Path, file: Path) -> Fault | None:
+    """The fault of a status that still names a golden's or a disk's file in the former store."""
+    former = Path(*file.parts[:-4])  # which is followed by AREA/NAMESPACE/OWNER/FILE
+    with suppress(OSError):
+        if former.samefile(state):
+            return None
+    seen = f"its status is about {former}, and the store has moved or been copied from there"
+    return Fault(Reason.NOT_RECONCILED, seen, hint("run {}", "nodesmith", "wait"))
 
 
 def _former_project(state: Path, path: Path) -> Path | None:
