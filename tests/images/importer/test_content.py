@@ -39,6 +39,8 @@ NOT_DISKS = [
     ("an HTML page", PAGE.encode("utf-16") * 50),
     ("an HTML page", PAGE.encode("latin-1") * 50),
     ("an HTML page", gzip.compress(PAGE.encode())),
+    ("an HTML page", f"\r\n<HTML>{'访问被拒绝' * 200}".encode("gbk")),
+    ("an HTML page", PAGE.encode() * 50 + b"\0"),
     ("an XML document", b'<?xml version="1.0"?><Error><Code>AccessDenied</Code></Error>'),
     ("a JSON document", b' {"errors": [{"status": 404}]}'),
     ("text", b"9f2a  debian-13.qcow2\n" * 100),

@@ -94,6 +94,7 @@ _DISK_SIGNATURES = {
     "UDF": (32769, b"BEA01"),
 }
 _CDI_CONVERTS = ("a VMDK disk", "a VHD disk", "a VHDX disk", "a VDI disk")
+_MARKUP = (b"<!doctype", b"<!--", b"<?xml", b"<html", b"<head", b"<body", b"<meta", b"<script")
 _CONTROL_BYTES = bytes(set(range(0x20)) - set(b"\t\n\f\r\x1b"))
 
 
@@ -166,14 +167,19 @@ def _standalone_qcow2(head: bytes) -> qcow2.Header:
 def _kind_of_text(head: bytes) -> str | None:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         head = head.decode("utf-16", "replace").encode()
-    if len(head.translate(None, _CONTROL_BYTES)) < len(head):
-        return None
-    if 2 * len(head.decode(errors="ignore").encode()) < len(head):  # Latin-1 is mostly UTF-8 too
-        return None
     start = head.removeprefix(codecs.BOM_UTF8).lstrip()[:1024].lower()
+    # A page in an older encoding, such as GBK, is known only by its markup.
+    if not (_is_text(head) or (start.startswith(_MARKUP) and not has_disk_layout(head))):
+        return None
     if start.startswith(b"<"):
         return "an XML document" if start.startswith(b"<?xml") else "an HTML page"
     return "a JSON document" if start.startswith((b"{", b"[")) else "text"
+
+
+def _is_text(head: bytes) -> bool:
+    if len(head.translate(None, _CONTROL_BYTES)) < len(head):
+        return False
+    return 2 * len(head.decode(errors="ignore").encode()) >= len(head)  # as most Latin-1 is
 
 
 def _stated_raw_size(head: bytes) -> int | None:
