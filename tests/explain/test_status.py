@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import subprocess
 
@@ -159,3 +160,11 @@ def test_a_local_store_is_gathered_and_read_offline(hostile, tmp_path, monkeypat
     (tmp_path / archive).write_bytes((tmp_path / archive).read_bytes()[:200])
     assert "not a whole archive" in run("why", "--archive", archive, expect=2).err
     assert "is a directory" in run("gather", "-o", tmp_path, "--state", hostile, expect=2).err
+
+
+def test_gather_puts_its_archive_in_the_place_of_no_pipe_or_link(hostile, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkfifo("pipe")
+    (tmp_path / "link").symlink_to("case.tar.gz")
+    for name in ("pipe", "link", "-"):
+        assert "name a file" in run("gather", "-o", name, "--state", hostile, expect=2).err

@@ -50,6 +50,10 @@ async def command(outputs: tuple[str, ...], target: Target) -> None:
     output = next((value for value in reversed(outputs) if value in _FORMATS), None)
     if path.is_dir():
         raise click.BadParameter(f"{path} is a directory; name a file", param_hint="--output")
+    # The archive is renamed into place, so it would replace a name such as /dev/stdout.
+    if files[-1:] == ["-"] or path.is_symlink() or (path.exists() and not path.is_file()):
+        problem = f"{path} is a link, a pipe or a device; name a file"
+        raise click.BadParameter(problem, param_hint="--output")
     if not path.parent.is_dir():
         raise click.BadParameter(f"{path.parent} is not a directory", param_hint="--output")
 
