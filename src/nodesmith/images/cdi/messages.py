@@ -39,10 +39,11 @@ _ERRORS = (
         "raise the volume's storage",
     ),
     (
-        r"\bgot 40[137]\b",
+        r"\bgot 403\b",
         Reason.UNAUTHORIZED,
         "{signed}give the import a login that is accepted{check}",
     ),
+    (r"\bgot 40[17]\b", Reason.UNAUTHORIZED, "give the import a login that is accepted{check}"),
     (r"\bgot (404|410)\b", Reason.NOT_FOUND, "correct the URL, or publish the file there"),
     (r"\bgot (5\d\d|408|429)\b", Reason.SERVER_ERROR, "check the server{check}"),
     (r"\bgot 4\d\d\b", Reason.IMPORT_FAILED, "correct the URL"),
