@@ -152,6 +152,24 @@ def test_others_edits_to_other_keys_of_a_shared_file_are_not_drift_and_outlive_u
     }
 
 
+@pytest.mark.parametrize("path", ["/etc/containerd/config.toml", "/etc/resolv.conf"])
+def test_others_comments_and_modes_on_a_shared_file_are_not_drift_and_outlive_us(
+    root, applier, path
+):
+    lay_out(root, THEIRS)
+    applier.apply(EVERYTHING, "one")
+    shared = root / path[1:]
+    shared.write_text("# ask the network team first\n" + shared.read_text())
+    for mode, drifted in ((0o600, []), (0o644, []), (0o666, [path]), (0o640, [])):
+        shared.chmod(mode)
+        assert applier.apply(EVERYTHING, "one").repaired == drifted
+        assert picture(root)[path][0] == mode & 0o644
+    applier.apply(config(), "two")
+    mode, content = picture(root)[path]
+    assert mode == 0o640 and content.startswith(b"# ask the network team first\n")
+    assert b"certs.d" not in content and b"192.0.2.53" not in content
+
+
 @pytest.mark.parametrize("theirs", [{}, THEIRS], ids=["before kubeadm join", "kubeadm upgrade"])
 def test_when_kubeadm_rewrites_the_kubelets_config_only_our_keys_are_put_back(
     root, applier, theirs

@@ -38,6 +38,9 @@ class RootTree:
         written = self._records.entry(managed.written)
         if Snapshot.of(found) == managed.written or not isinstance(written, PlannedFile):
             return original
+        if original and found.mode != written.mode:
+            # Whoever adds a password closes the file too. Only a wider right to write is drift.
+            original = replace(original, mode=found.mode & (original.mode | 0o644))
         base = original.content if original else b""
         content = without_our_edits(managed.syntax, base, written.content, found.content)
         return original if content == base else replace(original or found, content=content)

@@ -141,11 +141,16 @@ def without_our_edits(syntax: Syntax, original: bytes, written: bytes, found: by
     except ValueError:
         return original
     theirs = _revert(before, ours, now)
-    if theirs == before:
+    if theirs == before and _comments(syntax, found) <= _comments(syntax, written):
         return original
     if not before and merge_patch(now, ours) != now:
         return found  # we were first, and its real owner has now written it afresh
     return edit(syntax, found, {key: now[key] for key in _HEADER if key in now} | theirs)
+
+
+def _comments(syntax: Syntax, content: bytes) -> set[bytes]:
+    """Only those that `edit` would keep."""
+    return set(re.findall(rb"#.*", content) if syntax in (Syntax.TOML, Syntax.LINES) else ())
 
 
 def _revert(before: Document, ours: Document, now: Document) -> Document:
