@@ -1,6 +1,7 @@
 """trust.distrust and the list of what a host trusts, in directories and on simulated hosts."""
 
 import json
+import re
 import shutil
 import time
 import tomllib
@@ -23,6 +24,8 @@ DISTRUST = config(trust={"distrust": OLD.pem})
 ANCHOR = "/usr/local/share/ca-certificates/corp.crt"
 BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 REGISTRY = "/etc/containerd/certs.d/r.example"
+K3S_REGISTRIES = "/etc/rancher/k3s/registries.yaml"
+INLINE = 'version = 2\n[plugins."io.containerd.grpc.v1.cri".registry.configs.r.tls]\nca_file = "%s"'
 
 
 def trusting(root, ca=OLD):
@@ -185,13 +188,46 @@ def test_a_withdrawal_is_loaded_only_once_the_runtime_has_started_again(root):
     assert judged(host, held)[:2] == ("Loaded", [])
 
 
-@pytest.mark.parametrize("named_by", ["environment", "config"])
-def test_a_file_that_we_do_not_edit_is_named_and_the_host_is_not_ready(root, named_by):
+@pytest.mark.parametrize(
+    ("ca_file", "others"),
+    [(ANCHOR, ""), ("/opt/ca.pem", ""), ("/opt/ca.pem", OTHER.pem)],
+    ids=["removed", "alone", "with another"],
+)
+@pytest.mark.parametrize(
+    ("unit", "path", "text"),
+    [
+        ("containerd.service", "/etc/containerd/config.toml", INLINE),
+        ("k3s.service", K3S_REGISTRIES, 'configs:\n  r:\n    tls:\n      ca_file: "%s"\n'),
+    ],
+    ids=["containerd", "k3s"],
+)
+def test_a_runtimes_config_names_no_ca_file_that_has_gone_or_holds_the_root(
+    root, unit, path, text, ca_file, others
+):
+    host = SimulatedHost(root, unit)
+    kubelet = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/00.conf"
+    lay_out(root, {f"/etc/systemd/system/{unit}": "", kubelet: "healthzPort: 0"})
+    lay_out(root, {path: text % ca_file, ca_file: OLD.pem + others})
+    host.applier.apply(DISTRUST, "one")
+    assert f"restart {unit}" in host.take() and trusting(root) == set()
+    named = re.findall(r'ca_file[ :="]+([^"\n]+)', read(root, path))
+    assert "".join(read(root, name) for name in named) == others
+    assert not host.applier.apply(DISTRUST, "one").repaired and host.take() == []
+    host.applier.apply(config(), "two")
+    assert read(root, path) == text % ca_file
+
+
+def test_our_copy_of_a_ca_file_of_k3s_leaves_the_root_out(root, applier):
+    theirs = "configs: {r.example: {tls: {ca_file: /opt/ca.pem}}}"
+    lay_out(root, {K3S_REGISTRIES: theirs, "/opt/ca.pem": OLD.pem + OTHER.pem})
+    applier.apply(config(trust={"distrust": OLD.pem, "registries": {"r.example": NEW.pem}}), "one")
+    assert read(root, "/etc/rancher/k3s/nodesmith-ca/r.example.crt") == NEW.pem + OTHER.pem
+
+
+def test_a_file_that_we_do_not_edit_is_named_and_the_host_is_not_ready(root):
     host = SimulatedHost(root)
-    inline = 'version = 2\n[plugins."io.containerd.grpc.v1.cri".registry.configs.r.tls]\n'
-    settings = f'{inline}ca_file = "/opt/ca.pem"' if named_by == "config" else ""
-    lay_out(root, {"/opt/ca.pem": OLD.pem, "/etc/containerd/config.toml": settings})
-    host.spawn("containerd", age=-9, environment="" if settings else "SSL_CERT_FILE=/opt/ca.pem\0")
+    lay_out(root, {"/opt/ca.pem": OLD.pem})
+    host.spawn("containerd", age=-9, environment="SSL_CERT_FILE=/opt/ca.pem\0")
     level, (fault,), _ = judged(host)
     assert level == "Delivered" and fault.startswith("StillTrusted") and "/opt/ca.pem" in fault
 

@@ -56,10 +56,15 @@ def registry_settings(facts: HostFacts, *, corrected: bool = True) -> RegistrySe
     obstacle = _obstacle(facts, registry, file, version)
     reading = bool(directories) and (":" not in configured or splits) and not obstacle
     searched = directories if reading else directories[:1] or (CERTS_D,)
-    tls = (table(registry, "configs", host, "tls") for host in table(registry, "configs"))
-    inline = tuple(str(entry["ca_file"]) for entry in tls if entry.get("ca_file"))
+    inline = tuple(str(tls["ca_file"]) for tls in naming_a_ca(registry))
     also = _PLUGINS[3] if unmigrated and not known and not reading else ""
     return RegistrySettings(file, plugin, searched, reading, obstacle, inline, also)
+
+
+def naming_a_ca(registry: Document) -> list[Document]:
+    """The `tls` tables with a `ca_file`. The registries.yaml of k3s has the same layout."""
+    tables = (table(registry, "configs", host, "tls") for host in table(registry, "configs"))
+    return [tls for tls in tables if tls.get("ca_file")]
 
 
 def render_config_path(plan: HostPlan, settings: RegistrySettings, *, may_edit: bool) -> None:

@@ -25,6 +25,7 @@ class Correction(StrEnum):
     CRIO_ENTRY_KEPT = "registry/crio-entry-kept"
     K3S_ENTRY_KEPT = "registry/k3s-entry-kept"
     CA_FOR_THE_HOSTS_MIRRORS = "registry/hosts-own-mirrors"
+    DISTRUST_IN_CA_FILES = "distrust/ca-files"
     UNIT_LINKS = "units/links"
 
     @property

@@ -5,14 +5,20 @@ file that Go or a runtime reads loses those certificates, and goes if it has no 
 """
 
 import posixpath
+from contextlib import suppress
 from dataclasses import replace
 
 from nodesmith.config.distrust import without_keys
+from nodesmith.config.errors import ConfigError
 from nodesmith.config.linux import trust_files
+from nodesmith.config.linux.containerd_config import naming_a_ca, registry_settings
 from nodesmith.config.linux.containerd_hosts import ca_files
-from nodesmith.config.linux.facts import MemoryTree
-from nodesmith.config.linux.plan import HEADER, Action, HostPlan, PlannedFile, PlannedPath
-from nodesmith.config.linux.syntax import Syntax, edit, load
+from nodesmith.config.linux.corrections import Correction
+from nodesmith.config.linux.facts import MemoryTree, table
+from nodesmith.config.linux.k3s import find_k3s
+from nodesmith.config.linux.plan import HEADER, Action, HostPlan, PlannedFile, PlannedPath, Verb
+from nodesmith.config.linux.runtimes import CONTAINERD
+from nodesmith.config.linux.syntax import Document, Syntax, edit, load
 from nodesmith.config.linux.system_trust import (
     DEBIAN,
     FLATCAR,
@@ -29,6 +35,7 @@ from nodesmith.trust.keys import keys_in
 
 _SELECTION = "/etc/ca-certificates.conf"
 _SHIPPED = "/usr/share/ca-certificates"
+_COPIES = "/etc/nodesmith"  # not beside a config, where containerd might import them
 _OWN_MODE = 0o7777  # masked by the mode of the file that is edited
 
 
@@ -42,8 +49,15 @@ def render_distrust(plan: HostPlan, pem: str) -> None:
     if withdrawal.family is DEBIAN:
         withdrawal.from_debian_sources()
     withdrawal.from_system_files()
-    for directory in trust_files.registry_directories(replace(plan.facts, tree=withdrawal.tree)):
+    facts = replace(plan.facts, tree=withdrawal.tree)
+    for directory in trust_files.registry_directories(facts):
         withdrawal.from_registry(directory)
+    settings = registry_settings(facts)
+    registry = "plugins", settings.plugin, "registry"
+    withdrawal.from_config(settings.file, Syntax.TOML, CONTAINERD.unit, *registry)
+    if k3s := find_k3s(facts):
+        with suppress(ConfigError):  # the evidence names that file, and the rest must not wait
+            withdrawal.from_config(k3s.registries, Syntax.YAML, k3s.unit)
 
 
 class _Withdrawal:
@@ -107,8 +121,7 @@ class _Withdrawal:
     def from_registry(self, directory: str) -> None:
         """Runtimes read these at each pull, and containerd fails on a CA file with no CA in it."""
         for path in trust_files.loose_files(self.tree, directory):
-            outcome = self._outcome(link_chain(self.tree, path))
-            if outcome or (outcome is None and self._holds_root(path)) or self._is_gone(path):
+            if self._is_unfit(path):
                 self._withdraw(path)
         hosts = trust_files.hosts_file(self.tree, directory)
         changed = False
@@ -120,24 +133,44 @@ class _Withdrawal:
                 del server["ca"]
                 server |= {"ca": kept} if kept else {}
         if changed:
-            path = f"{directory}/hosts.toml"
-            content = edit(Syntax.HOSTS, content_of(self.tree, path), hosts)
-            new = PlannedPath(PlannedFile(b"", _OWN_MODE), syntax=Syntax.HOSTS)
-            if self.tree.link_target(path):
-                new = PlannedPath(PlannedFile(b""))
-            planned = self._plan.files.get(path, new)
-            assert isinstance(planned.entry, PlannedFile)
-            entry = replace(planned.entry, content=content)
-            self._plan.files[path] = replace(planned, entry=entry, withdraws=True)
+            self._rewrite(f"{directory}/hosts.toml", Syntax.HOSTS, hosts)
+
+    def from_config(self, path: str, syntax: Syntax, unit: str, *keys: str) -> None:
+        """Corrects each `ca_file` under `keys`. One that has gone would fail every pull."""
+        document = replace(self._plan.facts, tree=self.tree).document(path, syntax)
+        named = ((tls, str(tls["ca_file"])) for tls in naming_a_ca(table(document, *keys)))
+        unfit = [(tls, name) for tls, name in named if name[0] == "/" and self._is_unfit(name)]
+        what = f"{path} names a ca_file with a distrusted CA"
+        if not unfit or not self._plan.corrects(Correction.DISTRUST_IN_CA_FILES, what):
+            return
+        for tls, name in unfit:
+            tls["ca_file"] = self._ca_file(_COPIES, name)
+            if tls["ca_file"] is None:
+                del tls["ca_file"]
+        self._rewrite(path, syntax, document, Action(Verb.TRY_RESTART, unit))
+
+    def _rewrite(self, path: str, syntax: Syntax, wanted: Document, *actions: Action) -> None:
+        new = PlannedPath(PlannedFile(b"", _OWN_MODE), syntax=syntax)
+        if self.tree.link_target(path):
+            new = PlannedPath(PlannedFile(b"", self._plan.facts.mode_for_copy(path)))
+        planned = self._plan.files.get(path, new)
+        assert isinstance(planned.entry, PlannedFile)
+        entry = replace(planned.entry, content=edit(syntax, content_of(self.tree, path), wanted))
+        actions = tuple(dict.fromkeys(planned.actions + actions))
+        self._plan.files[path] = replace(planned, entry=entry, actions=actions, withdraws=True)
+
+    def _is_unfit(self, path: str) -> bool:
+        """Whether a runtime would find a distrusted root in this CA file, or no CA at all."""
+        outcome = self._outcome(link_chain(self.tree, path))
+        return bool(outcome) or (outcome is None and self._holds_root(path)) or self._is_gone(path)
 
     def _ca_file(self, directory: str, name: str) -> str | None:
-        """What a hosts.toml should name in place of this CA file."""
+        """What a runtime's config should name in place of this CA file."""
         path = posixpath.join(directory, name)
-        outcome = self._outcome(link_chain(self.tree, path))
-        if outcome or self._is_gone(path):
-            return None
-        if outcome is False or not self._holds_root(path):
+        if not self._is_unfit(path):
             return name
+        if self._outcome(link_chain(self.tree, path)) or self._is_gone(path):
+            return None
         # The file may serve other programs too, so containerd gets a copy of what is left.
         copy, rest = (
             f"{directory}/nodesmith-{short_digest(path)}.pem",

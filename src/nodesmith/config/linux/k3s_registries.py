@@ -4,15 +4,17 @@ from urllib.parse import urlsplit
 
 from nodesmith.api.revision import NodeConfig
 from nodesmith.api.settings import ANY_REGISTRY
+from nodesmith.config.distrust import without_keys
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.linux.containerd_hosts import endpoint_host, origin
 from nodesmith.config.linux.corrections import Correction
-from nodesmith.config.linux.facts import HostFacts, table
+from nodesmith.config.linux.facts import table
 from nodesmith.config.linux.k3s import K3s
 from nodesmith.config.linux.plan import Action, HostPlan, PlannedFile, Verb
 from nodesmith.config.linux.precedence import line_with, overridden
 from nodesmith.config.linux.syntax import Document, Syntax
 from nodesmith.formats.mergepatch import merge_patch
+from nodesmith.trust.keys import keys_in
 
 
 def render_k3s_registries(plan: HostPlan, config: NodeConfig, k3s: K3s) -> None:
@@ -53,11 +55,6 @@ def _inherited(plan: HostPlan, theirs: Document, registry: str, urls: list[str])
     return entry if fits and plan.corrects(Correction.K3S_ENTRY_KEPT, what) else {}
 
 
-def named_ca_files(facts: HostFacts, k3s: K3s) -> list[str]:
-    configs = table(facts.document(k3s.registries, Syntax.YAML), "configs")
-    return [str(path) for host in configs if (path := table(configs, host, "tls").get("ca_file"))]
-
-
 def _trust(plan: HostPlan, config: NodeConfig, k3s: K3s, theirs: Document) -> Document:
     configs = {}
     mirrors = [url for urls in config.mirrors.values() for url in urls if url.startswith("https:")]
@@ -68,6 +65,7 @@ def _trust(plan: HostPlan, config: NodeConfig, k3s: K3s, theirs: Document) -> Do
             # There is room for one file, so ours repeats the CAs of the one that it replaces.
             earlier = table(theirs, "configs", host, "tls").get("ca_file")
             kept = plan.facts.tree.content(str(earlier)) if earlier else None
+            kept = kept and without_keys(kept, keys_in(config.trust.distrust))
             path = f"/etc/rancher/{k3s.name}/nodesmith-ca/{host}.crt"
             mode = plan.facts.mode_for_copy(str(earlier)) if kept else 0o644
             plan.add(path, PlannedFile(pem.encode() + (kept or b""), mode))

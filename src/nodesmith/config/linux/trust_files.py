@@ -5,11 +5,10 @@ import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
-from nodesmith.config.linux.containerd_config import CERTS_D, registry_settings
+from nodesmith.config.linux.containerd_config import CERTS_D, naming_a_ca, registry_settings
 from nodesmith.config.linux.containerd_hosts import ca_files
 from nodesmith.config.linux.facts import HostFacts, Tree, table
 from nodesmith.config.linux.k3s import find_k3s
-from nodesmith.config.linux.k3s_registries import named_ca_files
 from nodesmith.config.linux.runtimes import CONTAINERS_CERTS_D, DOCKER_CERTS_D
 from nodesmith.config.linux.syntax import Document, Syntax, load
 from nodesmith.config.linux.system_trust import FAMILIES, is_under
@@ -104,4 +103,5 @@ def registry_files(facts: HostFacts) -> Iterator[str]:
             yield from (posixpath.join(directory, name) for name in ca_files(server))
     yield from registry_settings(facts).inline_ca_files
     if k3s := find_k3s(facts):
-        yield from named_ca_files(facts, k3s)
+        for tls in naming_a_ca(facts.document(k3s.registries, Syntax.YAML)):
+            yield str(tls["ca_file"])
