@@ -1,5 +1,6 @@
 """What static pods add to a Host: the kubelet's settings before, and a verdict afterwards."""
 
+import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,7 +21,12 @@ from nodesmith.api.revision import NodeConfig, NodeFile
 from nodesmith.api.settings import Kubelet, OnChange
 from nodesmith.api.staticpods import StaticPod, StaticPodReport, StaticPodStatus
 from nodesmith.config.linux.facts import HostFacts
-from nodesmith.config.linux.kubelet import KUBELET_UNIT
+from nodesmith.config.linux.kubelet import (
+    KUBELET_UNIT,
+    as_kubelet_finds,
+    kubelet_config_path,
+    with_kubelet_flags,
+)
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.runtime.cache import Source
 from nodesmith.runtime.controller import Pass
@@ -116,8 +122,9 @@ def with_manifests(config: NodeConfig, root: Root, host: str) -> NodeConfig:
     hostname = (facts.tree.content("/etc/hostname") or b"").decode(errors="replace").strip()
     name, _ = names.nodename(config.nodename, hostname or host, facts)
     own = config.kubelet.config if config.kubelet else {}
-    directory = own.get("staticPodPath") or KubeletSetup.of(facts).manifests
-    directory = directory or MANIFEST_DIRECTORY
+    setting = own.get("staticPodPath") or KubeletSetup.of(facts).manifests or MANIFEST_DIRECTORY
+    directory = as_kubelet_finds(facts, setting, kubelet_config_path(with_kubelet_flags(facts)))
+    directory = posixpath.normpath(directory)
 
     pods = [
         stamped(pod, name, "Directory") for pod in [*components(config, name), *config.static_pods]
@@ -130,7 +137,7 @@ def with_manifests(config: NodeConfig, root: Root, host: str) -> NodeConfig:
     ]
     if config.nodename:
         files.append(names.drop_in_file(name, facts.tree))
-    return extended(config, {"staticPodPath": directory} if pods else {}, files)
+    return extended(config, {"staticPodPath": setting} if pods else {}, files)
 
 
 def extended(config: NodeConfig, kubelet: Json, files: Sequence[NodeFile]) -> NodeConfig:

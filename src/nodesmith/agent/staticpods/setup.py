@@ -14,7 +14,12 @@ from nodesmith.agent.staticpods.server import load_token
 from nodesmith.agent.trees import RootTree
 from nodesmith.api.staticpods import Delivery
 from nodesmith.config.linux.facts import HostFacts, table
-from nodesmith.config.linux.kubelet import KUBELET, kubelet_files, with_kubelet_flags
+from nodesmith.config.linux.kubelet import (
+    KUBELET,
+    as_kubelet_finds,
+    kubelet_files,
+    with_kubelet_flags,
+)
 from nodesmith.config.linux.syntax import Document
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.threads import in_thread
@@ -36,11 +41,17 @@ class KubeletSetup:
     @classmethod
     def of(cls, facts: HostFacts) -> Self:
         facts = with_kubelet_flags(facts)
-        settings: Document = reduce(merge_patch, kubelet_files(facts).values(), {})
+        files = kubelet_files(facts)
+        settings: Document = reduce(merge_patch, files.values(), {})
 
         def value(flag: str, *keys: str) -> str:
             configured = table(settings, *keys[:-1]).get(keys[-1])
             return facts.flag(KUBELET, flag) or str(configured or "")
+
+        def path(flag: str, *keys: str) -> str:
+            giving = [name for name in files if keys[-1] in table(files[name], *keys[:-1])]
+            source = giving[-1] if giving and not facts.flag(KUBELET, flag) else None
+            return as_kubelet_finds(facts, value(flag, *keys), source)
 
         def host(flag: str, key: str) -> str:
             return cls.host if value(flag, key) in ("", "0.0.0.0", "::") else value(flag, key)
@@ -52,11 +63,11 @@ class KubeletSetup:
         return cls(
             host=host("--address", "address"),
             port=int(port) if port.isdecimal() else cls.port,
-            manifests=value("--pod-manifest-path", "staticPodPath").rstrip("/") or None,
+            manifests=path("--pod-manifest-path", "staticPodPath").rstrip("/") or None,
             logs=str(settings.get("podLogsDir") or cls.logs),
-            serving_certificate=value("--tls-cert-file", "tlsCertFile")
+            serving_certificate=path("--tls-cert-file", "tlsCertFile")
             or f"{certificates}/kubelet.crt",
-            cluster_ca=value("--client-ca-file", "authentication", "x509", "clientCAFile") or None,
+            cluster_ca=path("--client-ca-file", "authentication", "x509", "clientCAFile") or None,
             healthz=(healthz, int(health)) if health.isdecimal() and int(health) else None,
         )
 

@@ -1,5 +1,6 @@
 """Kubelet settings, put where the host's kubelet reads them."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -105,6 +106,15 @@ def kubelet_files(facts: HostFacts) -> dict[str, Document]:
     paths = [main or _DEFAULT_CONFIG] if main or not directory else []
     paths += drop_ins(facts.tree, [directory.rstrip("/")]) if directory else []
     return {path: facts.document(path, Syntax.YAML) for path in paths}
+
+
+def as_kubelet_finds(facts: HostFacts, path: str, config: str | None) -> str:
+    """Makes a path absolute. Only one in the main `config` starts from that file's directory."""
+    if not path or path.startswith("/"):
+        return path
+    is_main = config == (facts.flag(KUBELET, "--config") or _DEFAULT_CONFIG)
+    start = posixpath.dirname(config) if config and is_main else "/"
+    return posixpath.normpath(posixpath.join("/", start, path))
 
 
 def _with_eviction_defaults(
