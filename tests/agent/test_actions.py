@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from nodesmith.agent.applier import AFTER_RESTARTS, Applier
@@ -223,3 +225,29 @@ def test_a_ca_taken_out_of_the_bundle_by_hand_is_drift(host):
     lay_out(host.root, {DEBIAN.bundle: ""})
     assert host.applier.apply(TRUSTING, "one").repaired == [DEBIAN.bundle]
     assert host.take() == ["update-ca-certificates", "restart containerd.service"]
+
+
+@pytest.mark.parametrize(("manager", "static"), [("cpu", "static"), ("memory", "Static")])
+def test_a_checkpoint_that_would_stop_the_kubelet_is_removed_before_its_restart(
+    root, manager, static
+):
+    host = SimulatedHost(root, "kubelet.service")
+    host.spawn("kubelet")
+    state = f"/var/lib/kubelet/{manager}_manager_state"
+    lay_out(root, {"/var/lib/kubelet/config.yaml": "healthzPort: 0"})
+
+    def survives(checkpoint, **settings):
+        lay_out(root, {state: json.dumps(checkpoint)})
+        seen = []
+        host.before = lambda command: seen.append((root / state[1:]).exists())
+        host.applier.apply(config(kubelet={"config": settings}), str(settings))
+        return seen[0]
+
+    policy = {f"{manager}ManagerPolicy": static}
+    pinned = {"policyName": static, "entries": {"pod": {"main": "1"}}}
+    assert survives({"policyName": "None"}, maxPods=9)
+    assert not survives({"policyName": "None"}, **policy)
+    assert survives(pinned, **policy, maxPods=9)
+    assert not survives({"policyName": static}, **policy, reservedSystemCPUs="0")
+    assert survives({"newerFormat": {}}, **policy)
+    assert not survives(pinned)

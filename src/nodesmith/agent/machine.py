@@ -10,6 +10,7 @@ from functools import partial
 from ipaddress import ip_address
 
 from nodesmith.agent.boot import update_boot
+from nodesmith.agent.checkpoints import remove_stale_checkpoints
 from nodesmith.agent.commands import NOT_FOUND, HostCommands
 from nodesmith.agent.daemons import Daemon, find_daemons
 from nodesmith.agent.docker import DOCKER_RESTART, Drain, restart_refusal, stops_containers
@@ -22,6 +23,7 @@ from nodesmith.agent.system_store import rebuild_bundle
 from nodesmith.agent.systemd import Systemd, see_log
 from nodesmith.agent.trees import RootTree
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.config.errors import ConfigError
 from nodesmith.config.linux.boot import BOOT_TOOLS
 from nodesmith.config.linux.facts import HostFacts, table
 from nodesmith.config.linux.k3s import K3S_UNITS
@@ -169,6 +171,9 @@ class LiveHost:
         elif action.verb is Verb.RELOAD:
             self.systemd.reload(action.target)
         elif action.verb in ON_UNITS:
+            if action.target in _KUBELET_UNITS:
+                with suppress(ConfigError):  # a config that cannot be read must not stop a rollback
+                    remove_stale_checkpoints(self.root)
             self.systemd.restart(action.target)
             if action.target == CONTAINERD.unit:  # it tells systemd when it is up
                 self._require_cri(self.facts())
