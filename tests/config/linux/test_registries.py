@@ -280,3 +280,17 @@ def test_a_list_of_the_hosts_that_is_none_counts_as_empty(path, text):
 def test_a_disabled_images_plugin_is_named():
     plan = planned({TOML: f'version = 3\ndisabled_plugins = ["{V3}"]'})
     assert "disabled_plugins" in plan.unread["containerd"].fix
+
+
+@pytest.mark.parametrize("name", ["r.test:5000", "_default"])
+@pytest.mark.parametrize("line", ['skip_verify = "true"', 'capabilities = ["pull,resolve"]'])
+def test_a_value_for_which_containerd_ignores_our_mirrors_is_named(name, line):
+    files = {f"{CERTS}/{name}/hosts.toml": f'[host."https://old.test"]\n{line}'}
+    (fault,) = planned(files, mirrors={"r.test:5000": ["https://m.test"]}).unread.values()
+    assert f"{name}/hosts.toml" in fault.seen and fault.fix.startswith(f"set {line.split()[0]} to")
+    assert not planned(files).unread
+
+
+def test_a_host_key_that_is_no_table_is_replaced():
+    path = f"{CERTS}/r.test:5000/hosts.toml"
+    assert toml(planned({path: "host = 5"}), path)["host"] == {}

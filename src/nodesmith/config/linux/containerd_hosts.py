@@ -6,7 +6,7 @@ there is no hosts.toml. So each file that we write starts from what containerd u
 
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -76,6 +76,37 @@ def render_hosts(plan: HostPlan, config: NodeConfig, roots: Sequence[str]) -> No
         copied = [f"{source}/hosts.toml"] if source not in (None, directory) else []
         mode = facts.mode_for_copy(*copied)  # a header may hold a login
         plan.edit(f"{directory}/hosts.toml", Syntax.HOSTS, wanted, mode=mode)
+        # Our CA is a loose certificate too, so only mirrors are lost with the file.
+        if mirrors and (invalid := next(_invalid_keys(wanted, facts.containerd_version), None)):
+            key, valid = invalid
+            seen = f"containerd ignores {source}/hosts.toml for its invalid {key}"
+            fix = f"set {key} to {valid} in that file on the host"
+            plan.mark_unread(file, f"{seen}, so it uses no mirror for {registry}", fix)
+
+
+def _invalid_keys(document: Document, version: tuple[int, ...] | None) -> Iterator[tuple[str, str]]:
+    """Yields each key for which containerd passes over the whole file, with what it takes."""
+    capabilities = {"pull", "resolve", "push"}
+    if version is None or version >= (2, 2):
+        capabilities.add("referrers")
+    for entry in (document, *table(document, "host").values()):
+        for key, value in entry.items():
+            match key:
+                case "skip_verify" | "override_path" if not isinstance(value, bool):
+                    yield key, "true or false, without quotes,"
+                case "capabilities" if not (
+                    isinstance(value, list) and {str(v).lower() for v in value} <= capabilities
+                ):
+                    yield key, 'a list such as ["pull", "resolve"]'
+                case "server" | "ca" | "client" if not isinstance(value, str | list):
+                    yield key, "a value in quotes"
+                case "header" if not (
+                    isinstance(value, dict)
+                    and all(isinstance(v, str | list) for v in value.values())
+                ):
+                    yield key, "a table of values in quotes"
+                case "dial_timeout" if (version or ()) >= (2, 1) and not isinstance(value, str):
+                    yield key, 'a duration such as "5s"'
 
 
 def hosts_document(facts: HostFacts, roots: Sequence[str], registry: str) -> Document:

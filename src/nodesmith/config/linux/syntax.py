@@ -171,9 +171,8 @@ def _revert(before: Document, ours: Document, now: Document) -> Document:
 
 
 def _equal(syntax: Syntax, one: Document, other: Document) -> bool:
-    if syntax is Syntax.HOSTS and list(one.get("host", ())) != list(other.get("host", ())):
-        return False
-    return one == other
+    hosts = one.get("host") if syntax is Syntax.HOSTS else None
+    return one == other and (not isinstance(hosts, dict) or list(hosts) == list(other["host"]))
 
 
 def _says(text: str, wanted: Document) -> bool:
