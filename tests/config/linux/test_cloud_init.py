@@ -5,7 +5,9 @@ import pytest
 import yaml
 
 from nodesmith.config.linux.cloud_init import cloud_init
-from tests.agent.hosts import config
+from nodesmith.config.linux.facts import HostFacts
+from nodesmith.config.linux.render import render
+from tests.agent.hosts import config, file
 from tests.lab.pki import make_ca
 
 CA = make_ca("Corp Root")
@@ -57,3 +59,13 @@ def test_the_first_boot_script_sets_config_path_where_that_is_safe(tmp_path, bef
     assert (
         tomllib.loads(path.read_text())["plugins"][plugin]["registry"].get("config_path") == after
     )
+
+
+def test_a_containerd_config_from_files_is_written_as_the_agent_will_want_it():
+    path = "/etc/containerd/config.toml"
+    wanted = config(files=[file(path, "version = 2\n")], trust={"registries": {"r.test": CA.pem}})
+    document = yaml.safe_load(cloud_init(wanted))
+    (written,) = [entry["content"] for entry in document["write_files"] if entry["path"] == path]
+    assert written.encode() == render(wanted, HostFacts()).files[path].entry.content
+    restart, check = document["runcmd"]
+    assert restart[-1] == "containerd.service" and "config dump" in check[2]

@@ -60,7 +60,9 @@ def cloud_init(config: NodeConfig, family: str = "debian") -> str:
     ]
     if family == "rhel":
         later["time_servers"] = None  # chrony's file is the agent's to edit
-    plan = render(config.model_copy(update=later), facts, may_edit_runtime=False)
+    # A config from `files` gets the agent's own edit, so that adopting it restarts nothing.
+    is_known = any(file.path == CONTAINERD.config and not file.absent for file in config.files)
+    plan = render(config.model_copy(update=later), facts, may_edit_runtime=is_known)
     edits = _edits(config, plan)
     planned = plan.files | {path: edit for path, (edit, _) in edits.items()}
     manifest = {
@@ -94,7 +96,8 @@ def _one_file_a_line(manifest: Json) -> str:
 
 def _follow_config_path(plan: HostPlan) -> Iterator[list[str]]:
     ours = (path.removeprefix(f"{CERTS_D}/") for path in plan.files if is_under(path, CERTS_D))
-    if CONTAINERD.name in plan.unread:
+    given = plan.files.get(CONTAINERD.config)
+    if CONTAINERD.name in plan.unread or (given and given.on_write):
         names = sorted({name.partition("/")[0] for name in ours})
         yield ["sh", "-ec", FOLLOW_CONFIG_PATH, "nodesmith", MANIFEST, ORIGINALS, *names]
 
