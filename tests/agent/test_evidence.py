@@ -12,7 +12,7 @@ from nodesmith.agent.evidence import gather
 from nodesmith.agent.handshakes import PASS_LASTS, Handshakes
 from nodesmith.api.reasons import Fault, Reason
 from tests.agent.hosts import config, lay_out
-from tests.agent.simulated import SimulatedHost
+from tests.agent.simulated import SimulatedHost, exited
 from tests.lab.pki import make_ca
 
 CA, OTHER = make_ca("Corp Root"), make_ca("Other Root")
@@ -138,3 +138,18 @@ def test_a_namesake_of_another_user_or_in_a_container_is_not_the_hosts_daemon(ho
     assert find_daemons(host.root / "proc") == {}
     host.spawn("kubelet", pid=3)
     assert find_daemons(host.root / "proc")["kubelet"].pid == 3
+
+
+@pytest.mark.parametrize(("default", "faults"), [("", 0), ("/etc/containerd/certs.d:/x", 1)])
+def test_an_empty_config_path_counts_where_containerd_fills_it_in(host, default, faults):
+    images = 'version = 3\n[plugins."io.containerd.cri.v1.images"]\n'
+    said = {
+        "--version": "containerd example.test/containerd v2.2.0",
+        "dump": images + 'registry.config_path = ""',
+        "default": images + f'registry.config_path = "{default}"',
+    }
+    lay_out(host.root, {TOML: images + "discard_unpacked_layers = true"})
+    host.spawn("containerd", age=-9)
+    run = host.run
+    host.run = lambda *argv: exited(0, said[argv[-1]]) if argv[-1] in said else run(*argv)
+    assert len(survey(host, config(mirrors={"r.test": ["http://m.test"]}))[1]) == faults

@@ -11,7 +11,7 @@ from nodesmith.config.linux.containerd_config import dumped_path, registry_setti
 from nodesmith.config.linux.containerd_hosts import ca_files, hosts_document, mirror_table, origin
 from nodesmith.config.linux.registries import hosts_directories
 from nodesmith.config.linux.runtimes import CONTAINERD, DOCKER, ContainerRuntime, containerd_config
-from nodesmith.config.linux.syntax import Syntax, load
+from nodesmith.config.linux.syntax import Document, Syntax, load
 
 
 def ask_runtimes(asked: Asked) -> Iterator[Answer]:
@@ -35,9 +35,16 @@ def _of_containerd(asked: Asked) -> Fault | None:
         containerd_config(asked.facts),
         registry_settings(asked.facts).directories[0],
     )
-    dump = asked.output(asked.daemons[CONTAINERD.program].argv[0], "-c", config, "config", "dump")
+
+    def printed(verb: str) -> Document:
+        text = asked.output(asked.daemons[CONTAINERD.program].argv[0], "-c", config, "config", verb)
+        return load(Syntax.TOML, (text or "").encode())
+
     with suppress(ValueError):
-        first = dumped_path(load(Syntax.TOML, (dump or "").encode())).partition(":")[0]
+        dump, has_default = printed("dump"), (asked.facts.containerd_version or ()) >= (2, 2)
+        # From 2.2.2 the plugin fills the default in as it starts, so neither command shows it.
+        is_filled_in = has_default and not dumped_path(dump) and not dumped_path(printed("default"))
+        first = dumped_path(dump, is_filled_in=is_filled_in).partition(":")[0]
         if dump and posixpath.normpath(f"/{first.lstrip('/')}") != directory:
             seen = f"`containerd config dump` shows that containerd does not read {directory}"
             fix = f"run `containerd config migrate`, and put what it prints into {config}"

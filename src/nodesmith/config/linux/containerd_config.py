@@ -86,9 +86,11 @@ def render_config_path(plan: HostPlan, settings: RegistrySettings, *, may_edit: 
     plan.edit(settings.file, Syntax.TOML, merge_patch(document, change), on_write=(restart,))
 
 
-def dumped_path(dump: Document) -> str:
-    """The config_path in the output of `containerd config dump`."""
-    return str(table(dump, "plugins", _plugin(dump), "registry").get("config_path", ""))
+def dumped_path(dump: Document, *, is_filled_in: bool = False) -> str:
+    """The config_path in the output of `containerd config dump`, or the one that it stands for."""
+    registry = table(dump, "plugins", _plugin(dump), "registry")
+    default = _DEFAULT_SINCE_2_2 if is_filled_in and not registry.get("mirrors") else ""
+    return str(registry.get("config_path") or default)
 
 
 def _plugin(document: Document, default: int = 1) -> str:
