@@ -4,6 +4,7 @@ import tomllib
 import pytest
 
 from nodesmith.api.reasons import Fault
+from nodesmith.config.linux.corrections import Correction
 from nodesmith.config.linux.facts import HostFacts, MemoryTree
 from nodesmith.config.linux.registries import PullEndpoint, endpoints
 from nodesmith.config.linux.render import render
@@ -294,3 +295,11 @@ def test_a_value_for_which_containerd_ignores_our_mirrors_is_named(name, line):
 def test_a_host_key_that_is_no_table_is_replaced():
     path = f"{CERTS}/r.test:5000/hosts.toml"
     assert toml(planned({path: "host = 5"}), path)["host"] == {}
+
+
+def test_from_2_3_config_path_joins_the_hosts_table_but_not_on_an_upgrade_alone():
+    files = {TOML: f'[plugins."{V2}".cni]\nbin_dir = "/x"\n'}
+    assert list(toml(planned(files, (2, 3)), TOML)["plugins"]) == [V2]
+    assert "/x/r.test:5000/hosts.toml" in planned({TOML: with_path(3, V2, "/x")}, (2, 3)).files
+    kept = render(config(trust=TRUST), facts(files, (2, 3)), withheld=list(Correction))
+    assert list(toml(kept, TOML)["plugins"]) == [V2, "cri"] and kept.uncorrected

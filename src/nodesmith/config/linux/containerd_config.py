@@ -1,9 +1,11 @@
 """Where containerd looks for registry directories, and how to make it look."""
 
 import posixpath
+from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from nodesmith.config.linux.corrections import Correction
 from nodesmith.config.linux.facts import HostFacts, listed, table
 from nodesmith.config.linux.plan import Action, HostPlan, Verb
 from nodesmith.config.linux.runtimes import CONTAINERD, containerd_config, cri_disabled
@@ -28,8 +30,8 @@ class RegistrySettings:
     also: str = ""  # a second plugin's table that needs config_path, as the version is unknown
 
 
-def registry_settings(facts: HostFacts, *, corrected: bool = True) -> RegistrySettings:
-    """Without `corrected`, it judges imports and configs of version 1 as release 0.1.0 did."""
+def registry_settings(facts: HostFacts, withheld: Collection[Correction] = ()) -> RegistrySettings:
+    corrected = Correction.CONTAINERD_CONFIG_AS_READ not in withheld
     documents, known = _with_imports(facts), facts.containerd_version
     file, main = next(iter(documents.items()))
     plugin = _plugin(main, default=2 if not main else 1)
@@ -42,6 +44,8 @@ def registry_settings(facts: HostFacts, *, corrected: bool = True) -> RegistrySe
     inherited = plugin
     for path, document in documents.items():
         name = _plugin(document) if "version" in document and document is not main else inherited
+        if (known or ()) >= (2, 3) and Correction.CONTAINERD_TABLE_IN_USE not in withheld:
+            name = _table_in_use(document) or name
         if name in table(document, "plugins"):
             section = table(document, "plugins", name)
             file, plugin, settings = path, name, merge_patch(settings if merges else {}, section)
@@ -96,6 +100,18 @@ def dumped_path(dump: Document, *, is_filled_in: bool = False) -> str:
 def _plugin(document: Document, default: int = 1) -> str:
     version = document.get("version", default)
     return _PLUGINS[max(1, min(version, 3)) if isinstance(version, int) else default]
+
+
+def _table_in_use(document: Document) -> str | None:
+    """From 2.3 each file is migrated alone, and may name the plugin as another version does.
+
+    A second table of ours would lose to the host's, always or at some starts.
+    """
+    plugins, own = table(document, "plugins"), _plugin(document)
+    oldest = 1 if own == _PLUGINS[1] else 2 if document.get("version") in (2, 3) else 3
+    found = [name for version, name in _PLUGINS.items() if version >= oldest and name in plugins]
+    in_use = [name for name in found if "registry" in table(plugins, name)]
+    return next(iter(in_use or (found if oldest == 1 else ())), None)
 
 
 def _with_imports(facts: HostFacts) -> dict[str, Document]:

@@ -20,6 +20,7 @@ class Correction(StrEnum):
     KUBELET_READ_LAST = "kubelet/read-last"
     KUBELET_EVICTION_DEFAULTS = "kubelet/eviction-defaults"
     CONTAINERD_CONFIG_AS_READ = "registry/containerd-config"
+    CONTAINERD_TABLE_IN_USE = "registry/containerd-table-in-use"
     MIRRORS_FOR_EVERY_IMAGE = "registry/every-image"
     MIRRORS_WITHOUT_PATHS = "registry/no-paths"
     CRIO_ENTRY_KEPT = "registry/crio-entry-kept"

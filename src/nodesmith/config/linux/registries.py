@@ -51,10 +51,12 @@ def render_registries(plan: HostPlan, config: NodeConfig, *, may_edit_runtime: b
         return
     found = runtimes(plan.facts)
     if CONTAINERD in found:
-        settings, earlier = (registry_settings(plan.facts, corrected=c) for c in (True, False))
-        what = f"containerd may ignore the config_path in {earlier.file}"
-        if settings != earlier and not plan.corrects(Correction.CONTAINERD_CONFIG_AS_READ, what):
-            settings = earlier
+        settings, withheld = registry_settings(plan.facts), list[Correction]()
+        for each in (Correction.CONTAINERD_TABLE_IN_USE, Correction.CONTAINERD_CONFIG_AS_READ):
+            earlier = registry_settings(plan.facts, [*withheld, each])
+            what = f"containerd may ignore the config_path in {earlier.file}"
+            if settings != earlier and not plan.corrects(each, what):
+                settings, withheld = earlier, [*withheld, each]
         render_config_path(plan, settings, may_edit=may_edit_runtime)
         render_hosts(plan, config, settings.directories)
     if (k3s := find_k3s(plan.facts)) and k3s.has_containerd:
