@@ -251,6 +251,51 @@ async def test_what_would_break_a_node_is_refused_with_the_field(patch, words):
     assert fault.fix
 
 
+def document(kind, rest=""):
+    return f"{{apiVersion: v1alpha1, kind: {kind}Config, {rest}}}"
+
+
+@pytest.mark.parametrize(
+    ("patches", "words"),
+    [
+        (["cluster: {discovery: {enabled: false}}"], "with DiscoveryServiceConfig default"),
+        (["cluster: {network: {dnsDomain: a.example}}"], "with KubeNetworkConfig"),
+        (["cluster: {allowSchedulingOnControlPlanes: false}"], "with KubeNodeConfig"),
+        (["machine: {features: {kubePrism: {enabled: false}}}"], "with KubePrismConfig"),
+        (["machine: {features: {hostDNS: {enabled: true}}}"], "with hostDNS of ResolverConfig"),
+        (["machine: {features: {stableHostname: true}}"], "with HostnameConfig"),
+        (["machine: {network: {nameservers: [192.0.2.1]}}"], "with ResolverConfig"),
+        (["machine: {kubelet: {extraMounts: [{source: /var/a}]}}"], "has no extraMounts"),
+        (["machine: {network: {kubespan: {}}}", document("KubeSpan")], "with KubeSpanConfig"),
+        ([document("UnattendedInstall")], "machine.install conflicts"),
+        ([document("KubeProxy", "enabled: false")], "only on a control plane"),
+    ],
+)
+async def test_a_patch_that_conflicts_with_a_document_of_talos_1_14_is_refused(patches, words):
+    fields = {"talos_version": "v1.14.0", "join": {"generate": {}}}
+    assert words in (await refusal(layer(talosPatches=patches), **fields)).message
+
+
+async def test_a_generated_document_that_a_patch_deletes_is_no_conflict():
+    patches = [document("Hostname", "$patch: delete"), "machine: {features: {stableHostname: on}}"]
+    assert await config_of(layer(talosPatches=patches), join={"generate": {}})
+
+
+async def test_an_old_field_conflicts_only_with_a_value_that_talos_minds():
+    off = "machine: {time: {disabled: false}, network: {disableSearchDomain: no, nameservers: []}}"
+    assert_valid((await config_of(EVERYTHING, layer("20-off", talosPatches=[off]))).text)
+    empty = layer("20-empty", talosPatches=["machine: {network: {searchDomains: []}}"])
+    assert (await refusal(EVERYTHING, empty)).fix == "remove the empty list"
+    assert await config_of(EVERYTHING, empty, join={"generate": {}})
+
+
+async def test_a_config_that_allows_scheduling_on_control_planes_gets_no_document_for_its_node():
+    base = worker_config().replace("cluster:", "cluster:\n  allowSchedulingOnControlPlanes: true")
+    config = await config_of(join_secret(base), talos_version="v1.14.0")
+    assert "KubeNodeConfig" not in documents(config.text)
+    assert documents(config.text)[""]["machine"]["nodeAnnotations"]
+
+
 async def test_two_problems_stay_two_and_each_has_its_own_fix():
     patch = "machine: {type: controlplane, network: {nameservers: [dns.example]}}"
     fault = await refusal(layer(talosPatches=[patch]))

@@ -15,6 +15,7 @@ from nodesmith.api.kubernetes_types import KUBELET_CONFIG, mistakes
 from nodesmith.api.reasons import Fault
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.talos import schema, spelling
+from nodesmith.config.talos.conflicts import conflicts
 from nodesmith.config.talos.documents import Config, Identity, Place, is_on, legacy, select
 from nodesmith.config.talos.registries import endpoint_host, hosts_with_tls, mirrors_of
 from nodesmith.config.talos.versions import is_control_plane
@@ -193,11 +194,6 @@ _REQUIRED = (
     (legacy("cluster.ca.crt"), "KubeAPIServerCAConfig"),
     (legacy("cluster.controlPlane.endpoint"), "KubeClusterConfig"),
 )
-_HOSTNAME = spelling.MovedSettings(
-    Identity("HostnameConfig"),
-    (legacy("machine.network.hostname"), legacy("machine.features.stableHostname")),
-)
-_EXCLUSIVE = (spelling.RESOLVER, spelling.TIME, spelling.KUBELET, spelling.NODE, _HOSTNAME)
 
 
 def _is_off(value: object) -> bool:
@@ -219,8 +215,8 @@ _HIDING_THE_NODE: tuple[tuple[Iterable[Place], Callable[[object], bool]], ...] =
 )
 
 
-def problems(config: Config, *, whole: bool) -> Iterator[ConfigError]:
-    """Each problem. A config that is not `whole` may lack what a base would bring."""
+def problems(config: Config, *, whole: bool, generated: bool) -> Iterator[ConfigError]:
+    """Each problem. A config that is not `whole` lacks its base, which may be `generated`."""
     if whole:
         for place, kind in _REQUIRED:
             if not place.read(config) and not (kind and Identity(kind) in config):
@@ -229,14 +225,16 @@ def problems(config: Config, *, whole: bool) -> Iterator[ConfigError]:
                 )
     yield from _value_problems(config)
     yield from _registration_problems(config)
-    yield from _other_problems(config, conflicts=True)
+    yield from _other_problems(config)
+    yield from conflicts(config, whole=whole) if whole or generated else ()
 
 
 def problems_in_place(config: Config, *, whole: bool) -> Iterator[ConfigError]:
     """Each problem for a machine that has its Node already, and may be a control plane."""
     yield from _value_problems(config)
+    yield from _other_problems(config)
     # Which of two places a setting goes to depends on the base.
-    yield from _other_problems(config, conflicts=whole)
+    yield from conflicts(config, whole=True) if whole else ()
 
 
 def _value_problems(config: Config) -> Iterator[ConfigError]:
@@ -253,10 +251,9 @@ def _value_rules(identity: Identity) -> list[tuple[Place, Test, str]]:
     return [(Place(identity, legacy(path).path), test, wanted) for path, test, wanted in rules]
 
 
-def _other_problems(config: Config, *, conflicts: bool) -> Iterator[ConfigError]:
+def _other_problems(config: Config) -> Iterator[ConfigError]:
     yield from _plain_mirrors_with_tls(config)
     yield from _key_problems(config)
-    yield from _conflicts(config) if conflicts else ()
     yield from _file_problems(config)
     yield from _pod_problems(config)
 
@@ -333,35 +330,6 @@ def _key_problems(config: Config) -> Iterator[ConfigError]:
                     # With no space after its colon, a value becomes part of the key.
                     shown = re.sub(r"(?s)([:=]).+", rf"\1{MASK}", key)
                     yield ConfigError(f"{shown!r} in {place} {seen}", fix)
-
-
-def _conflicts(config: Config) -> Iterator[ConfigError]:
-    for moved in _EXCLUSIVE:
-        for place in moved.old_places if moved.document in config else ():
-            if place.read(config) not in (None, []):
-                yield ConfigError(
-                    f"{place} conflicts with {moved.document}", "set it in that document instead"
-                )
-    if all((Place(spelling.TIME.document) / source).read(config) for source in ("ntp", "ptp")):
-        yield ConfigError(
-            f"{spelling.TIME.document} has both ntp and ptp", "remove its ptp, or timeServers"
-        )
-    for identity in config:
-        old = _old_place(identity)
-        if old and old.read(config):
-            yield ConfigError(
-                f"Talos would ignore {old} beside {identity}", "set it in that document instead"
-            )
-        if not identity.name and (old or identity.kind == "TrustedRootsConfig"):
-            yield ConfigError(f"{identity} needs a name", "add one")
-
-
-def _old_place(identity: Identity) -> Place | None:
-    if identity.kind == "RegistryMirrorConfig":
-        return spelling.MIRRORS / identity.name
-    if identity.kind == "RegistryTLSConfig":
-        return spelling.REGISTRIES / identity.name / "tls"
-    return None
 
 
 def _file_problems(config: Config) -> Iterator[ConfigError]:

@@ -12,7 +12,7 @@ from nodesmith.config.errors import ConfigError, combined
 from nodesmith.config.secrets import public_contents
 from nodesmith.config.talos import checks, masking, schema, spelling
 from nodesmith.config.talos.corrections import find_corrections
-from nodesmith.config.talos.documents import Body, Config, Identity, bodies, dump_documents
+from nodesmith.config.talos.documents import Body, Config, Identity, Place, bodies, dump_documents
 from nodesmith.config.talos.draft import Draft
 from nodesmith.config.talos.merge import Patch, apply_patches, check_documents, parse_patch
 from nodesmith.formats.digest import short_digest
@@ -21,6 +21,11 @@ from nodesmith.formats.redact import KnownSecrets
 # A revision keeps it beside its settings in one Secret, which holds 1 MiB.
 MAX_CONFIG_SIZE = 400 * 2**10
 _PATCH_NUMBER = "talosPatches[{}]".format
+_GENERATED = (
+    Identity("DiscoveryServiceConfig", "default"),
+    *map(Identity, ("DiscoveryIdentityConfig", "HostnameConfig", "KubeAPIServerCAConfig")),
+    *map(Identity, ("KubeClusterConfig", "KubeNetworkConfig", "KubePrismConfig")),
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class TalosMachines:
     config_version: str | None = None
     kubelet_defaults: Json = field(default_factory=dict)
     new_nodes: bool = False  # each registers its Node with this config
+    generated: bool = True  # whether a base that is not given comes from the bootstrap provider
 
     @property
     def minor(self) -> int:
@@ -85,9 +91,11 @@ def render_config(
     ours = _before_patches(base, settings, target)
     patches = parsed_patches(settings, patch_source)
     sensitive = masking.sensitive_values(settings)
-    config = apply_patches(ours, patches, minor, partial=not whole)
+    generated = target.generated and not whole
+    known = _with_generated(ours, minor) if generated else ours
+    config = apply_patches(known, patches, minor, partial=not whole)
     problems = [
-        *checks.problems(config, whole=whole),
+        *checks.problems(config, whole=whole, generated=generated),
         *checks.resolver_problems(config, target.talos_version),
         *checks.kubelet_problems(config, settings.kubelet.config if settings.kubelet else {}),
     ]
@@ -144,6 +152,17 @@ def _generated(minor: int) -> Config:
     """What a generated base is known to hold, of the documents that decide a spelling."""
     kinds = ("KubeletConfig", "KubeNodeConfig") if minor >= 14 else ()
     return {Identity(kind): Identity(kind).header for kind in kinds}
+
+
+def _with_generated(ours: Config, minor: int) -> Config:
+    """Adds the other documents of a generated base, with which a patch may conflict."""
+    draft = Draft(ours)
+    for identity in _GENERATED:
+        if schema.FIRST_MINOR[identity.kind] <= minor:
+            draft.config.setdefault(identity, identity.header)
+    if minor >= 14:
+        draft.write(Place(spelling.RESOLVER.document, ("hostDNS", "enabled")), True)
+    return draft.finished()
 
 
 def _before_patches(base: Config | None, settings: NodeConfig, target: TalosMachines) -> Config:

@@ -35,6 +35,14 @@ FIRST_MINOR = {
 LINK_KINDS = _words("""BondConfig BridgeConfig DummyLinkConfig LinkConfig VethConfig VLANConfig
     VRFConfig WireguardConfig""")
 
+# Talos refuses each of these on a worker.
+CONTROL_PLANE_KINDS = frozenset(
+    f"Kube{stem}Config"
+    for stem in _words("""APIServer AdmissionControl AggregatorCA AuditPolicy Authentication
+        Authorizer ControllerManager CoreDNS EtcdEncryption FlannelCNI Proxy Scheduler
+        ServiceAccount TalosAPIAccess""")
+)
+
 # The sections of the v1alpha1 document where most typing mistakes are made.
 KNOWN_FIELDS = {
     "": _words("version debug persist machine cluster"),

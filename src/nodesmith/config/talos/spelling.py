@@ -52,25 +52,34 @@ class MovedSettings:
 
 
 def _moved_to(kind: str, *old_paths: str) -> MovedSettings:
-    return MovedSettings(Identity(kind), tuple(legacy(f"machine.{path}") for path in old_paths))
+    return MovedSettings(Identity(kind), tuple(map(legacy, old_paths)))
 
 
 RESOLVER = _moved_to(
-    "ResolverConfig", "network.nameservers", "network.searchDomains", "network.disableSearchDomain"
+    "ResolverConfig",
+    "machine.network.nameservers",
+    "machine.network.searchDomains",
+    "machine.network.disableSearchDomain",
 )
-TIME = _moved_to("TimeSyncConfig", "time.servers", "time.disabled", "time.bootTimeout")
-KUBELET = _moved_to("KubeletConfig", "kubelet")
+TIME = _moved_to(
+    "TimeSyncConfig", "machine.time.servers", "machine.time.disabled", "machine.time.bootTimeout"
+)
+KUBELET = _moved_to("KubeletConfig", "machine.kubelet")
 NODE = _moved_to(
     "KubeNodeConfig",
-    "nodeLabels",
-    "nodeAnnotations",
-    "nodeTaints",
-    "kubelet.nodeIP",
-    "kubelet.registerWithFQDN",
-    "kubelet.skipNodeRegistration",
+    "machine.nodeLabels",
+    "machine.nodeAnnotations",
+    "machine.nodeTaints",
+    "machine.kubelet.nodeIP",
+    "machine.kubelet.registerWithFQDN",
+    "machine.kubelet.skipNodeRegistration",
 )
-ENVIRONMENT = _moved_to("EnvironmentConfig", "env")
-SYSCTLS = _moved_to("SysctlConfig", "sysctls")
+# Talos refuses these beside that document too. They do not decide where a layer's labels go, since
+# a patch may yet delete them.
+_SCHEDULING = [legacy(f"cluster.allowSchedulingOn{name}") for name in ("ControlPlanes", "Masters")]
+PATCHED_NODE = MovedSettings(NODE.document, (*NODE.old_places, *_SCHEDULING))
+ENVIRONMENT = _moved_to("EnvironmentConfig", "machine.env")
+SYSCTLS = _moved_to("SysctlConfig", "machine.sysctls")
 
 # Each is the old place, then the new one.
 NAMESERVERS = RESOLVER.old_places[0], Place(RESOLVER.document, ("nameservers",))
@@ -169,7 +178,7 @@ def write_installer(draft: Draft, image: str) -> None:
 
 
 def with_revision(config: Config, revision: str, minor: int) -> Config:
-    place, draft = NODE.choose(config, minor, _ANNOTATIONS), Draft(config)
+    place, draft = PATCHED_NODE.choose(config, minor, _ANNOTATIONS), Draft(config)
     draft.write(place / REVISION_ANNOTATION, revision)
     return draft.finished()
 

@@ -2,7 +2,6 @@
 
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.api.talos import GeneratedJoin, Join
 from nodesmith.config.dependencies import Dependency, at_url
 from nodesmith.config.talos.dependencies import of_talos
 from nodesmith.config.talos.join import api_server_names, base_config
@@ -17,7 +16,7 @@ async def pool_dependencies(reader: Reader, pool: NodePool) -> tuple[list[Depend
     """Gives them with what was assumed, since a join config is often kept out of the files."""
     talos, assumed = pool.spec.talos, []
     assert talos is not None
-    found, cozystack = [], talos.join.cozystack
+    found, cozystack, with_base = [], talos.join.cozystack, True
     try:
         await base_config(reader, pool.namespace, talos)
     except (Fault, Forbidden) as error:
@@ -28,9 +27,8 @@ async def pool_dependencies(reader: Reader, pool: NodePool) -> tuple[list[Depend
             found.append(at_url("api", f"https://{name}:6443", "spec.talos.join"))
         else:
             assumed.append("its join config cannot be read, so Talos's defaults are assumed")
-        unjoined = talos.model_copy(update={"join": Join(generate=GeneratedJoin())})
-        pool = pool.model_copy(update={"spec": pool.spec.model_copy(update={"talos": unjoined})})
-    rendered = await render_pool(reader, pool)
+        with_base = False
+    rendered = await render_pool(reader, pool, with_base=with_base)
     if download := rendered.disk.source.get("http"):
         found.append(at_url("download", download["url"], _FACTORY))
     config = rendered.config

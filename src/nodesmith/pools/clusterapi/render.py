@@ -75,12 +75,16 @@ async def render_pool(
     versions: ApiVersions | None = None,
     *,
     predict: bool = True,
+    with_base: bool = True,
 ) -> RenderedPool:
-    """Renders a pool. With `predict`, a golden that has yet to be imported counts as finished."""
+    """Renders a pool. With `predict`, a golden that has yet to be imported counts as finished.
+
+    Without `with_base`, the join config is not read, and the config has only what the layers add.
+    """
     pool = await ClusterApiPool.read(reader, node_pool, versions)
     _check_name(pool)
     merged = await shared_layers(reader, node_pool)
-    base = await base_config(reader, pool.namespace, pool.spec)
+    base = await base_config(reader, pool.namespace, pool.spec) if with_base else None
     sizing = await size_pool(reader, pool.spec)
     disk = await resolve_os_image(reader, pool, predict=predict)
     target = TalosMachines(
@@ -90,6 +94,7 @@ async def render_pool(
         pool.spec.config_version,
         sizing.kubelet_config,
         new_nodes=True,
+        generated=pool.spec.join.generate is not None,
     )
     sources = merged.patch_names
     work = partial(render_config, base, merged.config, target, sources.__getitem__)
