@@ -127,6 +127,17 @@ async def test_a_disk_must_hold_talos_s_partitions(disk, image, needed):
         assert await render(small)
 
 
+async def test_only_a_patch_that_provisions_ephemeral_lets_a_small_disk_through():
+    def volume(text):
+        header = "apiVersion: v1alpha1, kind: VolumeConfig, name: EPHEMERAL"
+        return layer(talosPatches=[f"{{{header}, {text}}}"])
+
+    small = pool(talos_version="v1.14.0", machine=SMALL | {"disk": "5Gi"})
+    assert await render(small, volume("provisioning: {minSize: 512MiB}"))
+    with pytest.raises(Fault, match="Talos needs over"):
+        await render(small, volume("mount: {secure: true}"))
+
+
 @pytest.mark.parametrize(
     ("version", "gates", "mode", "storage", "outcome"),
     [
@@ -287,11 +298,18 @@ async def test_an_autoscaler_is_told_the_labels_taints_and_disk_of_a_node_to_com
     ]
 
 
-async def test_a_worker_config_of_another_cluster_is_refused():
+@pytest.mark.parametrize("in_document", [False, True])
+async def test_a_worker_config_of_another_cluster_is_refused(in_document):
     def authority(name):
         return Overlay([samples.secret("demo-ca", {"tls.crt": ca_pem(name)})])
 
-    rendered = await render(pool())
+    config = [yaml.safe_load(samples.worker_config())]
+    if in_document:
+        del config[0]["cluster"]["ca"]
+        header = {"apiVersion": "v1alpha1", "kind": "KubeAPIServerCAConfig"}
+        config.append(header | {"acceptedCAs": [ca_pem("Cluster")]})
+    join = samples.join_secret(yaml.safe_dump_all(config))
+    rendered = await render(pool(talos_version="v1.14.0"), join)
     assert await check_surroundings(authority("Cluster"), rendered) == []
     with pytest.raises(Fault, match="secret/demo-worker trusts another CA than secret/demo-ca"):
         await check_surroundings(authority("Other"), rendered)

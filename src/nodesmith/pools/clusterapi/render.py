@@ -11,7 +11,7 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.fields import System
 from nodesmith.config.layers import Merged, read_layers
 from nodesmith.config.revision import Revision, build_revision
-from nodesmith.config.talos.documents import Identity
+from nodesmith.config.talos.documents import Identity, Place
 from nodesmith.config.talos.join import base_config
 from nodesmith.config.talos.render import TalosMachines, TalosRendering, render_config
 from nodesmith.formats.quantity import format_quantity, to_bytes
@@ -135,7 +135,8 @@ async def render_pool(
 
 def require_room(disk: OsDisk, config: TalosRendering, size: str, seen: str, fix: str) -> None:
     """Refuses a disk on which Talos would wait for ever for room for its EPHEMERAL partition."""
-    resized = Identity("VolumeConfig", "EPHEMERAL") in config.merged
+    # From Talos 1.14 every generated config has this document, for its mount options.
+    resized = Place(Identity("VolumeConfig", "EPHEMERAL"), ("provisioning",)).read(config.merged)
     if not resized and not disk.layout.fits(disk.arch, to_bytes(size)):
         needed = format_quantity(disk.layout.partition_bytes(disk.arch))
         raise Fault(Reason.VOLUME_TOO_SMALL, f"{seen}, and Talos needs over {needed}", fix)

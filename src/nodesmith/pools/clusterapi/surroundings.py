@@ -9,7 +9,7 @@ from nodesmith.api.clusterapi import Cluster, KubeVirt
 from nodesmith.api.core import Secret
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.talos.corrections import lacking_in_no_proxy
-from nodesmith.config.talos.documents import legacy, select
+from nodesmith.config.talos.documents import Identity, Place, legacy, select
 from nodesmith.formats.quantity import to_bytes
 from nodesmith.formats.x509.certificate import ParsedCertificate
 from nodesmith.pools.clusterapi.render import RenderedPool, require_room
@@ -19,6 +19,7 @@ from nodesmith.trust.certificates import Bundle, parse_bundle
 
 _ALWAYS_EXPANDS = (1, 8, 2)
 _CLUSTER_CAS = legacy("cluster.ca.crt"), legacy("cluster.acceptedCAs.[].crt")
+_CLUSTER_PEMS = Place(Identity("KubeAPIServerCAConfig"), ("acceptedCAs", "[]"))
 
 
 async def check_surroundings(reader: Reader, rendered: RenderedPool) -> list[Fault]:
@@ -41,7 +42,8 @@ async def _require_its_cluster(reader: Reader, rendered: RenderedPool) -> None:
     try:
         theirs = parse_bundle(secret.value("tls.crt"), str(secret.key))
         texts = (b64decode(text) for place in _CLUSTER_CAS for _, text in select(config, place))
-        ours = parse_bundle(b"\n".join(texts), "the config")
+        pems = (str(pem).encode() for _, pem in select(config, _CLUSTER_PEMS))
+        ours = parse_bundle(b"\n".join([*texts, *pems]), "the config")
     except (Fault, TypeError, ValueError):  # there is nothing to compare
         return
     if _keys(ours).isdisjoint(_keys(theirs)):
