@@ -48,6 +48,13 @@ def patch(text):
     return {"talosPatches": [text]}
 
 
+def on(version):
+    return {"talos": {"version": version}}
+
+
+ETC_FILE = {"files": [{"path": "/etc/nfsmount.conf", "content": "a"}]}
+
+
 @pytest.mark.parametrize(
     ("old", "new", "disruption"),
     [
@@ -84,6 +91,29 @@ def patch(text):
             | patch("machine: {kubelet: {extraArgs: {v: '4'}}}"),
             Disruption.RESTART,
         ),
+        ({}, patch("machine: {env: {$patch: delete}}"), Disruption.REBOOT),
+        (patch("machine: {env: {$patch: delete}}"), {}, Disruption.REBOOT),
+        ({}, patch("machine: {sysctls: {a.b: {$patch: delete}}}"), Disruption.LIVE),
+        ({}, patch("machine: {registries: {$patch: delete}}"), Disruption.REBOOT),
+        (
+            {},
+            patch("machine: {kernel: {modules: [{name: a, $patch: delete}]}}"),
+            Disruption.REBOOT,
+        ),
+        (
+            {},
+            patch("{apiVersion: v1alpha1, kind: TrustedRootsConfig, name: a, $patch: delete}"),
+            Disruption.REBOOT,
+        ),
+        (
+            patch("machine: {env: {$patch: delete}}"),
+            patch("machine: {env: {$patch: delete}, sysctls: {a.b: 1}}"),
+            Disruption.LIVE,
+        ),
+        ({}, {"nodeLabels": {"node-role.kubernetes.io/ingress": ""}}, Disruption.LIVE),
+        ({}, ETC_FILE, Disruption.REBOOT),
+        (ETC_FILE, ETC_FILE | {"sysctls": {"a.b": "1"}}, Disruption.LIVE),
+        (on("v1.14.0"), on("v1.14.0") | ETC_FILE, Disruption.LIVE),
         ({}, {"talos": {"version": "v1.13.6"}}, Disruption.REBOOT),
         ({"talos": {"version": "v1.13.6"}}, {}, Disruption.NOTHING),
     ],
@@ -91,3 +121,15 @@ def patch(text):
 def test_a_change_is_rated_even_where_the_machines_own_config_is_not_known(old, new, disruption):
     before, after = (NodeConfig.model_validate({"talos": {}} | one) for one in (old, new))
     assert impact(before, after).disruption is disruption
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("machine: {network: {nameservers: [dns.example]}}", "must be an IP address"),
+        ("{apiVersion: v1alpha1, kind: SysctlConfig}", "needs Talos 1.14"),
+    ],
+)
+def test_a_change_that_a_machine_would_refuse_says_why(text, words):
+    before, after = (NodeConfig.model_validate(on("v1.12.6") | one) for one in ({}, patch(text)))
+    assert words in str(impact(before, after))

@@ -225,14 +225,14 @@ def problems(config: Config, *, whole: bool, generated: bool) -> Iterator[Config
                 )
     yield from _value_problems(config)
     yield from _registration_problems(config)
-    yield from _other_problems(config)
+    yield from _other_problems(config, strict=True)
     yield from conflicts(config, whole=whole) if whole or generated else ()
 
 
 def problems_in_place(config: Config, *, whole: bool) -> Iterator[ConfigError]:
     """Each problem for a machine that has its Node already, and may be a control plane."""
     yield from _value_problems(config)
-    yield from _other_problems(config)
+    yield from _other_problems(config, strict=whole)
     # Which of two places a setting goes to depends on the base.
     yield from conflicts(config, whole=True) if whole else ()
 
@@ -251,10 +251,11 @@ def _value_rules(identity: Identity) -> list[tuple[Place, Test, str]]:
     return [(Place(identity, legacy(path).path), test, wanted) for path, test, wanted in rules]
 
 
-def _other_problems(config: Config) -> Iterator[ConfigError]:
+def _other_problems(config: Config, *, strict: bool) -> Iterator[ConfigError]:
+    """Unless `strict`, an unseen base may be a control plane's, and may overwrite any file."""
     yield from _plain_mirrors_with_tls(config)
-    yield from _key_problems(config)
-    yield from _file_problems(config)
+    yield from _key_problems(config, worker=strict and not is_control_plane(config))
+    yield from _file_problems(config, creates=strict)
     yield from _pod_problems(config)
 
 
@@ -321,18 +322,18 @@ def _keys_in(value: object) -> Iterator[str]:
         yield from _keys_in(item)
 
 
-def _key_problems(config: Config) -> Iterator[ConfigError]:
+def _key_problems(config: Config, *, worker: bool) -> Iterator[ConfigError]:
     for places, test, seen, fix in _KEYS:
         for place in places:
             entries = place.read(config)
             for key in entries if isinstance(entries, dict) else ():
-                if not test(key) and not (test is _is_settable_label and is_control_plane(config)):
+                if not test(key) and (worker or test is not _is_settable_label):
                     # With no space after its colon, a value becomes part of the key.
                     shown = re.sub(r"(?s)([:=]).+", rf"\1{MASK}", key)
                     yield ConfigError(f"{shown!r} in {place} {seen}", fix)
 
 
-def _file_problems(config: Config) -> Iterator[ConfigError]:
+def _file_problems(config: Config, *, creates: bool) -> Iterator[ConfigError]:
     for at, file in select(config, spelling.FILES / "[]"):
         path = file.get("path") if isinstance(file, dict) else None
         if not isinstance(path, str) or not path.startswith("/") or "/../" in path:
@@ -341,7 +342,7 @@ def _file_problems(config: Config) -> Iterator[ConfigError]:
             yield ConfigError(
                 f"file {path} has no valid op", "op must be create, append or overwrite"
             )
-        elif file["op"] == "create" and not schema.is_creatable(path):
+        elif creates and file["op"] == "create" and not schema.is_creatable(path):
             also = ", or use Talos 1.14" if schema.is_user_etc_file(path) else ""
             yield ConfigError(
                 f"file {path}: creating it would fail the boot", f"move it under /var{also}"

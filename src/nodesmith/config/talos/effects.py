@@ -14,6 +14,7 @@ from nodesmith.config.talos.versions import API_SERVER, CONTROLLER_MANAGER, SCHE
 LIVE = Effect(Disruption.LIVE, "takes effect at once")
 ON_TRIAL = Effect(Disruption.LIVE, "is tried first, and kept only if the machine still answers")
 _AT_BOOT = Effect(Disruption.REBOOT, "takes effect only as the machine boots")
+_UNLOADING = Effect(Disruption.REBOOT, "a loaded module stays as it is")
 _KUBELET = Effect(Disruption.RESTART, "restarts the kubelet; pods keep running")
 _ADMISSION = Effect(Disruption.DRAIN, "running pods cannot take this change")
 _STATIC_PODS = Effect(Disruption.RESTART, "replaces the static pods that changed")
@@ -84,6 +85,14 @@ def effects(places: Iterable[Place], old: Config, new: Config) -> dict[Place, Ef
     return {place: _effect(place, old, new)._replace(field=str(place)) for place in places}
 
 
+def of_deletion(place: Place) -> Effect:
+    """Rates the loss or return of whatever an unknown config has at a place, by its worst part."""
+    path = _path_of(place)
+    below = (effect for name, effect in _EFFECTS.items() if name[: len(path)] == path)
+    worst = max((_listed(path), *below), key=lambda one: one.disruption)
+    return (_UNLOADING if _holds_modules(path) else worst)._replace(field=str(place))
+
+
 def of_talos_upgrade(how: str) -> Effect:
     return Effect(Disruption.REBOOT, f"upgrades Talos {how}", "talos.version")
 
@@ -93,14 +102,24 @@ def _effect(place: Place, old: Config, new: Config) -> Effect:
         body = place.read(old) or place.read(new)
         parts = [_effect(place / key, old, new) for key in body if key not in HEADER]
         return max(parts or [_effect(place / "kind", old, new)], key=lambda one: one.disruption)
+    path = _path_of(place)
+    return _UNLOADING if _holds_modules(path) and not _only_adds(old, new) else _listed(path)
+
+
+def _path_of(place: Place) -> tuple[str, ...]:
+    """The place as the table names it."""
     kind = () if place.document == LEGACY else (place.document.kind.removesuffix("Config"),)
     path = (*kind, *place.path)
-    if path[:3] == _REGISTRIES:
-        path = (*_REGISTRIES, "*", *path[4:])
-    if (kind == ("KernelModule",) or path[:2] == _MODULES.path[:2]) and not _only_adds(old, new):
-        return Effect(Disruption.REBOOT, "a loaded module stays as it is")
+    return (*_REGISTRIES, "*", *path[4:]) if path[:3] == _REGISTRIES else path
+
+
+def _listed(path: tuple[str, ...]) -> Effect:
     prefixes = (path[:length] for length in range(len(path), 0, -1))
     return next((_EFFECTS[prefix] for prefix in prefixes if prefix in _EFFECTS), _AT_BOOT)
+
+
+def _holds_modules(path: tuple[str, ...]) -> bool:
+    return path[0] == "KernelModule" or path[:2] == _MODULES.path[:2]
 
 
 def _only_adds(old: Config, new: Config) -> bool:

@@ -1,6 +1,7 @@
 """From a running machine's own config and its pool's settings to the config that it should run."""
 
 from nodesmith.api.revision import NodeConfig
+from nodesmith.api.talos import minor_of
 from nodesmith.api.taloshosts import TalosVersions
 from nodesmith.config.disruption import Disruption, Effect
 from nodesmith.config.errors import ConfigError, combined
@@ -9,12 +10,13 @@ from nodesmith.config.talos.changes import changed_places
 from nodesmith.config.talos.corrections import find_corrections
 from nodesmith.config.talos.documents import Config, legacy
 from nodesmith.config.talos.draft import Draft
-from nodesmith.config.talos.effects import effects, of_talos_upgrade
+from nodesmith.config.talos.effects import effects, of_deletion, of_talos_upgrade
 from nodesmith.config.talos.merge import apply_patches
 from nodesmith.config.talos.render import parsed_patches
 from nodesmith.formats.redact import KnownSecrets
 
 NEWEST_MINOR = max(schema.KUBERNETES_MINORS)
+_WRITES_FILES_AT_BOOT = schema.FIRST_MINOR["EtcFileConfig"] - 1  # the newest minor that does
 _TYPE = legacy("machine.type")
 
 
@@ -56,16 +58,36 @@ def _check(base: Config, config: Config, settings: NodeConfig) -> None:
         raise ConfigError(secrets.redact(error.seen), error.fix)
 
 
+def without_base(settings: NodeConfig, spelt_for: int | None = None) -> Config:
+    """What the settings write, for the newest Talos that the pool's machines may run."""
+    minor = max(_pinned_minor(settings) or NEWEST_MINOR, spelt_for or 0)
+    return render_in_place({}, settings, minor, spelt_for=spelt_for)
+
+
+def _pinned_minor(settings: NodeConfig) -> int | None:
+    return minor_of(settings.talos.version) if settings.talos and settings.talos.version else None
+
+
 def general_effects(old: NodeConfig | None, new: NodeConfig) -> list[Effect]:
     """Rates a change of settings for a machine whose own config is not known."""
+    old = old or NodeConfig()
+    spelt_for = _pinned_minor(new) or _WRITES_FILES_AT_BOOT
+    unknown = Effect(Disruption.REBOOT, "may need a reboot", "the config")
     try:
-        before, after = (
-            render_in_place({}, one or NodeConfig(), NEWEST_MINOR) for one in (old, new)
-        )
-    except ConfigError:  # it rests on something in the base, such as a file to overwrite
-        return [Effect(Disruption.REBOOT, "may need a reboot", "the config")]
+        after = without_base(new, spelt_for)
+    except ConfigError as error:  # a machine takes it only if its base has the same problem
+        return [unknown._replace(why=f"{unknown.why}, or be refused: {error.seen}; {error.fix}")]
+    try:
+        before = without_base(old, spelt_for)
+    except ConfigError:
+        return [unknown]
     found = [*effects(changed_places(before, after), before, after).values()]
-    had, wanted = (old and old.talos) or TalosVersions(), new.talos or TalosVersions()
+    # What a patch deletes is in the base, so neither config shows it.
+    was, now = (
+        {each for patch in parsed_patches(one) for each in patch.deletions} for one in (old, new)
+    )
+    found += (of_deletion(deletion.place) for deletion in was ^ now)
+    had, wanted = old.talos or TalosVersions(), new.talos or TalosVersions()
     if wanted.version not in (None, had.version) or wanted.schematic_id not in (
         None,
         had.schematic_id,

@@ -44,6 +44,10 @@ class Patch:
     documents: tuple[Body, ...]  # with their directives, for a bootstrap provider to apply
     steps: tuple[_Step, ...]
 
+    @property
+    def deletions(self) -> list[_Deletion]:
+        return [deletion for step in self.steps for deletion in step.deletions]
+
 
 @lru_cache(maxsize=1024)
 def parse_patch(text: str, source: str) -> Patch:

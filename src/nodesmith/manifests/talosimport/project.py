@@ -84,7 +84,7 @@ class Project:
             merged = apply_patches(config, [patch], minor, partial=True)
         except ConfigError as error:
             self._refuse(error, where)
-        deleted = (deletion.place for step in patch.steps for deletion in step.deletions)
+        deleted = (deletion.place for deletion in patch.deletions)
         self.leave((p for p in deleted if p.read(config) is None), where, _ALREADY_DELETED)
         return merged
 

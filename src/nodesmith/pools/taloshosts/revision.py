@@ -8,7 +8,7 @@ from nodesmith.api.revision import NodeConfig
 from nodesmith.api.taloshosts import CONTROL_PLANE, TalosRevision, talos_role
 from nodesmith.config.dependencies import Dependency, pulled
 from nodesmith.config.talos.dependencies import of_config
-from nodesmith.config.talos.in_place import NEWEST_MINOR, render_in_place
+from nodesmith.config.talos.in_place import without_base
 from nodesmith.config.talos.registries import mirror_urls
 from nodesmith.config.talos.versions import PROGRAMS
 from nodesmith.pools.taloshosts.record import TalosOs
@@ -42,7 +42,7 @@ def dialled(settings: Sequence[NodeConfig]) -> tuple[list[Dependency], list[str]
     """Lists what the layers and the upgrades make the machines dial, and what was assumed."""
     found: list[Dependency] = []
     for each in settings:
-        config, wanted = render_in_place({}, each, NEWEST_MINOR), each.talos or TalosRevision()
+        config, wanted = without_base(each), each.talos or TalosRevision()
         found += of_config(config)
         images = [
             program.image(config) or f"{program.repository}:{wanted.kubernetes_version}"
