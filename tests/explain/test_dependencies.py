@@ -77,6 +77,55 @@ def test_a_join_config_that_is_not_in_the_files_is_assumed_and_said_to_be(tmp_pa
     assert [host for host in users if host.endswith(".svc:6443")]
 
 
+@pytest.mark.parametrize("join", [{}, {"join": {"generate": {}}}])
+@pytest.mark.parametrize(
+    ("change", "hosts"), [("$patch: delete", []), ("endpoint: 'https://d.test'", ["d.test"])]
+)
+def test_a_patch_to_its_document_redirects_the_discovery_of_talos_1_14(listed, join, change, hosts):
+    patch = f"{{apiVersion: v1alpha1, kind: DiscoveryServiceConfig, name: default, {change}}}"
+    pool = samples.pool(talos_version="v1.14.0", **join)
+    assert ("service", "discovery.talos.dev") in listed(pool)
+    found = listed(pool, samples.layer(talosPatches=[patch]))
+    assert [host for purpose, host in found if purpose == "service"] == hosts
+
+
+METAL = resource(
+    "NodePool",
+    "p",
+    {"hosts": {"selector": {}, "talos": {"talosconfig": {"secret": {"name": "a", "key": "a"}}}}},
+)
+NAMING = """
+machine: {kubelet: {image: kubelet.test/a:v1.34.3}}
+cluster:
+  extraManifests: [https://manifest.test/a.yaml]
+  network: {cni: {name: custom, urls: [https://cni.test/a.yaml]}}
+  discovery: {registries: {service: {endpoint: https://discovery.test}}}
+  etcd: {image: etcd.test/a:1}
+---
+{apiVersion: v1alpha1, kind: ContainerConfig, name: a, image: container.test/a:1}
+---
+apiVersion: v1alpha1
+kind: SwapVolumeConfig
+name: a
+encryption: {keys: [{kms: {endpoint: https://kms.test}}]}
+"""
+
+
+def test_existing_talos_machines_dial_all_that_their_patches_name(listed):
+    found = listed(METAL, samples.layer(talosPatches=[NAMING]))
+    assert {host for _, host in found} == set(re.findall(r"\w+\.test", NAMING))
+
+
+def test_neither_a_path_from_a_secret_nor_an_unescaped_proxy_password_is_listed(tmp_path):
+    private = samples.secret("s", {"p": "cluster: {extraManifests: [https://m.test/hunter2/a]}"})
+    proxy = "machine: {env: {https_proxy: 'http://ann:hunter2/hunter2@proxy.test:3128'}}"
+    layer = samples.layer(talosPatches=[proxy, {"secret": {"name": "s", "key": "p"}}])
+    (tmp_path / "all.yaml").write_text(dump_all([METAL, private, layer]))
+    said = run("dependencies", "-f", tmp_path, "--allow=x", expect=1)
+    assert "hunter2" not in said.out + said.err
+    assert "contact proxy.test:3128" in said.err and "contact m.test" in said.err
+
+
 def test_hosts_and_catalogs_list_their_images_and_lists(listed):
     pod = {"metadata": {"name": "a"}, "spec": {"containers": [{"name": "a", "image": "nginx"}]}}
     plane = {"kubernetesVersion": "v1.34.3"}

@@ -1,5 +1,6 @@
 """What machines dial for their config, and the field that would send each elsewhere."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -33,6 +34,8 @@ class Dependency:
 
 def at_url(purpose: Purpose, url: str, field: str) -> Dependency:
     """Also takes a bare HOST[:PORT]."""
+    if purpose == "proxy":  # it has no path, so a `/` before the last `@` is in the password
+        url = re.sub(r"(?s)^(\w+://)?.*@", r"\1login@", url)
     host = url.rpartition("://")[2].partition("/")[0].partition("?")[0].rpartition("@")[2]
     return Dependency(purpose, host.lower(), redact_url(url), field)
 

@@ -1,17 +1,28 @@
 """What a Talos worker dials for its config, with the defaults of Talos 1.11 to 1.14."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
+from nodesmith.api.revision import NodeConfig
 from nodesmith.api.talos import minor_of
 from nodesmith.config.dependencies import Dependency, Purpose, at_url, of_mirrors, of_pods, pulled
-from nodesmith.config.talos import spelling
-from nodesmith.config.talos.documents import LEGACY, Config, Place, is_on, legacy, select
+from nodesmith.config.talos import schema, spelling
+from nodesmith.config.talos.documents import Config, Identity, Place, is_on, legacy, select
+from nodesmith.config.talos.masking import sensitive_values
+from nodesmith.config.talos.merge import apply_patches
 from nodesmith.config.talos.registries import mirror_urls
-from nodesmith.config.talos.versions import KUBELET
+from nodesmith.config.talos.render import parsed_patches
+from nodesmith.config.talos.versions import KUBELET, PROGRAMS
+from nodesmith.formats.redact import MASK, redact_url
 
 _PAUSE = {11: "3.10", 12: "3.10", 13: "3.10.1", 14: "3.10.2"}
 _TIME_SERVER = "time.cloudflare.com"
 _DISCOVERY = "https://discovery.talos.dev/"
+_DISCOVERY_DOCUMENT = Identity("DiscoveryServiceConfig", "default")
+_DISCOVERY_ENABLED = legacy("cluster.discovery.enabled")
+_DISCOVERY_SERVICE = legacy("cluster.discovery.registries.service")
 _PATCH = "talosPatches"
 
 # By kind, where "" is the v1alpha1 document.
@@ -28,19 +39,34 @@ _DIALLED: tuple[tuple[str, str, Purpose, str], ...] = (
     ("KubeClusterConfig", "endpoint", "api", ""),
     ("", "machine.logging.destinations.[].endpoint", "service", _PATCH),
     ("", "machine.systemDiskEncryption.*.keys.[].kms.endpoint", "service", _PATCH),
-    ("VolumeConfig", "encryption.keys.[].kms.endpoint", "service", _PATCH),
-    ("UserVolumeConfig", "encryption.keys.[].kms.endpoint", "service", _PATCH),
+    *(
+        (f"{use}VolumeConfig", "encryption.keys.[].kms.endpoint", "service", _PATCH)
+        for use in ("", "User", "Raw", "Swap")
+    ),
+    ("", "machine.network.interfaces.[].wireguard.peers.[].endpoint", "service", _PATCH),
+    ("WireguardConfig", "peers.[].endpoint", "service", _PATCH),
+    ("TCPProbeConfig", "endpoint", "service", _PATCH),
+    ("HTTPProbeConfig", "url", "service", _PATCH),
     ("SideroLinkConfig", "apiUrl", "service", _PATCH),
     ("EventSinkConfig", "endpoint", "service", _PATCH),
     ("KmsgLogConfig", "url", "service", _PATCH),
     ("DiscoveryServiceConfig", "endpoint", "service", _PATCH),
 )
+# A worker's config may hold these too, but only a control plane acts on them.
+_MANIFESTS = (
+    ("", "cluster.extraManifests.[]"),
+    ("", "cluster.network.cni.urls.[]"),
+    ("", "cluster.externalCloudProvider.manifests.[]"),
+    ("KubeExternalManifestConfig", "url"),
+)
+_OTHER_IMAGES = (
+    ("", "cluster.etcd.image"),
+    ("", "cluster.coreDNS.image"),
+    ("KubeCoreDNSConfig", "image"),
+)
 
 
-def of_talos(
-    config: Config, talos_version: str, kubernetes_version: str, *, discovers: bool
-) -> Iterator[Dependency]:
-    """`discovers` says what holds where the config, which may be only patches, is silent."""
+def of_talos(config: Config, talos_version: str, kubernetes_version: str) -> Iterator[Dependency]:
     minor = minor_of(talos_version)
     mirrors = mirror_urls(config)
     yield from of_mirrors(mirrors)
@@ -54,21 +80,53 @@ def of_talos(
     yield from (
         at_url("time", server, "timeServers") for server in _time_servers(config, [_TIME_SERVER])
     )
-    enabled = legacy("cluster.discovery.enabled").read(config)
-    service = legacy("cluster.discovery.registries.service")
-    if is_on(discovers if enabled is None else enabled) and not is_on(
-        (service / "disabled").read(config)
-    ):
-        url = str((service / "endpoint").read(config) or _DISCOVERY)
-        yield at_url("service", url, f"{service}.disabled, or its endpoint, in {_PATCH}")
+    if is_on(_DISCOVERY_ENABLED.read(config)):
+        yield from _old_discovery(config, _DISCOVERY)
+
+
+def default_discovery(config: Config, settings: NodeConfig, minor: int) -> Iterator[Dependency]:
+    """The discovery that an unseen base turns on, as far as the patches leave it so."""
+    document = _DISCOVERY_DOCUMENT
+    if minor < schema.FIRST_MINOR[document.kind] or legacy("cluster.discovery").read(config):
+        yield from _old_discovery(config, _DISCOVERY)
+        return
+    base = {document: document.header | {"endpoint": _DISCOVERY}}
+    patched = apply_patches(base, parsed_patches(settings), minor, partial=True)
+    if document in patched and patched[document].get("endpoint") == _DISCOVERY:
+        yield at_url("service", _DISCOVERY, f"endpoint of {document} in {_PATCH}")
+
+
+def _old_discovery(config: Config, default: str = "") -> Iterator[Dependency]:
+    enabled, disabled = _DISCOVERY_ENABLED.read(config), _DISCOVERY_SERVICE / "disabled"
+    url = (_DISCOVERY_SERVICE / "endpoint").read(config) or default
+    if url and (enabled is None or is_on(enabled)) and not is_on(disabled.read(config)):
+        yield at_url("service", str(url), f"{disabled}, or its endpoint, in {_PATCH}")
 
 
 def of_config(config: Config) -> Iterator[Dependency]:
-    """Lists only what the config names, and none of Talos's defaults."""
+    """Lists only what the config names, and none of Talos's defaults, for a machine of any role."""
     mirrors = mirror_urls(config)
     yield from of_mirrors(mirrors)
     yield from _of_pods_and_services(config, mirrors, _PATCH)
     yield from (at_url("time", server, "timeServers") for server in _time_servers(config, []))
+    yield from _old_discovery(config)
+    images = [program.image(config) for program in PROGRAMS.values()]
+    images += (image for kind, path in _OTHER_IMAGES for image in _texts(config, kind, path))
+    for image in filter(None, images):
+        yield from pulled(image, mirrors)
+    for kind, path in _MANIFESTS:
+        yield from _dialled(config, kind, path, "download", _PATCH)
+
+
+def without_private_paths(found: Iterable[Dependency], settings: NodeConfig) -> list[Dependency]:
+    """Shows only the host of a URL from a patch in a Secret, since its path may be a token."""
+    private = {redact_url(value) for value in sensitive_values(settings) if "://" in value}
+    return [
+        replace(one, reference=re.sub(r"(?s)(://[^/]*/).+", rf"\1{MASK}", one.reference))
+        if one.reference in private
+        else one
+        for one in found
+    ]
 
 
 def _of_pods_and_services(
@@ -78,8 +136,17 @@ def _of_pods_and_services(
     yield from of_pods((pod for _, pod in select(config, spelling.PODS / "[]")), mirrors)
     pods = (body.get("pod") for each, body in config.items() if each.kind == "KubeStaticPodConfig")
     yield from of_pods(filter(None, pods), mirrors)
+    for image in _texts(config, "ContainerConfig", "image"):
+        yield from pulled(image, mirrors)
     for kind, path, purpose, field in _DIALLED:
-        yield from (at_url(purpose, url, field or api_field) for url in _texts(config, kind, path))
+        yield from _dialled(config, kind, path, purpose, field or api_field)
+
+
+def _dialled(
+    config: Config, kind: str, path: str, purpose: Purpose, field: str
+) -> Iterator[Dependency]:
+    for place, url in _found(config, kind, path):
+        yield at_url(purpose, str(url), f"{place} in {field}" if field == _PATCH else field)
 
 
 def _time_servers(config: Config, default: list[str]) -> list[str]:
@@ -93,7 +160,10 @@ def _time_servers(config: Config, default: list[str]) -> list[str]:
 
 
 def _texts(config: Config, kind: str, path: str) -> list[str]:
-    documents = [each for each in config if each.kind == kind] if kind else [LEGACY]
-    places = (Place(document, tuple(path.split("."))) for document in documents)
-    found = (value for place in places for _, value in select(config, place))
-    return [str(value) for value in found if not isinstance(value, dict | list)]
+    return [str(value) for _, value in _found(config, kind, path)]
+
+
+def _found(config: Config, kind: str, path: str) -> list[tuple[Place, Any]]:
+    places = (Place(each, tuple(path.split("."))) for each in config if each.kind == kind)
+    found = (pair for place in places for pair in select(config, place))
+    return [(place, value) for place, value in found if not isinstance(value, dict | list)]

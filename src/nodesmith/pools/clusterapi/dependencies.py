@@ -3,7 +3,7 @@
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.dependencies import Dependency, at_url
-from nodesmith.config.talos.dependencies import of_talos
+from nodesmith.config.talos.dependencies import default_discovery, of_talos, without_private_paths
 from nodesmith.config.talos.join import api_server_names, base_config
 from nodesmith.pools.clusterapi.render import render_pool
 from nodesmith.store.protocol import Forbidden
@@ -31,7 +31,9 @@ async def pool_dependencies(reader: Reader, pool: NodePool) -> tuple[list[Depend
     rendered = await render_pool(reader, pool, with_base=with_base)
     if download := rendered.disk.source.get("http"):
         found.append(at_url("download", download["url"], _FACTORY))
-    config = rendered.config
+    config, settings = rendered.config, rendered.merged.config
     versions = rendered.disk.talos_version, talos.kubernetes_version
-    found += of_talos(config.merged, *versions, discovers=not (config.whole or cozystack))
-    return found, assumed
+    found += of_talos(config.merged, *versions)
+    if not (config.whole or cozystack):
+        found += default_discovery(config.merged, settings, config.minor)
+    return without_private_paths(found, settings), assumed

@@ -7,7 +7,7 @@ from nodesmith.api.nodepool import NodePool
 from nodesmith.api.revision import NodeConfig
 from nodesmith.api.taloshosts import CONTROL_PLANE, TalosRevision, talos_role
 from nodesmith.config.dependencies import Dependency, pulled
-from nodesmith.config.talos.dependencies import of_config
+from nodesmith.config.talos.dependencies import of_config, without_private_paths
 from nodesmith.config.talos.in_place import without_base
 from nodesmith.config.talos.registries import mirror_urls
 from nodesmith.config.talos.versions import PROGRAMS
@@ -43,7 +43,7 @@ def dialled(settings: Sequence[NodeConfig]) -> tuple[list[Dependency], list[str]
     found: list[Dependency] = []
     for each in settings:
         config, wanted = without_base(each), each.talos or TalosRevision()
-        found += of_config(config)
+        found += without_private_paths(of_config(config), each)
         images = [
             program.image(config) or f"{program.repository}:{wanted.kubernetes_version}"
             for program in (PROGRAMS.values() if wanted.kubernetes_version else ())
