@@ -340,6 +340,7 @@ PLANTED = """
 machine:
   env: {https_proxy: "http://user:planted-1@proxy.example", API_TOKEN: planted-2}
   install: {extraKernelArgs: ["siderolink.api=https://omni.example?jointoken=planted-3"]}
+  kubelet: {extraMounts: [{destination: /var/a, type: cifs, options: [rw, password=planted-12]}]}
   files: [{path: /var/creds, op: create, content: planted-4}]
   pods:
     - metadata: {name: p}
@@ -366,7 +367,7 @@ async def test_masking_hides_secrets_from_every_source_and_keeps_the_rest(join):
         layer(files=files, searchDomains=["corp.example"], talosPatches=[PLANTED]),
     )
     masked = rendered.masked()
-    assert rendered.config.text.count("planted") == 11
+    assert rendered.config.text.count("planted") == 12
     for shown in (masked.config.text, str(masked.objects), str(rendered.revision.rendered)):
         assert not [word for word in ("planted", *samples.SECRETS) if word in shown]
         assert "welcome" in shown

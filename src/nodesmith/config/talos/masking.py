@@ -34,7 +34,7 @@ _PLACES = Places(
         **dict.fromkeys(("auth", "RegistryAuthConfig.username", "variables"), whole),
         "KubeEtcdEncryptionConfig.config": whole,
         "environment": after_name,
-        "extraKernelArgs": in_kernel_argument,
+        **dict.fromkeys(("extraKernelArgs", "extraMounts.[].options"), in_kernel_argument),
         **dict.fromkeys(_PROXIES, in_proxy),
         **dict.fromkeys(("url", "apiUrl", "endpoint", "endpoints", "extraManifests"), redact_url),
         **dict.fromkeys(("kubelet.extraArgs", "KubeletConfig.extraArgs"), None),
