@@ -33,7 +33,16 @@ def is_foreign(obj: Json) -> bool:
         return False
     if version == "v1":
         return name not in KIND_NAMED and not closest(name, KIND_NAMED)
-    return is_foreign_group(version)
+    return is_foreign_group(version) or _is_talos_document(name, version)
+
+
+def _is_talos_document(name: str, version: Any) -> bool:
+    """Talos's documents have no group, and a layer's patch files lie among the manifests."""
+    if version != "v1alpha1":
+        return False
+    from nodesmith.config.talos.schema import FIRST_MINOR  # most runs need no Talos
+
+    return name in FIRST_MINOR
 
 
 def is_foreign_group(version: Any) -> bool:
@@ -52,6 +61,11 @@ def may_hold_ours(data: bytes) -> bool:
 
 
 def unknown_kind(name: str, version: Any) -> str:
+    if _is_talos_document(name, version):
+        return (
+            f"a {name} belongs in a layer's talosPatches; if one names this file, move it to "
+            "another directory or add --skip-foreign"
+        )
     if not is_foreign_group(version) and (meant := closest(name, KIND_NAMED)):
         return f"unknown kind {name}; did you mean {meant}?"
     if version == kinds.API_VERSION:

@@ -6,6 +6,9 @@ import pytest
 
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.yaml import dump_all
+from nodesmith.manifests.problems import ManifestError
+from nodesmith.manifests.read import read_manifests
 from nodesmith.pools.clusterapi.render import render_pool
 from nodesmith.store.reader import Overlay
 from tests.explain.commands import run, write
@@ -85,3 +88,21 @@ def test_a_file_renders_as_its_text_does_however_it_was_saved(tmp_path, encoding
 def test_a_mistake_in_a_manifest_names_its_place(tmp_path, patch, message):
     (tmp_path / "bad.yaml").write_text("machine:\n  udv: {}\n")
     assert message in render_command(tmp_path / "site", patch, expect=2).err
+
+
+def test_a_patch_file_beside_the_manifests_is_skipped_as_other_programs_files_are(tmp_path):
+    (tmp_path / "link.yaml").write_text("{apiVersion: v1alpha1, kind: LinkConfig, name: eth0}")
+    layer = samples.layer(talosPatches=[{"file": "link.yaml"}])
+    (tmp_path / "all.yaml").write_text(dump_all([samples.pool(), samples.join_secret(), layer]))
+    assert "kind: LinkConfig" in run("render", "-f", tmp_path, "--pool", "md0").out
+    with pytest.raises(ManifestError, match="a LinkConfig belongs in a layer's talosPatches"):
+        read_manifests([tmp_path], namespace=None)
+
+
+@pytest.mark.parametrize(
+    "head", ["machine: {}", "apiVersion: v1alpha1\nkind: RegistryAuthConfig\nname: a.example"]
+)
+def test_a_patch_that_sops_encrypted_is_sent_to_a_secret(tmp_path, head):
+    (tmp_path / "login.patch").write_text(f"{head}\nsops: {{version: 3.9.0}}\n")
+    said = render_command(tmp_path, {"file": str(tmp_path / "login.patch")}, expect=2).err
+    assert "is encrypted by sops; put its plain text in a Secret" in said

@@ -149,6 +149,12 @@ class _Decoder:
             )
         if not isinstance(value, dict):
             raise self._error((), "expected a mapping", "write one, such as `machine: {...}`")
+        if "sops" in value:  # without that block, its ciphertext would pass for values
+            raise self._error(
+                (),
+                "is encrypted by sops",
+                "put its plain text in a Secret, and encrypt that Secret's manifest",
+            )
         self._is_legacy = value.keys().isdisjoint(HEADER)
         if self._is_legacy:
             if value.keys().isdisjoint(("machine", "cluster", "debug", "persist")):
