@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 from nodesmith.api.revision import NodeConfig
 from nodesmith.api.talos import minor_of
@@ -115,7 +114,7 @@ def of_config(config: Config) -> Iterator[Dependency]:
     for image in filter(None, images):
         yield from pulled(image, mirrors)
     for kind, path in _MANIFESTS:
-        yield from _dialled(config, kind, path, "download", _PATCH)
+        yield from (at_url("download", url, _PATCH) for url in _texts(config, kind, path))
 
 
 def without_private_paths(found: Iterable[Dependency], settings: NodeConfig) -> list[Dependency]:
@@ -139,14 +138,7 @@ def _of_pods_and_services(
     for image in _texts(config, "ContainerConfig", "image"):
         yield from pulled(image, mirrors)
     for kind, path, purpose, field in _DIALLED:
-        yield from _dialled(config, kind, path, purpose, field or api_field)
-
-
-def _dialled(
-    config: Config, kind: str, path: str, purpose: Purpose, field: str
-) -> Iterator[Dependency]:
-    for place, url in _found(config, kind, path):
-        yield at_url(purpose, str(url), f"{place} in {field}" if field == _PATCH else field)
+        yield from (at_url(purpose, url, field or api_field) for url in _texts(config, kind, path))
 
 
 def _time_servers(config: Config, default: list[str]) -> list[str]:
@@ -160,10 +152,6 @@ def _time_servers(config: Config, default: list[str]) -> list[str]:
 
 
 def _texts(config: Config, kind: str, path: str) -> list[str]:
-    return [str(value) for _, value in _found(config, kind, path)]
-
-
-def _found(config: Config, kind: str, path: str) -> list[tuple[Place, Any]]:
     places = (Place(each, tuple(path.split("."))) for each in config if each.kind == kind)
-    found = (pair for place in places for pair in select(config, place))
-    return [(place, value) for place, value in found if not isinstance(value, dict | list)]
+    found = (value for place in places for _, value in select(config, place))
+    return [str(value) for value in found if not isinstance(value, dict | list)]
