@@ -14,7 +14,8 @@ from nodesmith.api.reasons import Fault
 from nodesmith.api.revision import NodeConfig
 from nodesmith.config.layers import Path
 from nodesmith.config.revision import printable_config
-from nodesmith.config.talos.documents import HEADER, Body
+from nodesmith.config.talos.documents import DIRECTIVE, HEADER, Body, Identity
+from nodesmith.config.talos.draft import Draft
 from nodesmith.config.talos.in_place import NEWEST_MINOR
 from nodesmith.config.talos.masking import mask, sensitive_values
 from nodesmith.config.talos.merge import apply_patches
@@ -40,11 +41,13 @@ class ConfigValues:
         """Flattens a host's config, with the paths that `Merged.origins` uses."""
         config = config or NodeConfig()
         real, shown = _keyed(config), _keyed(printable_config(config))
+        deletions: list[tuple[Path, Any, Any]] = []
         if config.talos and config.talos_patches:
             with suppress(Fault):  # the patches are masked for a reader without Secrets
                 real["patches"], shown["patches"] = _patched_values(config)
+                deletions = _deletions(config)
                 del real["talosPatches"]
-        return cls._of(real, shown)
+        return cls._of(real, shown, deletions)
 
     @classmethod
     def of_talos(
@@ -59,8 +62,8 @@ class ConfigValues:
         return cls._of({"spec": spec}, {"spec": hide_spec(spec)})
 
     @classmethod
-    def _of(cls, real: Json, shown: Json) -> Self:
-        pairs = list(_flattened(real, shown, ()))
+    def _of(cls, real: Json, shown: Json, more: Iterable[tuple[Path, Any, Any]] = ()) -> Self:
+        pairs = [*_flattened(real, shown, ()), *more]
         return cls({path: v for path, v, _ in pairs}, {path: v for path, _, v in pairs})
 
     def differing(self, other: "ConfigValues") -> list[Path]:
@@ -95,11 +98,31 @@ def _patched_values(config: NodeConfig) -> tuple[Json, Json]:
     sensitive = sensitive_values(config)
 
     def named(bodies: Iterable[Body]) -> Json:
-        names = ("/".join(filter(None, identity)) for identity in merged)
         values = ({k: v for k, v in body.items() if k not in HEADER} for body in bodies)
-        return dict(zip(names, values, strict=True))
+        return dict(zip(map(_name, merged), values, strict=True))
 
     return named(merged.values()), named(mask(body, (), sensitive) for body in merged.values())
+
+
+def _deletions(config: NodeConfig) -> list[tuple[Path, Any, Any]]:
+    """Gives what the patches delete, which is in a machine's base and so in no merge of them."""
+    found: dict[Path, dict[str, str]] = {}
+    sensitive = sensitive_values(config)
+    for deletion in (each for patch in parsed_patches(config) for each in patch.deletions):
+        place, real, shown = deletion.place, "delete", "delete"
+        if deletion.item:
+            (key, value), draft = deletion.item, Draft({})
+            draft.write(place, [{key: value}])
+            body = draft.config[place.document]
+            real = f"delete {key}={value}"
+            shown = real if mask(body, (), sensitive) == body else f"delete {key}={MASK}"
+        path = filter(None, ("patches", _name(place.document), *place.path, DIRECTIVE))
+        found.setdefault(tuple(path), {})[real] = shown
+    return [(path, sorted(texts), ", ".join(texts.values())) for path, texts in found.items()]
+
+
+def _name(identity: Identity) -> str:
+    return "/".join(filter(None, identity))
 
 
 def _document_names(documents: list[Json]) -> Iterator[str]:
