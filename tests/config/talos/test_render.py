@@ -392,3 +392,13 @@ async def test_talosctl_finds_what_needs_the_schema_and_its_words_hold_no_secret
 async def test_without_talosctl_only_our_own_checks_run(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert not await Talosctl().validate(await config_of())
+
+
+async def test_a_number_in_a_mounts_id_mappings_stays_a_number_however_it_is_spelt():
+    mapping = "[{containerID: 0x0, hostID: 0x10000, size: 65_536}]"
+    mount = f"{{source: /var/a, destination: /a, uidMappings: {mapping}, gidMappings: {mapping}}}"
+    patch = f"machine: {{kubelet: {{extraMounts: [{mount}]}}}}"
+    text = (await config_of(layer(talosPatches=[patch]))).text
+    [found] = documents(text)[""]["machine"]["kubelet"]["extraMounts"]
+    assert found["gidMappings"] == [{"containerID": 0, "hostID": 65536, "size": 65536}]
+    assert_valid(text)

@@ -185,7 +185,7 @@ class _Decoder:
             ]
         if shape is Shape.FREE or isinstance(value, str | bool):
             return value
-        if at[-1] in schema.NUMBERS:
+        if schema.is_number(path):
             return int(value) if value == int(value) else value
         text = self._document.text_at(at)
         return value if isinstance(value, int) and text == str(value) else text

@@ -73,9 +73,17 @@ OPTIONAL_NUMBERS = _words("""adActorSysPrio adUserPortKey allSlavesActive apiPor
     numPeerNotif other packetsPerSlave peerNotifDelay resendIGMP routePriority rx rx-buf-len
     rx-jumbo rx-mini stripes tlbLogicalLb tx tx-push-buf-len uid updelay""")
 # In any other field, `0644` or `1.10` is that very text.
-NUMBERS = OPTIONAL_NUMBERS | _words("""backendMTU backendPort blockSize failureThreshold
-    firewallMark fwMark fwMask keySize listenPort localAPIServerPort localASN metric mode mtu
-    peerASN permissions port routeMetric slot vlanID vlanId""")
+_NUMBERS = OPTIONAL_NUMBERS | _words("""backendMTU backendPort blockSize containerID
+    detectMultiplier failureThreshold firewallMark fwMark fwMask hostID keySize listenPort
+    localAPIServerPort localASN maxPaths metric mirrors mode mtu nodeCIDRMaskSizeIPv4
+    nodeCIDRMaskSizeIPv6 pcrs peerASN peerNotifyDelay permissions port resendIgmp routeMetric slot
+    tlbDynamicLb vlanID vlanId""")
+
+
+def is_number(path: str) -> bool:
+    # Any other `size` is text, such as `10GB`.
+    return path.rpartition(".")[2] in _NUMBERS or path.endswith("idMappings.size")
+
 
 # By kind ("" is the v1alpha1 document) and path. Every other list is appended to.
 REPLACED = frozenset(
