@@ -10,6 +10,7 @@ from nodesmith.config.impact import impact
 from nodesmith.config.talos import effects, schema
 from nodesmith.config.talos.changes import changed_places, config_digest, with_values_from
 from nodesmith.config.talos.documents import LEGACY, Identity
+from nodesmith.explain.plan.values import ConfigValues
 
 KEYS = st.sampled_from("abc")
 VALUES = st.recursive(
@@ -133,3 +134,28 @@ def test_a_change_is_rated_even_where_the_machines_own_config_is_not_known(old, 
 def test_a_change_that_a_machine_would_refuse_says_why(text, words):
     before, after = (NodeConfig.model_validate(on("v1.12.6") | one) for one in ({}, patch(text)))
     assert words in str(impact(before, after))
+
+
+def test_an_error_says_that_it_counts_the_patches_of_all_layers():
+    patches = {"talosPatches": ["machine: {}", "{apiVersion: v1alpha1, kind: SysctlConfig}"]}
+    before, after = (NodeConfig.model_validate(on("v1.12.6") | one) for one in ({}, patches))
+    assert "talosPatches[1] of the merged layers" in str(impact(before, after))
+
+
+def test_a_plan_shows_what_patches_delete_without_their_secrets():
+    patches = [
+        "machine: {env: {$patch: delete}, files: [{path: /var/a, $patch: delete}]}",
+        "machine: {files: [{content: planted, $patch: delete}]}",
+        {"content": "machine: {kernel: {modules: [{name: planted-too, $patch: delete}]}}"},
+        "{apiVersion: v1alpha1, kind: TrustedRootsConfig, name: a, $patch: delete}",
+    ]
+    before, after = (
+        ConfigValues.of_settings(NodeConfig.model_validate({"talos": {}, "talosPatches": each}))
+        for each in ([], patches)
+    )
+    assert {".".join(path): after.shown[path] for path in before.differing(after)} == {
+        "patches.machine.env.$patch": "delete",
+        "patches.machine.files.$patch": "delete path=/var/a, delete content=REDACTED",
+        "patches.machine.kernel.modules.$patch": "delete name=REDACTED",
+        "patches.TrustedRootsConfig/a.$patch": "delete",
+    }
