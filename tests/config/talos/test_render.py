@@ -3,7 +3,8 @@ import base64
 import pytest
 
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.config.talos.documents import parse_config
+from nodesmith.config.talos.conflicts import conflicting_places
+from nodesmith.config.talos.documents import Identity, parse_config
 from nodesmith.config.talos.talosctl import Talosctl
 from tests.lab import parts
 from tests.pools.clusterapi import samples
@@ -267,6 +268,7 @@ def document(kind, rest=""):
         (["machine: {network: {nameservers: [192.0.2.1]}}"], "with ResolverConfig"),
         (["machine: {kubelet: {extraMounts: [{source: /var/a}]}}"], "has no extraMounts"),
         (["machine: {network: {kubespan: {}}}", document("KubeSpan")], "with KubeSpanConfig"),
+        (["cluster: {controlPlane: {localAPIServerPort: 6444}}"], "with KubeClusterConfig"),
         ([document("UnattendedInstall")], "machine.install conflicts"),
         ([document("KubeProxy", "enabled: false")], "only on a control plane"),
     ],
@@ -287,6 +289,49 @@ async def test_an_old_field_conflicts_only_with_a_value_that_talos_minds():
     empty = layer("20-empty", talosPatches=["machine: {network: {searchDomains: []}}"])
     assert (await refusal(EVERYTHING, empty)).fix == "remove the empty list"
     assert await config_of(EVERYTHING, empty, join={"generate": {}})
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "taken", "refused"),
+    [
+        ("CRIBaseRuntimeSpec", "machine: {baseRuntimeSpecOverrides: %s}", "{}", "{a: b}"),
+        ("KubeAuditPolicy", "cluster: {apiServer: {auditPolicy: %s}}", "{}", "{a: b}"),
+        ("KubeAPIServer", "cluster: {controlPlane: {localAPIServerPort: %s}}", "0", "6444"),
+        ("TimeSync", "machine: {time: {bootTimeout: %s}}", "0h0m", "1m"),
+        ("KubeNode", "cluster: {allowSchedulingOnMasters: %s}", "null", "false"),
+        ("KubeNode", "machine: {nodeLabels: %s}", "null", "{}"),
+        ("KubeProxy", "cluster: {proxy: %s}", "null", "{}"),
+    ],
+)
+def test_an_empty_value_conflicts_as_it_did_in_the_code_of_talos_1_14(kind, old, taken, refused):
+    def found(value):
+        config = parse_config(old % value, "base")
+        return conflicting_places(Identity(f"{kind}Config"), config, whole=True)
+
+    assert found(refused) and not found(taken)
+
+
+async def last_patch(*patches):
+    fields = {"talos_version": "v1.14.0", "join": {"generate": {}}}
+    return documents((await config_of(layer(talosPatches=list(patches)), **fields)).texts[-1])
+
+
+async def test_the_revisions_patch_brings_back_no_document_that_talos_would_refuse():
+    no_node, no_kubelet = (document(kind, "$patch: delete") for kind in ("KubeNode", "Kubelet"))
+    assert set(await last_patch(no_node, "machine: {nodeLabels: {a: b}}")) == {"", "KubeletConfig"}
+    assert set(await last_patch(no_kubelet, "machine: {kubelet: {}}")) == {"KubeNodeConfig"}
+    for patches in (
+        [no_node],
+        [no_node, "machine: {nodeLabels: {}}"],
+        ["machine: {nodeTaints: {}}"],
+    ):
+        assert set(await last_patch(*patches)) == {"KubeletConfig", "KubeNodeConfig"}
+
+
+async def test_a_generated_config_for_talos_1_13_has_host_dns_in_its_old_place():
+    patch = layer(talosPatches=[document("Resolver", "hostDNS: {enabled: true}")])
+    fault = await refusal(patch, talos_version="v1.13.6", join={"generate": {}})
+    assert "machine.features.hostDNS conflicts" in fault.message
 
 
 async def test_a_config_that_allows_scheduling_on_control_planes_gets_no_document_for_its_node():

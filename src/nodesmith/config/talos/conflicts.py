@@ -7,6 +7,7 @@ from nodesmith.config.errors import ConfigError
 from nodesmith.config.talos import schema, spelling
 from nodesmith.config.talos.documents import Config, Identity, Place, is_on, legacy
 from nodesmith.config.talos.versions import is_control_plane
+from nodesmith.formats.duration import length_of
 
 _MOVE_IT = "set it in that document instead"
 
@@ -22,7 +23,7 @@ _OLD_PATHS = {
     "KubeAdmissionControl": "cluster.apiServer.admissionControl",
     "KubeAggregatorCA": "cluster.aggregatorCA",
     "KubeAuditPolicy": "cluster.apiServer.auditPolicy",
-    "KubeCluster": "cluster.clusterName cluster.controlPlane.endpoint",
+    "KubeCluster": "cluster.clusterName cluster.controlPlane",
     "KubeControllerManager": "cluster.controllerManager machine.controlPlane.controllerManager",
     "KubeCoreDNS": "cluster.coreDNS",
     "KubeCredentialProvider": "machine.kubelet",
@@ -46,7 +47,13 @@ _OLD_PLACES = {
 }
 # Talos minds these only when they are on, and any other switch even when it is off.
 _SWITCHES = ("disabled", "disableSearchDomain", "stableHostname")
-_HOST_DNS = legacy("machine.features.hostDNS"), Place(spelling.RESOLVER.document, ("hostDNS",))
+# Talos minds these only when they hold something, and any other list or mapping even when empty.
+_UNSET_IF_EMPTY = (
+    *("admissionControl", "auditPolicy", "baseRuntimeSpecOverrides"),
+    *("localAPIServerPort", "nameservers", "servers"),
+)
+# The bootstrap provider leaves these out when they are empty.
+_DROPPED_IF_EMPTY = ("nodeAnnotations", "nodeLabels", "nodeTaints", "searchDomains")
 _MOUNTS = legacy("machine.kubelet.extraMounts")
 # Each of these conflicts with several kinds, of which one holds most of it.
 _HOMES = {"machine.kubelet": "KubeletConfig", "cluster.network": "KubeNetworkConfig"}
@@ -55,9 +62,8 @@ _HOMES = {"machine.kubelet": "KubeletConfig", "cluster.network": "KubeNetworkCon
 def conflicts(config: Config, *, whole: bool) -> Iterator[ConfigError]:
     """Each conflict. A config that is not `whole` goes through the bootstrap provider first."""
     for identity in config:
-        for place in _OLD_PLACES.get(identity.kind, ()):
-            if _is_set(place, place.read(config), whole):
-                yield ConfigError(f"{place} conflicts with {identity}", _fix(place, config))
+        for place in conflicting_places(identity, config, whole=whole):
+            yield ConfigError(f"{place} conflicts with {identity}", _fix(place, config))
         old = _overruled_place(identity)
         if old and old.read(config):
             yield ConfigError(f"Talos would ignore {old} beside {identity}", _MOVE_IT)
@@ -68,7 +74,7 @@ def conflicts(config: Config, *, whole: bool) -> Iterator[ConfigError]:
                 f"Talos takes {identity} only on a control plane",
                 "move it to a layer that reaches no workers",
             )
-    old, new = _HOST_DNS
+    old, new = spelling.HOST_DNS
     if old.read(config) is not None and new.read(config):
         yield ConfigError(f"{old} conflicts with {new}", _MOVE_IT)
     if all((Place(spelling.TIME.document) / source).read(config) for source in ("ntp", "ptp")):
@@ -77,12 +83,21 @@ def conflicts(config: Config, *, whole: bool) -> Iterator[ConfigError]:
         )
 
 
+def conflicting_places(identity: Identity, config: Config, *, whole: bool) -> list[Place]:
+    """The places in the config beside which Talos would refuse this document."""
+    places = _OLD_PLACES.get(identity.kind, ())
+    return [place for place in places if _is_set(place, place.read(config), whole)]
+
+
 def _is_set(place: Place, value: Any, whole: bool) -> bool:
-    if place.path[-1] in _SWITCHES:
+    field = place.path[-1]
+    if field in _SWITCHES:
         return is_on(value)
-    if value == []:  # Talos minds only this empty list, which the provider would leave out
-        return whole and place == spelling.SEARCH_DOMAINS[0]
-    return value not in (None, "", "0s")
+    if field == "bootTimeout":
+        return length_of(value) > 0 if isinstance(value, str) else value is not None
+    if field in _UNSET_IF_EMPTY or (field in _DROPPED_IF_EMPTY and not whole):
+        return bool(value)
+    return value not in (None, "")
 
 
 def _fix(place: Place, config: Config) -> str:

@@ -11,8 +11,9 @@ from nodesmith.api.talos import minor_of
 from nodesmith.config.errors import ConfigError, combined
 from nodesmith.config.secrets import public_contents
 from nodesmith.config.talos import checks, masking, schema, spelling
+from nodesmith.config.talos.conflicts import conflicting_places
 from nodesmith.config.talos.corrections import find_corrections
-from nodesmith.config.talos.documents import Body, Config, Identity, Place, bodies, dump_documents
+from nodesmith.config.talos.documents import Body, Config, Identity, bodies, dump_documents
 from nodesmith.config.talos.draft import Draft
 from nodesmith.config.talos.merge import Patch, apply_patches, check_documents, parse_patch
 from nodesmith.formats.digest import short_digest
@@ -113,7 +114,10 @@ def render_config(
         else:
             parts = [part for part in (bodies(ours), *(one.documents for one in patches)) if part]
             digest = short_digest(parts)
-            parts.append(bodies(spelling.with_revision(_generated(minor), digest, minor)))
+            # The last patch must not bring back a document that an earlier one deleted.
+            kept = {name: body for name, body in _generated(minor).items() if name in config}
+            old = bool(conflicting_places(spelling.NODE.document, config, whole=False))
+            parts.append(bodies(spelling.with_revision(kept, digest, minor, old_place=old)))
         public = public_contents(settings)
         return TalosRendering(tuple(parts), whole, minor, digest, public, sensitive, config)
 
@@ -161,8 +165,8 @@ def _with_generated(ours: Config, minor: int) -> Config:
     for identity in _GENERATED:
         if schema.FIRST_MINOR[identity.kind] <= minor:
             draft.config.setdefault(identity, identity.header)
-    if minor >= 14:
-        draft.write(Place(spelling.RESOLVER.document, ("hostDNS", "enabled")), True)
+    old, new = spelling.HOST_DNS
+    draft.write((new if minor >= 14 else old) / "enabled", True)
     return draft.finished()
 
 

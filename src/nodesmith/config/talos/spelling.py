@@ -86,6 +86,7 @@ NAMESERVERS = RESOLVER.old_places[0], Place(RESOLVER.document, ("nameservers",))
 SEARCH_DOMAINS = RESOLVER.old_places[1], Place(RESOLVER.document, ("searchDomains", "domains"))
 ENVIRONMENT_PLACES = ENVIRONMENT.old_places[0], Place(ENVIRONMENT.document, ("variables",))
 SYSCTL_PLACES = SYSCTLS.old_places[0], Place(SYSCTLS.document, ("params",))
+HOST_DNS = legacy("machine.features.hostDNS"), Place(RESOLVER.document, ("hostDNS",))
 _TIME_SERVERS = TIME.old_places[0], Place(TIME.document, ("ntp", "servers"))
 _LABELS = NODE.old_places[0], Place(NODE.document, ("labels",))
 _ANNOTATIONS = NODE.old_places[1], Place(NODE.document, ("annotations",))
@@ -177,8 +178,9 @@ def write_installer(draft: Draft, image: str) -> None:
     draft.write(_UNATTENDED_INSTALLER if unattended else _INSTALLER, image)
 
 
-def with_revision(config: Config, revision: str, minor: int) -> Config:
-    place, draft = PATCHED_NODE.choose(config, minor, _ANNOTATIONS), Draft(config)
+def with_revision(config: Config, revision: str, minor: int, *, old_place: bool = False) -> Config:
+    place = _ANNOTATIONS[0] if old_place else PATCHED_NODE.choose(config, minor, _ANNOTATIONS)
+    draft = Draft(config)
     draft.write(place / REVISION_ANNOTATION, revision)
     return draft.finished()
 
