@@ -298,6 +298,7 @@ async def test_an_old_field_conflicts_only_with_a_value_that_talos_minds():
         ("KubeAuditPolicy", "cluster: {apiServer: {auditPolicy: %s}}", "{}", "{a: b}"),
         ("KubeAPIServer", "cluster: {controlPlane: {localAPIServerPort: %s}}", "0", "6444"),
         ("TimeSync", "machine: {time: {bootTimeout: %s}}", "0h0m", "1m"),
+        ("TimeSync", "machine: {time: {bootTimeout: %s}}", "0", "1s"),
         ("KubeNode", "cluster: {allowSchedulingOnMasters: %s}", "null", "false"),
         ("KubeNode", "machine: {nodeLabels: %s}", "null", "{}"),
         ("KubeProxy", "cluster: {proxy: %s}", "null", "{}"),

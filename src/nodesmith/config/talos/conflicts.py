@@ -94,7 +94,7 @@ def _is_set(place: Place, value: Any, whole: bool) -> bool:
     if field in _SWITCHES:
         return is_on(value)
     if field == "bootTimeout":
-        return length_of(value) > 0 if isinstance(value, str) else value is not None
+        return length_of(str(value)) > 0
     if field in _UNSET_IF_EMPTY or (field in _DROPPED_IF_EMPTY and not whole):
         return bool(value)
     return value not in (None, "")
