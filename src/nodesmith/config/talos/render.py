@@ -22,7 +22,7 @@ from nodesmith.formats.redact import KnownSecrets
 # A revision keeps it beside its settings in one Secret, which holds 1 MiB.
 MAX_CONFIG_SIZE = 400 * 2**10
 # A revision does not say which layer a patch came from.
-_PATCH_NUMBER = "talosPatches[{}] of the merged layers, which `nodesmith render` prints".format
+_PATCH_NUMBER = "talosPatches[{}] of the merged layers".format
 _GENERATED = (
     Identity("DiscoveryServiceConfig", "default"),
     *map(Identity, ("DiscoveryIdentityConfig", "HostnameConfig", "KubeAPIServerCAConfig")),
