@@ -187,6 +187,8 @@ def test_a_power_cut_in_the_middle_of_a_change_is_undone_and_the_change_then_mad
     vm.shell("touch /var/lib/cut; sync /var/lib/cut /var/lib")
     vm.cut_power()
     vm.power_on()
+    # Until the agent is up, `wait` would rightly say that none is running.
+    wait_until(lambda: "old" in vm.read("/var/lib/steps"), "the agent's undo", 600, interval=2)
     nodesmith(vm, "wait", "nodepool/all", "--timeout=10m")
     assert vm.read("/var/lib/steps").split() == ["new", "old", "new"]
     assert effects(vm) == IN_EFFECT
