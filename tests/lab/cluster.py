@@ -170,13 +170,16 @@ class Cluster(KubeApi):
             self.start_apiserver()
 
     def wait_for(self, check, what="a condition", timeout=120, pause=0.05):
-        """Polls until `check` gives something true. Errors from the API count as not yet."""
+        """Polls until `check` gives something true.
+
+        An error from the API counts as not yet, and so does an object or a field that is absent.
+        """
         deadline = time.monotonic() + timeout
         while True:
             try:
                 if last := check():
                     return last
-            except (ApiError, KeyError, OSError, http.client.HTTPException) as error:
+            except (ApiError, LookupError, TypeError, OSError, http.client.HTTPException) as error:
                 last = error
             for child in self._children.values():
                 child.check_running()

@@ -120,9 +120,7 @@ def test_an_unfinished_clone_starts_over_once_its_replaced_source_is_gone(env):
 
     env.cluster.delete("DataVolume", "base.a", env.home)
 
-    env.wait_for(
-        lambda: (env.get("DataVolume", "db") and source()) == golden["status"]["volumeName"]
-    )
+    env.wait_for(lambda: source() == golden["status"]["volumeName"])
     env.cdi.heal("db")
     env.until("Disk", "db", "Provisioned")
 

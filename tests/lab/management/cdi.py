@@ -67,9 +67,7 @@ class RealCdi(Project):
         cluster.run(
             "cdi-controller", *command, "-kubeconfig=/run/cdi/kubeconfig", where=self.node, env=env
         )
-        cluster.wait_for(
-            lambda: (cluster.get("CDIConfig", "config") or {})["status"], "CDI's config"
-        )
+        cluster.wait_for(lambda: cluster.get("CDIConfig", "config")["status"], "CDI's config")
 
     def _image(self):
         nbdkit = parts.program("nbdkit")
