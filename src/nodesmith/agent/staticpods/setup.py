@@ -3,7 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -13,15 +13,8 @@ from nodesmith.agent.root import Root
 from nodesmith.agent.staticpods.server import load_token
 from nodesmith.agent.trees import RootTree
 from nodesmith.api.staticpods import Delivery
-from nodesmith.config.linux.facts import HostFacts, table
-from nodesmith.config.linux.kubelet import (
-    KUBELET,
-    as_kubelet_finds,
-    kubelet_files,
-    with_kubelet_flags,
-)
-from nodesmith.config.linux.syntax import Document
-from nodesmith.formats.mergepatch import merge_patch
+from nodesmith.config.linux.facts import HostFacts
+from nodesmith.config.linux.kubelet_options import KubeletOptions
 from nodesmith.threads import in_thread
 
 MANIFEST_DIRECTORY = "/etc/kubernetes/manifests"
@@ -40,26 +33,16 @@ class KubeletSetup:
 
     @classmethod
     def of(cls, facts: HostFacts) -> Self:
-        facts = with_kubelet_flags(facts)
-        files = kubelet_files(facts)
-        settings: Document = reduce(merge_patch, files.values(), {})
-
-        def value(flag: str, *keys: str) -> str:
-            configured = table(settings, *keys[:-1]).get(keys[-1])
-            return facts.flag(KUBELET, flag) or str(configured or "")
-
-        def path(flag: str, *keys: str) -> str:
-            giving = [name for name in files if keys[-1] in table(files[name], *keys[:-1])]
-            source = giving[-1] if giving and not facts.flag(KUBELET, flag) else None
-            return as_kubelet_finds(facts, value(flag, *keys), source)
+        options = KubeletOptions(facts)
+        value, path, settings = options.value, options.path, options.settings
 
         def host(flag: str, key: str) -> str:
             return cls.host if value(flag, key) in ("", "0.0.0.0", "::") else value(flag, key)
 
         port = value("--port", "port")
-        health = str(facts.flag(KUBELET, "--healthz-port") or settings.get("healthzPort", 10248))
+        health = str(options.flag("--healthz-port") or settings.get("healthzPort", 10248))
         healthz = host("--healthz-bind-address", "healthzBindAddress")
-        certificates = facts.flag(KUBELET, "--cert-dir") or "/var/lib/kubelet/pki"
+        certificates = options.flag("--cert-dir") or "/var/lib/kubelet/pki"
         return cls(
             host=host("--address", "address"),
             port=int(port) if port.isdecimal() else cls.port,
