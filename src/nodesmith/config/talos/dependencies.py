@@ -7,8 +7,8 @@ from dataclasses import replace
 from nodesmith.api.revision import NodeConfig
 from nodesmith.api.talos import minor_of
 from nodesmith.config.dependencies import Dependency, Purpose, at_url, of_mirrors, of_pods, pulled
-from nodesmith.config.talos import schema, spelling
-from nodesmith.config.talos.documents import Config, Identity, Place, is_on, legacy, select
+from nodesmith.config.talos import generated, spelling
+from nodesmith.config.talos.documents import Config, Place, is_on, legacy, select
 from nodesmith.config.talos.masking import sensitive_values
 from nodesmith.config.talos.merge import apply_patches
 from nodesmith.config.talos.registries import mirror_urls
@@ -19,7 +19,6 @@ from nodesmith.formats.redact import MASK, redact_url
 _PAUSE = {11: "3.10", 12: "3.10", 13: "3.10.1", 14: "3.10.2"}
 _TIME_SERVER = "time.cloudflare.com"
 _DISCOVERY = "https://discovery.talos.dev/"
-_DISCOVERY_DOCUMENT = Identity("DiscoveryServiceConfig", "default")
 _DISCOVERY_ENABLED = legacy("cluster.discovery.enabled")
 _DISCOVERY_SERVICE = legacy("cluster.discovery.registries.service")
 _PATCH = "talosPatches"
@@ -85,14 +84,15 @@ def of_talos(config: Config, talos_version: str, kubernetes_version: str) -> Ite
 
 def default_discovery(config: Config, settings: NodeConfig, minor: int) -> Iterator[Dependency]:
     """The discovery that an unseen base turns on, as far as the patches leave it so."""
-    document = _DISCOVERY_DOCUMENT
-    if minor < schema.FIRST_MINOR[document.kind] or legacy("cluster.discovery").read(config):
+    base = generated.with_other_documents({}, minor)
+    if generated.DISCOVERY not in base or legacy("cluster.discovery").read(config):
         yield from _old_discovery(config, _DISCOVERY)
         return
-    base = {document: document.header | {"endpoint": _DISCOVERY}}
-    patched = apply_patches(base, parsed_patches(settings), minor, partial=True)
-    if document in patched and patched[document].get("endpoint") == _DISCOVERY:
-        yield at_url("service", _DISCOVERY, f"endpoint of {document} in {_PATCH}")
+    left = apply_patches(base, parsed_patches(settings), minor, partial=True).get(
+        generated.DISCOVERY
+    )
+    if left and "endpoint" not in left:
+        yield at_url("service", _DISCOVERY, f"endpoint of {generated.DISCOVERY} in {_PATCH}")
 
 
 def _old_discovery(config: Config, default: str = "") -> Iterator[Dependency]:

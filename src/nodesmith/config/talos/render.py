@@ -13,8 +13,9 @@ from nodesmith.config.secrets import public_contents
 from nodesmith.config.talos import checks, masking, schema, spelling
 from nodesmith.config.talos.conflicts import conflicting_places
 from nodesmith.config.talos.corrections import find_corrections
-from nodesmith.config.talos.documents import Body, Config, Identity, bodies, dump_documents
+from nodesmith.config.talos.documents import Body, Config, bodies, dump_documents
 from nodesmith.config.talos.draft import Draft
+from nodesmith.config.talos.generated import deciding_documents, with_other_documents
 from nodesmith.config.talos.merge import Patch, apply_patches, check_documents, parse_patch
 from nodesmith.formats.digest import short_digest
 from nodesmith.formats.redact import KnownSecrets
@@ -23,11 +24,6 @@ from nodesmith.formats.redact import KnownSecrets
 MAX_CONFIG_SIZE = 400 * 2**10
 # A revision does not say which layer a patch came from.
 _PATCH_NUMBER = "talosPatches[{}] of the merged layers".format
-_GENERATED = (
-    Identity("DiscoveryServiceConfig", "default"),
-    *map(Identity, ("DiscoveryIdentityConfig", "HostnameConfig", "KubeAPIServerCAConfig")),
-    *map(Identity, ("KubeClusterConfig", "KubeNetworkConfig", "KubePrismConfig")),
-)
 
 
 @dataclass(frozen=True)
@@ -94,7 +90,7 @@ def render_config(
     patches = parsed_patches(settings, patch_source)
     sensitive = masking.sensitive_values(settings)
     generated = target.generated and not whole
-    known = _with_generated(ours, minor) if generated else ours
+    known = with_other_documents(ours, minor) if generated else ours
     config = apply_patches(known, patches, minor, partial=not whole)
     problems = [
         *checks.problems(config, whole=whole, generated=generated),
@@ -115,7 +111,9 @@ def render_config(
             parts = [part for part in (bodies(ours), *(one.documents for one in patches)) if part]
             digest = short_digest(parts)
             # The last patch must not bring back a document that an earlier one deleted.
-            kept = {name: body for name, body in _generated(minor).items() if name in config}
+            kept = {
+                name: body for name, body in deciding_documents(minor).items() if name in config
+            }
             old = bool(conflicting_places(spelling.NODE.document, config, whole=False))
             parts.append(bodies(spelling.with_revision(kept, digest, minor, old_place=old)))
         public = public_contents(settings)
@@ -153,26 +151,9 @@ def parsed_patches(
     ]
 
 
-def _generated(minor: int) -> Config:
-    """What a generated base is known to hold, of the documents that decide a spelling."""
-    kinds = ("KubeletConfig", "KubeNodeConfig") if minor >= 14 else ()
-    return {Identity(kind): Identity(kind).header for kind in kinds}
-
-
-def _with_generated(ours: Config, minor: int) -> Config:
-    """Adds the other documents of a generated base, with which a patch may conflict."""
-    draft = Draft(ours)
-    for identity in _GENERATED:
-        if schema.FIRST_MINOR[identity.kind] <= minor:
-            draft.config.setdefault(identity, identity.header)
-    old, new = spelling.HOST_DNS
-    draft.write((new if minor >= 14 else old) / "enabled", True)
-    return draft.finished()
-
-
 def _before_patches(base: Config | None, settings: NodeConfig, target: TalosMachines) -> Config:
     minor = target.minor
-    draft = Draft(_generated(minor) if base is None else base)
+    draft = Draft(deciding_documents(minor) if base is None else base)
     if base is not None:
         check_documents(base, minor)
         spelling.write_kubelet_version(draft, target.kubernetes_version, minor)
