@@ -11,7 +11,7 @@ from nodesmith.config.talos.corrections import find_corrections
 from nodesmith.config.talos.documents import Config, legacy
 from nodesmith.config.talos.draft import Draft
 from nodesmith.config.talos.effects import effects, of_deletion, of_talos_upgrade
-from nodesmith.config.talos.merge import apply_patches
+from nodesmith.config.talos.merge import apply_patches, deletions_of
 from nodesmith.config.talos.render import parsed_patches
 from nodesmith.formats.redact import KnownSecrets
 
@@ -83,9 +83,7 @@ def general_effects(old: NodeConfig | None, new: NodeConfig) -> list[Effect]:
         return [unknown]
     found = [*effects(changed_places(before, after), before, after).values()]
     # What a patch deletes is in the base, so neither config shows it.
-    was, now = (
-        {each for patch in parsed_patches(one) for each in patch.deletions} for one in (old, new)
-    )
+    was, now = (set(deletions_of(parsed_patches(one))) for one in (old, new))
     found += (of_deletion(deletion.place) for deletion in was ^ now)
     had, wanted = old.talos or TalosVersions(), new.talos or TalosVersions()
     if wanted.version not in (None, had.version) or wanted.schematic_id not in (

@@ -26,7 +26,7 @@ _TYPE_NAMES = {dict: "a mapping", list: "a list", str: "text", bool: "a boolean"
 
 
 @dataclass(frozen=True)
-class _Deletion:
+class Deletion:
     place: Place
     item: tuple[str, str] | None = None  # the field and value that pick an item of a list
 
@@ -34,7 +34,7 @@ class _Deletion:
 @dataclass(frozen=True)
 class _Step:
     identity: Identity
-    deletions: tuple[_Deletion, ...]
+    deletions: tuple[Deletion, ...]
     additions: Body | None
 
 
@@ -44,9 +44,9 @@ class Patch:
     documents: tuple[Body, ...]  # with their directives, for a bootstrap provider to apply
     steps: tuple[_Step, ...]
 
-    @property
-    def deletions(self) -> list[_Deletion]:
-        return [deletion for step in self.steps for deletion in step.deletions]
+
+def deletions_of(patches: Iterable[Patch]) -> list[Deletion]:
+    return [each for patch in patches for step in patch.steps for each in step.deletions]
 
 
 @lru_cache(maxsize=1024)
@@ -60,17 +60,17 @@ def parse_patch(text: str, source: str) -> Patch:
 
 
 def _step(identity: Identity, body: Body) -> _Step:
-    deletions: list[_Deletion] = []
+    deletions: list[Deletion] = []
     additions = _take_deletions(body, Place(identity), deletions)
     if deletions and additions == identity.header:
         additions = None
     return _Step(identity, tuple(deletions), additions)
 
 
-def _take_deletions(value: Any, place: Place, found: list[_Deletion]) -> Any:
+def _take_deletions(value: Any, place: Place, found: list[Deletion]) -> Any:
     """The value without its directives. None if they were all that it held."""
     if isinstance(value, dict) and DIRECTIVE in value:
-        found.append(_Deletion(place))
+        found.append(Deletion(place))
         return None
     before = len(found)
     rest: Any = value
@@ -85,12 +85,12 @@ def _take_deletions(value: Any, place: Place, found: list[_Deletion]) -> Any:
     return None if len(found) > before and not rest else rest
 
 
-def _kept_items(items: list[Any], place: Place, found: list[_Deletion]) -> Iterator[Any]:
+def _kept_items(items: list[Any], place: Place, found: list[Deletion]) -> Iterator[Any]:
     for item in items:
         if isinstance(item, dict) and DIRECTIVE in item:
-            found.append(_Deletion(place, next(iter(item.items()))))
+            found.append(Deletion(place, next(iter(item.items()))))
             continue
-        nested: list[_Deletion] = []
+        nested: list[Deletion] = []
         _take_deletions(item, place, nested)
         if nested:
             raise ConfigError(
@@ -146,7 +146,7 @@ def check_documents(documents: Iterable[Identity], minor: int) -> None:
             raise ConfigError(f"{links[name]} and {kind} both declare the link {name}", "keep one")
 
 
-def _delete(draft: Draft, deletion: _Deletion, partial: bool) -> None:
+def _delete(draft: Draft, deletion: Deletion, partial: bool) -> None:
     place = deletion.place
     if place.document not in draft.config:
         return

@@ -18,7 +18,7 @@ from nodesmith.config.talos.documents import DIRECTIVE, HEADER, Body, Identity
 from nodesmith.config.talos.draft import Draft
 from nodesmith.config.talos.in_place import NEWEST_MINOR
 from nodesmith.config.talos.masking import mask, sensitive_values
-from nodesmith.config.talos.merge import apply_patches
+from nodesmith.config.talos.merge import Patch, apply_patches, deletions_of
 from nodesmith.config.talos.render import parsed_patches
 from nodesmith.explain.plan.result import ValueChange
 from nodesmith.explain.scrubbing import hide_spec
@@ -44,8 +44,9 @@ class ConfigValues:
         deletions: list[tuple[Path, Any, Any]] = []
         if config.talos and config.talos_patches:
             with suppress(Fault):  # the patches are masked for a reader without Secrets
-                real["patches"], shown["patches"] = _patched_values(config)
-                deletions = _deletions(config)
+                patches, sensitive = parsed_patches(config), sensitive_values(config)
+                real["patches"], shown["patches"] = _patched_values(patches, sensitive)
+                deletions = _deletions(patches, sensitive)
                 del real["talosPatches"]
         return cls._of(real, shown, deletions)
 
@@ -92,10 +93,9 @@ def _keyed(config: NodeConfig) -> Json:
     }
 
 
-def _patched_values(config: NodeConfig) -> tuple[Json, Json]:
+def _patched_values(patches: list[Patch], sensitive: Collection[str]) -> tuple[Json, Json]:
     """Gives what the patches set, whatever a machine's base holds, and the same masked."""
-    merged = apply_patches({}, parsed_patches(config), NEWEST_MINOR, partial=True)
-    sensitive = sensitive_values(config)
+    merged = apply_patches({}, patches, NEWEST_MINOR, partial=True)
 
     def named(bodies: Iterable[Body]) -> Json:
         values = ({k: v for k, v in body.items() if k not in HEADER} for body in bodies)
@@ -104,11 +104,10 @@ def _patched_values(config: NodeConfig) -> tuple[Json, Json]:
     return named(merged.values()), named(mask(body, (), sensitive) for body in merged.values())
 
 
-def _deletions(config: NodeConfig) -> list[tuple[Path, Any, Any]]:
+def _deletions(patches: list[Patch], sensitive: Collection[str]) -> list[tuple[Path, Any, Any]]:
     """Gives what the patches delete, which is in a machine's base and so in no merge of them."""
     found: dict[Path, dict[str, str]] = {}
-    sensitive = sensitive_values(config)
-    for deletion in (each for patch in parsed_patches(config) for each in patch.deletions):
+    for deletion in deletions_of(patches):
         place, real, shown = deletion.place, "delete", "delete"
         if deletion.item:
             (key, value), draft = deletion.item, Draft({})

@@ -8,7 +8,7 @@ from typing import NoReturn
 from nodesmith.api.kinds import Json
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.talos.documents import MAX_TEXT_SIZE, Config, Place
-from nodesmith.config.talos.merge import Patch, apply_patches, parse_patch
+from nodesmith.config.talos.merge import Patch, apply_patches, deletions_of, parse_patch
 from nodesmith.formats import yaml
 from nodesmith.formats.files import read_limited
 from nodesmith.formats.text import TextError, decode_text
@@ -84,7 +84,7 @@ class Project:
             merged = apply_patches(config, [patch], minor, partial=True)
         except ConfigError as error:
             self._refuse(error, where)
-        deleted = (deletion.place for deletion in patch.deletions)
+        deleted = (deletion.place for deletion in deletions_of([patch]))
         self.leave((p for p in deleted if p.read(config) is None), where, _ALREADY_DELETED)
         return merged
 
