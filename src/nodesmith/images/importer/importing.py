@@ -65,7 +65,6 @@ class ImageFetch:
     size_limit: int | None = None
     stall_timeout: float = 600
     job: Job = field(default_factory=Job)
-    _algorithms: tuple[str, ...] = ("sha256",)
     _needs_qemu: bool = False
     _content: Content | None = None
     _compression: Compression | None = None
@@ -88,15 +87,15 @@ class ImageFetch:
 
     def checksums(self, algorithms: Iterable[str] = ()) -> list[str]:
         """Those to pin, sha256 first. It refuses a page or a cut file, which a pin vouches for."""
-        self._algorithms = ("sha256", *algorithms)
+        wanted = dict.fromkeys(("sha256", *algorithms))
         fix = "set TMPDIR to a writable directory with room for the unpacked image"
         with (
             storage_faults(Path(tempfile.gettempdir()), fix),
             tempfile.TemporaryFile(buffering=0) as file,  # it has no name, so no kill can leave it
             self._content_faults(),
         ):
-            digests = self._to_file(file).digests
-        return [f"{name}:{digests[name]}" for name in dict.fromkeys(self._algorithms)]
+            digests = self._to_file(file, *wanted).digests
+        return [f"{name}:{digests[name]}" for name in wanted]
 
     def peek(self) -> FetchedImage:
         """Raises the Fault that an import would meet in its first bytes. Writes nothing."""
@@ -114,9 +113,9 @@ class ImageFetch:
         form, stated = self._content.format, self._content.stated_size
         return FetchedImage(form, self._compression, transfer.total, stated, {})
 
-    def _to_file(self, file: BinaryIO) -> FetchedImage:
+    def _to_file(self, file: BinaryIO, *algorithms: str) -> FetchedImage:
         """The decompressed content, with everything checked that can be without qemu-img."""
-        attempt = partial(self._from_payload, partial(self._attempt, file))
+        attempt = partial(self._from_payload, partial(self._attempt, file, algorithms))
         for _ in range(MAX_STARTS - 1):
             with suppress(Interrupted):
                 return attempt()
@@ -156,9 +155,11 @@ class ImageFetch:
         except TooLarge:
             raise self._too_large() from None
 
-    def _attempt(self, file: BinaryIO, payload: _Payload) -> FetchedImage:
+    def _attempt(
+        self, file: BinaryIO, algorithms: Iterable[str], payload: _Payload
+    ) -> FetchedImage:
         file.truncate(0)  # zeros are not written, so an earlier start would show through
-        with self._transfer(payload) as transfer:
+        with self._transfer(payload, *algorithms) as transfer:
             with SparseWriter(file.fileno()) as writer:
                 size = self._decode(payload, transfer, writer.write, self._inspect)
             digests = transfer.digests()
@@ -175,8 +176,8 @@ class ImageFetch:
             check_tail(file.read(512))
             return FetchedImage("raw", self._compression, transfer.size, size, digests)
 
-    def _transfer(self, payload: _Payload) -> ReadAhead:
-        algorithms = set(self._algorithms)
+    def _transfer(self, payload: _Payload, *wanted: str) -> ReadAhead:
+        algorithms = {"sha256", *wanted}
         if payload.checksum:
             algorithms.add(payload.checksum.partition(":")[0].lower())
         reader = reader_for(payload.source, has_checksum=bool(payload.checksum))
