@@ -46,8 +46,7 @@ async def command(
         warn(str(target.absence))
     async with target.open(may_be_empty=True) as store:
         found = await _read(store, Selection(kinds[0], target.scope), keys)
-        if not (target.is_cluster or target.archive):
-            await _warn_of_move(store, found)
+        await _warn_of_move(store, found)
     if output:
         objects = [_shown(obj, show_secrets) for obj in found]
         listing = {"apiVersion": "v1", "kind": "List", "items": objects}

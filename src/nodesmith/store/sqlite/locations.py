@@ -48,11 +48,11 @@ def left_root(state: Path, root: str) -> Fault | None:
 
 def left_volume(state: Path, file: Path) -> Fault | None:
     """The fault of a status that still names a golden's or a disk's file in the former store."""
-    former = Path(*file.parts[:-4])  # which is followed by AREA/NAMESPACE/OWNER/FILE
-    with suppress(OSError):
-        if former.samefile(state):
-            return None
-    seen = f"its status is about {former}, and the store has moved or been copied from there"
+    for directory in file.parents:
+        with suppress(OSError):
+            if directory.samefile(state):
+                return None
+    seen = f"its status is about {file}, and the store has moved or been copied from there"
     return Fault(Reason.NOT_RECONCILED, seen, hint("run {}", "nodesmith", "wait"))
 
 
