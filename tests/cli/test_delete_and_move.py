@@ -12,6 +12,7 @@ from tests.explain.commands import data, run, terminal
 from tests.harness import resource
 from tests.images.manifests import bundle, catalog, disk, image
 from tests.lab.pki import make_ca
+from tests.pools.taloshosts.site import SECRET_FIELD
 
 LAYER = resource(
     "MachineConfig", "motd", {"pools": ["*"], "files": [{"path": "/etc/motd", "content": "hello"}]}
@@ -249,3 +250,22 @@ def test_a_fault_of_a_hosts_own_set_up_rolls_no_revision_back(applied, fault):
     assert status["cause"]["reason"] == ("ApplyFailed" if path else "InvalidConfig")
     apply("goodbye", {"root": "hosts/b"}, 0)
     assert [Path(f"hosts/{one}/etc/motd").read_text() for one in "ab"] == ["goodbye"] * 2
+
+
+def test_a_linux_host_in_a_pool_of_talos_machines_rolls_no_revision_back(applied):
+    def apply(hosts, expect):
+        pool = {"hosts": {"selector": {}, **hosts}, "rollout": {"onFailure": "RollBack"}}
+        layer = {"pools": ["workers"], "sysctls": {"vm.swappiness": "1"}}
+        site = [
+            resource("NodePool", "workers", pool),
+            resource("MachineConfig", LAYER["metadata"]["name"], layer),
+        ]
+        Path("edit.yaml").write_text(yaml.safe_dump_all(site))
+        run("apply", "-f", "edit.yaml", expect=expect)
+
+    apply({}, 0)
+    apply({"talos": {"talosconfig": SECRET_FIELD}}, 1)
+
+    status = data("get", "nodepool/workers")["status"]
+    assert "rolledBack" not in status
+    assert "this is a Linux host" in status["cause"]["seen"]
