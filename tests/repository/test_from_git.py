@@ -10,6 +10,7 @@ from tests.harness import resource
 from tests.lab.pki import make_ca
 from tests.pools.clusterapi import samples
 from tests.pools.clusterapi.samples import join_secret, layer
+from tests.pools.taloshosts.site import SECRET_FIELD
 from tests.repository.conftest import Repository
 
 QUICKSTART = Path(__file__).parents[2] / "examples/quickstart"
@@ -122,6 +123,20 @@ def test_a_ca_that_goes_is_a_warning_and_fails_a_strict_plan(repository):
     repository.commit(workers(), trusting, samples.bundle())
     plan = repository.plan(workers(), trusting, samples.bundle(make_ca("Next").pem))
     assert reasons(plan["warnings"]) == [("workers", "UnknownAuthority")]
+    run("plan", "-f", "fleet", "--from", "HEAD", "--offline", "--strict", expect=1)
+
+
+def test_a_patch_that_existing_talos_machines_would_refuse_fails_a_strict_plan(repository):
+    def files(server):
+        pool = workers()
+        pool["spec"]["hosts"]["talos"] = {"talosconfig": SECRET_FIELD}
+        patch = f"machine: {{network: {{nameservers: [{server}]}}}}"
+        return pool, resource("MachineConfig", "dns", {"pools": ["*"], "talosPatches": [patch]})
+
+    repository.commit(*files("10.0.0.1"))
+    assert repository.plan(*files("10.0.0.2"))["warnings"] == []
+    (warning,) = repository.plan(*files("dns.example"))["warnings"]
+    assert warning["name"] == "workers" and "must be an IP address" in warning["message"]
     run("plan", "-f", "fleet", "--from", "HEAD", "--offline", "--strict", expect=1)
 
 

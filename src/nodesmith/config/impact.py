@@ -32,6 +32,7 @@ class Impact:
     work: HostWork | None = None
     edits: tuple[str, ...] = ()  # what was changed by hand, and would be overwritten
     doubts: tuple[str, ...] = ()  # what cannot be known beforehand
+    likely_refusal: Fault | None = None  # of a Talos machine whose own config is not known
 
     @classmethod
     def of(
@@ -55,9 +56,9 @@ class Impact:
 def impact(old: NodeConfig | None, new: NodeConfig) -> Impact:
     """What each changed field disrupts on any host. `old` is None for one with no revision yet."""
     if new.talos:
-        from nodesmith.config.talos.in_place import general_effects  # most runs need no Talos
+        from nodesmith.config.talos.in_place import general_impact  # most runs need no Talos
 
-        return Impact.of(general_effects(old, new))
+        return general_impact(old, new)
     before, after = old.canonical() if old else {}, new.canonical()
     return Impact.of(
         effect._replace(field=field.name + item)

@@ -133,13 +133,13 @@ def test_a_change_is_rated_even_where_the_machines_own_config_is_not_known(old, 
 )
 def test_a_change_that_a_machine_would_refuse_says_why(text, words):
     before, after = (NodeConfig.model_validate(on("v1.12.6") | one) for one in ({}, patch(text)))
-    assert words in str(impact(before, after))
+    assert words in str(impact(before, after).likely_refusal)
 
 
 def test_an_error_says_that_it_counts_the_patches_of_all_layers():
     patches = {"talosPatches": ["machine: {}", "{apiVersion: v1alpha1, kind: SysctlConfig}"]}
     before, after = (NodeConfig.model_validate(on("v1.12.6") | one) for one in ({}, patches))
-    assert "talosPatches[1] of the merged layers" in str(impact(before, after))
+    assert "talosPatches[1] of the merged layers" in impact(before, after).likely_refusal.seen
 
 
 def test_a_plan_shows_what_patches_delete_without_their_secrets():

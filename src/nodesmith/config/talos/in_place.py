@@ -5,6 +5,7 @@ from nodesmith.api.talos import minor_of
 from nodesmith.api.taloshosts import TalosVersions
 from nodesmith.config.disruption import Disruption, Effect
 from nodesmith.config.errors import ConfigError, combined
+from nodesmith.config.impact import Impact
 from nodesmith.config.talos import checks, masking, schema, spelling
 from nodesmith.config.talos.changes import changed_places
 from nodesmith.config.talos.corrections import find_corrections
@@ -68,7 +69,7 @@ def _pinned_minor(settings: NodeConfig) -> int | None:
     return minor_of(settings.talos.version) if settings.talos and settings.talos.version else None
 
 
-def general_effects(old: NodeConfig | None, new: NodeConfig) -> list[Effect]:
+def general_impact(old: NodeConfig | None, new: NodeConfig) -> Impact:
     """Rates a change of settings for a machine whose own config is not known."""
     old = old or NodeConfig()
     spelt_for = _pinned_minor(new) or _WRITES_FILES_AT_BOOT
@@ -76,11 +77,12 @@ def general_effects(old: NodeConfig | None, new: NodeConfig) -> list[Effect]:
     try:
         after = without_base(new, spelt_for)
     except ConfigError as error:  # a machine takes it only if its base has the same problem
-        return [unknown._replace(why=f"{unknown.why}, or be refused: {error.seen}; {error.fix}")]
+        refusal = error.but(seen=f"its machines are likely to refuse the config: {error.seen}")
+        return Impact((unknown,), likely_refusal=refusal)
     try:
         before = without_base(old, spelt_for)
     except ConfigError:
-        return [unknown]
+        return Impact((unknown,))
     found = [*effects(changed_places(before, after), before, after).values()]
     # What a patch deletes is in the base, so neither config shows it.
     was, now = (set(deletions_of(parsed_patches(one))) for one in (old, new))
@@ -94,4 +96,4 @@ def general_effects(old: NodeConfig | None, new: NodeConfig) -> list[Effect]:
     if wanted.kubernetes_version not in (None, had.kubernetes_version):
         why = "restarts the kubelet, and a control plane's pods"
         found.append(Effect(Disruption.RESTART, why, "talos.kubernetesVersion"))
-    return found
+    return Impact.of(found)

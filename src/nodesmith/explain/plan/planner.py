@@ -62,6 +62,7 @@ async def make_plan(
             pools.previews
         )
     plan.pools = [pool for pool in plan.pools if pool.changes]
+    _warn_of_refusals(plan)
     await OrderPlanner(comparison, plan, time.time()).run(pools.previews)
     plan.warnings += await released_pools(comparison)
     await plan_moves(comparison, pools.previews, pools.joiners, plan)
@@ -83,6 +84,13 @@ async def _check_bundles(comparison: Comparison, plan: Plan) -> None:
                     await resolve_bundle(comparison.after, key.namespace, key.name)
             except Fault as fault:
                 plan.blocks.append(Remark(key, fault))
+
+
+def _warn_of_refusals(plan: Plan) -> None:
+    for pool in plan.pools:
+        likely = filter(None, (impact.likely_refusal for impact in pool.hosts.values()))
+        distinct = {fault.message: fault for fault in likely}
+        plan.warnings += (Remark(pool.key, fault) for fault in distinct.values())
 
 
 async def _predict_drains(store: KubeStore, plan: Plan, install_namespace: str) -> None:
