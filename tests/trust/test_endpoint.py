@@ -25,6 +25,7 @@ ROOT = make_ca("Corp Root")
 ISSUING = ROOT.intermediate("Corp Issuing CA")
 LEAF = ISSUING.leaf(HOST)
 EXPIRED_TWIN = make_ca("Corp Root", key=ROOT.key, expired=True)
+STALE_ISSUING = ROOT.intermediate("Corp Issuing CA", key=ISSUING.key, expired=True)
 SELF_SIGNED = issue(HOST, hosts=[HOST])
 
 
@@ -194,6 +195,20 @@ def test_an_unknown_authority_is_named_with_the_callers_fix():
         f"localhost:{server.port} is signed by CN=Corp Root, which is not trusted; set spec.x"
     )
     assert not fault.waiting
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [(STALE_ISSUING, ISSUING), (ISSUING, STALE_ISSUING), (ISSUING, EXPIRED_TWIN)],
+    ids=["an expired copy first", "an expired copy last", "an expired copy of the root"],
+)
+def test_a_sent_certificate_that_the_path_can_do_without_is_not_blamed(sent):
+    leaf = ISSUING.leaf()
+    with serve(leaf, "".join(one.pem for one in (leaf, *sent))) as server:
+        fault = check_endpoint(server.url).fault
+        assert check_endpoint(server.url, ROOT.pem).ok
+    assert fault.reason is UNKNOWN
+    assert fault.seen.endswith("is signed by CN=Corp Root, which is not trusted")
 
 
 def test_system_roots_count_unless_left_out(tmp_path, monkeypatch):

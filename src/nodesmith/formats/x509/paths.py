@@ -49,6 +49,7 @@ class PathSearch:
 
     def _extend(self, path: CertificatePath) -> Iterator[CertificatePath]:
         child = path[-1]
+        sound, unsound = set(), []
         for issuer, is_root in self._issuers(child):
             # Go never sees a root that it cannot parse. It is tried here only to be named.
             self._candidates += 0 if issuer.flaw else 1
@@ -61,15 +62,21 @@ class PathSearch:
                 _check_issuer(issuer, len(path) - 1, is_root=is_root)
                 check_usable(issuer, self._now)
             except Refusal as refusal:
-                self._dead_ends.append((len(path), refusal))
+                if is_root or refusal.certificate is not issuer:
+                    self._dead_ends.append((len(path), refusal))
+                elif issuer.self_issued:  # the trusted copy of a root counts, not the one sent
+                    self._dead_ends.append((len(path) + 1, _untrusted(issuer)))
+                else:
+                    unsound.append((_link(issuer), refusal))
                 continue
             if is_root:
                 yield (*path, issuer)
             else:
+                sound.add(_link(issuer))
                 yield from self._extend((*path, issuer))
-        seen = f"is signed by {child.issuer}, which is not trusted"
-        unknown = child.refusal(Rule.TRUSTED_ISSUER, seen, "trust that CA")
-        self._dead_ends.append((len(path), unknown))
+        # A stale copy is not to blame if the server sends a sound one too.
+        self._dead_ends += [(len(path), refusal) for link, refusal in unsound if link not in sound]
+        self._dead_ends.append((len(path), _untrusted(child)))
 
     def _issuers(self, child: ParsedCertificate) -> Iterator[tuple[ParsedCertificate, bool]]:
         """Yields roots before intermediates. A key identifier only decides who is tried first."""
@@ -102,6 +109,15 @@ def check_usable(certificate: ParsedCertificate, now: datetime) -> None:
         seen = f"is not valid before {certificate.not_before:{_MINUTE}}"
         fix = f"check this machine's clock, which says {now:{_MINUTE}}"
         raise certificate.refusal(Rule.VALIDITY, seen, fix)
+
+
+def _untrusted(top: ParsedCertificate) -> Refusal:
+    seen = f"is signed by {top.issuer}, which is not trusted"
+    return top.refusal(Rule.TRUSTED_ISSUER, seen, "trust that CA")
+
+
+def _link(ca: ParsedCertificate) -> tuple[bytes, bytes]:
+    return ca.raw_key, ca.raw_issuer
 
 
 def _same_ca(first: ParsedCertificate, second: ParsedCertificate) -> bool:
