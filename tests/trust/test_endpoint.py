@@ -211,6 +211,16 @@ def test_a_sent_certificate_that_the_path_can_do_without_is_not_blamed(sent):
     assert fault.seen.endswith("is signed by CN=Corp Root, which is not trusted")
 
 
+def test_an_expired_cross_signature_is_cured_by_trusting_the_root_itself():
+    leaf, crossed = (
+        ROOT.leaf(),
+        make_ca("Old").intermediate("Corp Root", key=ROOT.key, expired=True),
+    )
+    with serve(leaf, leaf.pem + crossed.pem) as server:
+        assert "or trust a current certificate of that CA" in check_endpoint(server.url).fault.fix
+        assert check_endpoint(server.url, ROOT.pem).ok
+
+
 def test_system_roots_count_unless_left_out(tmp_path, monkeypatch):
     (tmp_path / "system.pem").write_text(ROOT.pem)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "system.pem"))

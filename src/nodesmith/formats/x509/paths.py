@@ -14,6 +14,7 @@ from nodesmith.formats.x509.certificate import (
 from nodesmith.formats.x509.rules import Rule
 
 MAX_CANDIDATES = 100
+_RENEW_A_CA = "renew it, or trust a current certificate of that CA"
 _MINUTE = "%Y-%m-%d %H:%M UTC"
 
 CertificatePath = tuple[ParsedCertificate, ...]  # the server's own certificate comes first
@@ -60,7 +61,7 @@ class PathSearch:
             try:
                 _check_signature(child, issuer, is_root=is_root)
                 _check_issuer(issuer, len(path) - 1, is_root=is_root)
-                check_usable(issuer, self._now)
+                check_usable(issuer, self._now, _RENEW_A_CA)
             except Refusal as refusal:
                 if is_root or refusal.certificate is not issuer:
                     self._dead_ends.append((len(path), refusal))
@@ -96,7 +97,7 @@ class PathSearch:
             yield from ((ca, is_root) for ca in sorted(named, key=rank))
 
 
-def check_usable(certificate: ParsedCertificate, now: datetime) -> None:
+def check_usable(certificate: ParsedCertificate, now: datetime, renew: str = "renew it") -> None:
     """Makes the checks that hold for every certificate of a path."""
     if unhandled := certificate.extensions.unhandled:
         seen = f"has a critical extension that Go does not handle: {unhandled[0]}"
@@ -104,7 +105,7 @@ def check_usable(certificate: ParsedCertificate, now: datetime) -> None:
         raise certificate.refusal(Rule.CRITICAL_EXTENSION, seen, fix)
     if certificate.not_after < now:
         seen = f"expired on {certificate.not_after:{_MINUTE}}"
-        raise certificate.refusal(Rule.VALIDITY, seen, "renew it")
+        raise certificate.refusal(Rule.VALIDITY, seen, renew)
     if certificate.not_before > now:
         seen = f"is not valid before {certificate.not_before:{_MINUTE}}"
         fix = f"check this machine's clock, which says {now:{_MINUTE}}"
