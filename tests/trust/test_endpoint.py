@@ -221,6 +221,14 @@ def test_an_expired_cross_signature_is_cured_by_trusting_the_root_itself():
         assert check_endpoint(server.url, ROOT.pem).ok
 
 
+def test_an_intermediate_with_its_former_key_is_not_blamed_on_the_root():
+    leaf = ISSUING.leaf()
+    with serve(leaf, leaf.pem + ROOT.intermediate("Corp Issuing CA").pem) as server:
+        fault = check_endpoint(server.url, ROOT.pem).fault
+    assert fault.reason is Reason.INCOMPLETE_CHAIN
+    assert fault.fix.startswith("have the server send")
+
+
 def test_system_roots_count_unless_left_out(tmp_path, monkeypatch):
     (tmp_path / "system.pem").write_text(ROOT.pem)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "system.pem"))

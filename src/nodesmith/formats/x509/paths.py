@@ -14,6 +14,7 @@ from nodesmith.formats.x509.certificate import (
 from nodesmith.formats.x509.rules import Rule
 
 MAX_CANDIDATES = 100
+SEND_THE_ISSUER = "have the server send the one that signed it"
 _RENEW_A_CA = "renew it, or trust a current certificate of that CA"
 _MINUTE = "%Y-%m-%d %H:%M UTC"
 
@@ -141,7 +142,8 @@ def _check_signature(child: ParsedCertificate, issuer: ParsedCertificate, *, is_
     if not algorithms.has_signed(issuer.key, child.algorithm, child.signature, child.signed):
         other = "the trusted CA of that name" if is_root else "the one that the server sends"
         seen = f"is signed by {child.issuer}, but {other} has another key"
-        raise child.refusal(Rule.SIGNATURE, seen, "trust the CA that signed it")
+        fix = "trust the CA that signed it" if is_root or issuer.self_issued else SEND_THE_ISSUER
+        raise child.refusal(Rule.SIGNATURE, seen, fix)
 
 
 def _check_issuer(issuer: ParsedCertificate, intermediates_below: int, *, is_root: bool) -> None:
