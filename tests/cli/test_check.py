@@ -43,6 +43,7 @@ def test_a_missing_intermediate_is_not_blamed_on_the_ca():
         done = nodesmith("check", server.url, "--ca", "-", "-ojson", input=ROOT.pem, expect=1)
     verdict = json.loads(done.stdout)
     assert (verdict["ok"], verdict["reason"]) == (False, "IncompleteChain")
+    assert "or get that certificate and pass that CA too" in verdict["message"]
 
 
 def test_a_key_for_a_ca_is_bad_input(server):

@@ -63,7 +63,7 @@ def command(
     for warning in bundle.warnings:
         warn(warning)
     given = some([certificate.subject for certificate in bundle.certificates])
-    fix = f"--ca gave only {given}, so add the CA that issued it" if ca_files else _FIX
+    fix = f"pass that CA too, as --ca gave only {given}" if ca_files else _FIX
     verdict = check_endpoint(
         endpoint, bundle.pem, system_roots=not no_system_roots, fix=fix, timeout=timeout or None
     )
