@@ -6,6 +6,7 @@ import re
 import socket
 import ssl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cryptography import x509
@@ -273,6 +274,22 @@ def test_a_closed_port_and_a_silent_server_are_worth_waiting_for():
 def test_a_plain_http_port_is_named_as_such():
     with ImageServer(tls=False) as server:
         assert "does not speak TLS" in check_endpoint(f"127.0.0.1:{server.port}").fault.message
+
+
+def test_a_tls_1_2_server_that_wants_a_client_certificate_is_not_only_blamed_on_its_ciphers():
+    context = ROOT.leaf().server_context()
+    context.maximum_version, context.verify_mode = ssl.TLSVersion.TLSv1_2, ssl.CERT_REQUIRED
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        checked = pool.submit(
+            check_endpoint, f"127.0.0.1:{listener.getsockname()[1]}", ROOT.pem, timeout=None
+        )
+        accepted, _ = listener.accept()
+        # The copy holds the connection open, or a reset could overtake the alert.
+        with accepted:
+            with pytest.raises(ssl.SSLError):
+                context.wrap_socket(accepted.dup(), server_side=True)
+            fault = checked.result().fault
+    assert "client certificate" in fault.fix
 
 
 def test_a_proxy_gets_its_login_and_no_message_shows_it():

@@ -116,6 +116,8 @@ def _protocol_fault(error: ssl.SSLError, endpoint: str) -> Fault:
         seen = f"{endpoint} sends a certificate that is not valid DER (Go's rule on encoding)"
         return Fault(Reason.INVALID_CERTIFICATE, seen, "have it reissued")
     cause = (getattr(error, "reason", None) or "unknown error").lower().replace("_", " ")
-    other = f"failed the TLS handshake ({cause})", "it must offer TLS 1.2 with ECDHE, or 1.3"
+    # TLS 1.2 has one alert for a missing cipher and for a missing client certificate.
+    needs = "it must offer TLS 1.2 with ECDHE, or 1.3, and need no client certificate"
+    other = f"failed the TLS handshake ({cause})", needs
     seen, fix = next((parts for key, parts in _PROTOCOL_FAULTS.items() if key in cause), other)
     return Fault(Reason.CONNECTION_FAILED, f"{endpoint} {seen}", fix)
