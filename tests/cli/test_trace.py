@@ -118,6 +118,20 @@ def test_a_cross_signed_server_is_trusted_through_the_root_that_is_not_distruste
     assert data["message"].endswith("CN=Old, and verifies with trustbundle/a-old, trustbundle/new.")
 
 
+def test_it_asks_for_the_ca_that_signed_whatever_else_the_server_sends():
+    policy = make_ca("Root").intermediate("Policy")
+    issuing = policy.intermediate("Issuing")
+    leaf = issuing.leaf()
+    apply(*pool("p"))
+    for sent in ((policy, issuing), (issuing, policy, make_ca("Unrelated"))):
+        chain = "".join(one.pem for one in (leaf, *sent))
+        with ImageServer(leaf.server_context(chain=chain)) as server:
+            server.address = f"localhost:{server.port}"
+            _, data = traced(server, expect=1)
+        assert "is signed by CN=Root," in data["message"]
+        assert data["advice"][0]["action"].startswith("Get the certificate of CN=Root ")
+
+
 async def look(store, address, *, offline=False):
     probe = await Probe.of(Endpoint.parse(address), offline=offline)
     return await trace(LimitedReader(store), probe, None)

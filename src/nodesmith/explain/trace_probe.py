@@ -25,7 +25,7 @@ class Probe:
     @property
     def issuer(self) -> str | None:
         """None unless the server's certificate was seen."""
-        return self.verdict.chain[-1].issuer if self.verdict and self.verdict.chain else None
+        return self.verdict.issuer if self.verdict else None
 
     @property
     def trusted_here(self) -> bool:

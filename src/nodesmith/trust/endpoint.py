@@ -45,6 +45,7 @@ class Verdict:
     fault: Fault | None
     chain: tuple[Certificate, ...] = ()
     anchor: Certificate | None = None
+    issuer: str | None = None  # the CA at which the path ended, whatever the order of `chain`
 
     @property
     def ok(self) -> bool:
@@ -82,9 +83,14 @@ def check_endpoint(
         ):
             session = connection.session
         anchor = load_certificate(session.anchor) if session.anchor else None
-        return Verdict(None, tuple(readable(session.chain)), anchor)
+        return Verdict(
+            None, tuple(readable(session.chain)), anchor, anchor.subject if anchor else None
+        )
     except ssl.SSLError as error:
-        chain = readable(error.chain) if isinstance(error, tls.CertificateRefused) else []
-        return Verdict(handshake_fault(error, host, port, fix=fix, pem=pem), tuple(chain))
+        fault = handshake_fault(error, host, port, fix=fix, pem=pem)
+        if not isinstance(error, tls.CertificateRefused):
+            return Verdict(fault)
+        last = error.refusal.certificate
+        return Verdict(fault, tuple(readable(error.chain)), issuer=last.issuer if last else None)
     except OSError as error:
         return Verdict(connection_fault(error, host, port, proxy))
