@@ -132,6 +132,17 @@ def test_it_asks_for_the_ca_that_signed_whatever_else_the_server_sends():
         assert data["advice"][0]["action"].startswith("Get the certificate of CN=Root ")
 
 
+def test_it_says_that_a_server_leaves_out_its_intermediate():
+    root = make_ca()
+    leaf = root.intermediate("Issuing").leaf()
+    apply(bundle("corp", root), *pool("p", trust={"system": ["corp"]}))
+    chain = leaf.pem + root.intermediate("Issuing").pem
+    with ImageServer(leaf.server_context(chain=chain)) as server:
+        server.address = f"localhost:{server.port}"
+        _, data = traced(server, expect=1)
+    assert "have the server send" in data["message"]
+
+
 async def look(store, address, *, offline=False):
     probe = await Probe.of(Endpoint.parse(address), offline=offline)
     return await trace(LimitedReader(store), probe, None)

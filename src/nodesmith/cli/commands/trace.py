@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nodesmith.api.kinds import NODE_POOL, Json
+from nodesmith.api.reasons import Reason
 from nodesmith.cli.endpoints import certificate_data, parse_endpoint
 from nodesmith.cli.options import output_option, target_options
 from nodesmith.cli.output import paint, show, show_data, show_table, warn, warn_unseen, wrapped
@@ -139,6 +140,9 @@ def _summary(found: "Trace") -> str:
             f"{signed}, which is in no TrustBundle but is among this machine's roots. "
             "Nodes and importers have it only if it is a public CA."
         )
+    fault = probe.verdict.fault if probe.verdict else None
+    if fault and fault.reason is Reason.INCOMPLETE_CHAIN:
+        return f"{fault.message}."
     return f"{signed}, which is in no TrustBundle."
 
 
