@@ -143,6 +143,17 @@ def test_it_says_that_a_server_leaves_out_its_intermediate():
     assert "have the server send" in data["message"]
 
 
+def test_a_distrusted_root_is_a_gap_even_if_only_this_machine_still_has_it(
+    server, tmp_path, monkeypatch
+):
+    apply(bundle("retired", server.ca), *pool("p", trust={"distrust": ["retired"]}), *pool("q"))
+    (tmp_path / "roots.pem").write_text(server.ca.pem)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "roots.pem"))
+    rows, data = traced(server, expect=1)
+    assert (rows["system", "p"][1], rows["system", "q"][1]) == (False, None)
+    assert data["advice"] == []
+
+
 async def look(store, address, *, offline=False):
     probe = await Probe.of(Endpoint.parse(address), offline=offline)
     return await trace(LimitedReader(store), probe, None)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Literal
 
 from nodesmith.api.catalog import ImageCatalog
@@ -165,14 +165,16 @@ class _Tracer:
         bundles, covers = await self._judge(bundles)
         return Row("import", user, tuple(bundles), covers, total, needed=True)
 
-    async def _judge(self, bundles: _Bundles) -> tuple[_Bundles, bool | None]:
+    async def _judge(self, bundles: _Bundles, distrust: str = "") -> tuple[_Bundles, bool | None]:
         covering: _Bundles = {
             name: b for name, b in bundles.items() if b and await self._probe.covered_by(b)
         }
         if covering:
             return covering, True
         # A root that this machine trusts may be a public one, or one that only it was given.
-        unsure = self._probe.issuer is None or self._probe.trusted_here or not all(bundles.values())
+        anchor = self._probe.verdict.anchor if self._probe.verdict else None
+        maybe_public = anchor and keys_in(anchor.pem).isdisjoint(keys_in(distrust))
+        unsure = self._probe.issuer is None or maybe_public or not all(bundles.values())
         return bundles, None if unsure else False
 
     async def _node_rows(self, pool: NodePool, group: TracedMachines) -> list[Row]:
@@ -180,8 +182,9 @@ class _Tracer:
         mirrors = (url for urls in config.mirrors.values() for url in urls)
         pulls = any(map(self._probe.is_at, (*config.trust.registries, *mirrors)))
         verifies = any(map(self._probe.is_at, config.trust.verify))
-        system, system_covers = await self._judge(await self._bundles(group, "system"))
-        registry, registry_covers = await self._judge(await self._bundles(group, "registry"))
+        judge = partial(self._judge, distrust=config.trust.distrust)
+        system, system_covers = await judge(await self._bundles(group, "system"))
+        registry, registry_covers = await judge(await self._bundles(group, "registry"))
         # Runtimes add a registry's CAs to the system's.
         if through_system := bool(system_covers and not registry_covers):
             registry, registry_covers = system, True
