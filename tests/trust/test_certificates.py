@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives import serialization as s
 from cryptography.hazmat.primitives.serialization import pkcs7, pkcs12
+from cryptography.x509 import ExtendedKeyUsage, ExtendedKeyUsageOID
 
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.trust.certificates import MAX_CERTIFICATES, fingerprints, parse_bundle
@@ -108,6 +109,7 @@ def test_what_cannot_be_read_whole_is_refused_naming_the_source_and_quoting_noth
         (make_ca(days=(-1, 5)), "expires on"),
         (make_ca(days=(2, 99)), "is not valid before"),
         (make_ca(negative_serial=True), "negative serial number, so Go programs cannot use it"),
+        (make_ca(extensions=[ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])]), "TLS servers"),
     ],
 )
 def test_a_doubtful_certificate_is_kept_with_a_warning(identity, warning):

@@ -127,7 +127,7 @@ def _go_objection(parsed: ParsedCertificate, is_ca: bool) -> str | None:
         return f"has a critical extension that Go does not handle ({unhandled[0]})"
     if is_ca and not parsed.extensions.may_sign_certificates:
         return "has a key usage that forbids signing certificates"
-    return key_problem(parsed.key)
+    return parsed.extensions.usage_problem or key_problem(parsed.key)
 
 
 def _load_entry(der: bytes, number: int) -> Certificate:

@@ -14,6 +14,7 @@ from nodesmith.formats.x509.der import (
 )
 from nodesmith.formats.x509.names import URI, AlternativeNames
 
+_SERVER_AUTH, _ANY_USAGE = "1.3.6.1.5.5.7.3.1", "2.5.29.37.0"
 _CA_ISSUERS = "1.3.6.1.5.5.7.48.2"
 _CERTIFICATE_SIGNING = 0x0400  # among the first 16 bits of the key usage
 _KNOWN_KEY_USAGES = 0xFF80
@@ -38,6 +39,12 @@ class Extensions:
     inhibit_mapping: int = -1
     inhibit_any_policy: int = -1
     unhandled: list[str] = field(default_factory=list)  # critical, and not understood by Go
+
+    @property
+    def usage_problem(self) -> str | None:
+        if self.usages and {_SERVER_AUTH, _ANY_USAGE}.isdisjoint(self.usages):
+            return "has an extended key usage that leaves out TLS servers"
+        return None
 
 
 def read_extensions(entries: Fields) -> Extensions:

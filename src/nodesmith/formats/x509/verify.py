@@ -15,8 +15,6 @@ from nodesmith.formats.x509.paths import CertificatePath, PathSearch, check_usab
 from nodesmith.formats.x509.policies import check_policies
 from nodesmith.formats.x509.rules import Rule
 
-_SERVER_AUTH, _ANY_USAGE = "1.3.6.1.5.5.7.3.1", "2.5.29.37.0"
-
 
 def verify_server(chain: Sequence[bytes], host: str, roots: Sequence[bytes]) -> CertificatePath:
     """Returns the first path to one of `roots` that Go trusts, or raises a Refusal.
@@ -65,9 +63,7 @@ def _parse_sent(der: bytes, place: int) -> ParsedCertificate:
 
 def _check_usages(path: CertificatePath) -> None:
     for certificate in path:
-        usages = certificate.extensions.usages
-        if usages and _SERVER_AUTH not in usages and _ANY_USAGE not in usages:
-            seen = "has an extended key usage that leaves out TLS servers"
+        if seen := certificate.extensions.usage_problem:
             raise certificate.refusal(Rule.USAGE, seen, "reissue it with the usage serverAuth")
 
 
