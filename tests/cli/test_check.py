@@ -46,6 +46,10 @@ def test_a_missing_intermediate_is_not_blamed_on_the_ca():
     assert "or get that certificate and pass that CA too" in verdict["message"]
 
 
+def test_a_login_is_not_repeated_when_the_address_looks_like_a_file():
+    assert "hunter2" not in nodesmith("check", "me:hunter2@localhost/ca.pem", expect=2).stderr
+
+
 def test_a_key_for_a_ca_is_bad_input(server):
     done = nodesmith("check", server.url, "--ca", "-", input=ROOT.key_pem, expect=2)
     assert "holds a private key" in done.stderr

@@ -23,7 +23,7 @@ def parse_endpoint(text: str) -> "Endpoint":
 
     if text.lower().endswith(_CERTIFICATE_SUFFIXES) and "://" not in text:
         raise ValueError(
-            f"{text} names a file, not a server; a CA goes after `trace --certificate` "
+            "this names a file, not a server; a CA goes after `trace --certificate` "
             "or `check URL --ca`"
         )
     return Endpoint.parse(text)
