@@ -58,6 +58,23 @@ def test_undo_outlasts_an_apply_of_the_same_files_until_resume():
     assert "neither paused nor pinned" in run("rollout", "resume", POOL).out
 
 
+@pytest.mark.parametrize("kept_off_by", ["a missing bundle", "no controller"])
+def test_undo_of_an_edit_that_reached_no_machine_leaves_them_as_they_are(kept_off_by):
+    apply("one")
+    apply("two")
+    files = [{"path": "/etc/motd", "content": "three"}]
+    if kept_off_by == "no controller":
+        run("apply", "--no-wait", "-f", write(Path("edit"), layer(files=files)))
+    else:
+        broken = layer(files=files, trust={"system": ["absent"]})
+        run("apply", "-f", write(Path("edit"), broken), expect=1)
+
+    run("rollout", "undo", POOL)
+    assert motd() == "two"
+    run("rollout", "undo", POOL)
+    assert motd() == "one"
+
+
 def test_a_pause_outlasts_an_apply_unless_the_files_set_that_field():
     apply("one")
     run("rollout", "pause", POOL)

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nodesmith.api.kinds import NODE_POOL, Json, Key
-from nodesmith.api.reasons import Reason
+from nodesmith.api.reasons import Fault, Reason
 from nodesmith.cli.options import output_option, parse_keys, target_options, timeout_option
 from nodesmith.cli.output import note, show, show_data, show_table
 from nodesmith.cli.target import Target
@@ -85,12 +85,15 @@ async def undo(pool: tuple[str, ...], to: str | None, timeout: float, target: Ta
       nodesmith rollout undo nodepool/workers --to rendered-workers-59c192fcf2
     """
     from nodesmith.api.history import undo_target
+    from nodesmith.explain.settling import Settling
 
     key = _key(pool, target)
     async with target.open() as store:
         live = await _read(store, key)
         kept = [item["revision"] for item in _history(live)]
-        earlier = undo_target(live.status, newest_stays=_change_is_kept_off(live))
+        (seen,) = await Settling(store, [key], target.install_namespace, {}).look()
+        stays = _change_is_kept_off(live, unread=isinstance(seen.verdict, Fault))
+        earlier = undo_target(live.status, newest_stays=stays)
         revision = to or (earlier.revision if earlier else None)
         if revision is None:
             fix = "revert the layers instead; spec.rollout.historyLimit sets how many are kept"
@@ -183,14 +186,20 @@ def _history(pool: "NodePool") -> list[Json]:
     return [item | {"pinned": item["revision"] == pin} for item in items]
 
 
-def _change_is_kept_off(pool: "NodePool") -> bool:
-    """Whether the change to undo has yet to begin, or was rolled back, and so is not the newest."""
+def _change_is_kept_off(pool: "NodePool", *, unread: bool) -> bool:
+    """Whether the change to undo has yet to begin, or was rolled back, and so is not the newest.
+
+    `unread` says that an input has been edited since the pool's status was written.
+    """
     status, ready = pool.status, pool.status.condition("Ready")
     if not status.history or pool.spec.rollout.pin:
         return False
-    newest = status.history[0]
+    newest, cause = status.history[0], status.cause
     # A Talos pool's next revision may differ only in its VM, which status.revision does not show.
-    held = newest.result == "Good" and ready is not None and ready.reason in _HOLDS
+    waits = ready is not None and ready.reason in _HOLDS
+    # Nor does it show an edit that cannot be rendered, for which no machine is to blame.
+    faulty = cause is not None and (cause.subject in status.inputs or status.ready == status.wanted)
+    held = newest.result == "Good" and (unread or waits or faulty)
     return held or status.rolled_back is not None or status.revision != newest.config
 
 
