@@ -212,6 +212,28 @@ async def test_a_policy_that_arrives_with_an_edit_orders_that_edit(estate):
     assert estate.says("b").state == "Ready" and "stage" not in estate.get("b")["status"]
 
 
+@pytest.mark.parametrize("hold", ["paused", "pin", "windows"])
+def test_a_policy_that_arrives_while_an_edit_is_held_orders_that_edit(hold, tmp_path):
+    async def test(estate):
+        await estate.found(*POOLS)
+        holds = {
+            "paused": True,
+            "pin": estate.get("b")["status"]["revision"],
+            "windows": [window(hours_on(estate, 5))],
+        }
+        await estate.apply(pool("b", "prod", **{hold: holds[hold]}), layer("two", **RESTARTS))
+
+        await estate.apply(STAGED)
+        assert estate.policy_says().state != "Ready"
+        await estate.apply(*POOLS)
+        assert estate.changed == {"a"} and estate.says("b").reason == "WaitingForStage"
+
+        await asyncio.sleep(HOUR)
+        assert estate.says("b").state == estate.policy_says().state == "Ready"
+
+    simulated(test)(tmp_path, 0)
+
+
 @simulated
 async def test_a_layer_that_leaves_only_a_later_pool_does_not_wait_for_ever(estate):
     await estate.found(STAGED, *POOLS)

@@ -127,14 +127,21 @@ async def _next_record(
     return record.model_copy(update={"inputs": inputs, "soaked": True})
 
 
+def is_behind(pool: NodePool) -> bool:
+    """Whether it has read a change that some machine lacks, so that any input may be unproved."""
+    status, ready = pool.status, pool.status.condition("Ready")
+    kept_off = ready is not None and ready.reason in (Reason.PINNED, Reason.ROLLED_BACK)
+    return status.last_good_revision is not None and (kept_off or status.updated != status.wanted)
+
+
 def _record(
     pool: NodePool, placement: Placement, inputs: Mapping[str, str], golden: dict[str, str]
 ) -> PoolStage:
     """The last record. A pool that is new to policies keeps what it had before this pass."""
     last, names = pool.status.stage, {"policy": placement.policy_name, "name": placement.stage.name}
     if last is None:
-        began_with = pool.status.inputs if pool.status.revision else inputs
-        return PoolStage.model_validate({**names, "inputs": {**began_with, **golden}})
+        began_with = {**(pool.status.inputs if pool.status.revision else inputs), **golden}
+        return PoolStage.model_validate({**names, "inputs": {} if is_behind(pool) else began_with})
     moved = (last.policy, last.name) != tuple(names.values())
     request = None if moved else last.request
     return last.model_copy(update={**names, "soak_until": None, "request": request})
