@@ -24,7 +24,7 @@ class RevisionChoice(Generic[R]):
     latest: str | None  # the name of the layers' revision, if they can be rendered
     good: R | None  # the last good revision, less any trust that was withdrawn since
     override: Fault | None  # the pin or roll-back that keeps the pool off its layers' revision
-    withdraws_trust: bool  # it distrusts a root, so nothing may delay it
+    withdraws_trust: bool  # it distrusts a root that the last good revision does not
     returning: bool  # to a pinned revision or the last good one, which has no canary or soak
 
     def needs_canaries(self, pool: NodePool) -> bool:
@@ -34,15 +34,22 @@ class RevisionChoice(Generic[R]):
             self.returning or (soak and soak.revision == self.entry.revision and soak.passed)
         )
 
+    def is_urgent(self, pending: Pending | None) -> bool:
+        """Whether it withdraws trust from a machine that can take it, so that nothing may delay it.
+
+        One silent host keeps the last good revision old, and must not make each later edit urgent.
+        """
+        return self.withdraws_trust and not (pending and pending.trust_is_withdrawn)
+
     def approach(
         self, pool: NodePool, pending: Pending | None, canaries: tuple[str, ...] = ()
     ) -> Approach:
         """Tells `plan` how the change would go out."""
-        soaks = self.needs_canaries(pool) and not self.withdraws_trust
+        soaks = self.needs_canaries(pool) and not self.is_urgent(pending)
         return Approach(
             self.override,
             self.returning,
-            may_wait=pending is not None and not self.withdraws_trust,
+            may_wait=pending is not None and not self.is_urgent(pending),
             disruptive=pending is not None and pending.disruptive,
             configs=pending.configs if pending else (),
             canaries=canaries,

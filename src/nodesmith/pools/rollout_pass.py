@@ -11,7 +11,7 @@ from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.duration import to_seconds
 from nodesmith.formats.redact import redact
-from nodesmith.pools.driver import Driver, R
+from nodesmith.pools.driver import Driver, Pending, R
 from nodesmith.pools.holds import PendingChange, find_hold
 from nodesmith.pools.revision_choice import RevisionChoice
 from nodesmith.pools.rollout.history import Result, history_limit, record
@@ -38,6 +38,7 @@ class RolloutPass(Generic[R]):
         self.hold: Hold | None = None
         self._hold_ends = math.inf  # this may go by during the pass
         self._begins_history = False
+        self._urgent = False
         # The rollout's own part of the status, as this pass will store it.
         self.status = RolloutStatus(
             last_good_revision=status.last_good_revision,
@@ -54,7 +55,9 @@ class RolloutPass(Generic[R]):
 
     async def schedule(self, state: PoolState) -> Step:
         """Chooses who goes next, within any hold and soak."""
-        self.hold = await self._find_hold(state)
+        pending = await self._pending(state)
+        self._urgent = self._choice.is_urgent(pending)
+        self.hold = await self._find_hold(state, pending)
         if self.hold and self.hold.until > self._run.now:
             self._hold_ends = self.hold.until
         step = next_step(state.members, self._goal(state), self._run.now)
@@ -115,12 +118,17 @@ class RolloutPass(Generic[R]):
             if 0 < seconds < math.inf:
                 self._run.again_in(seconds)
 
-    async def _find_hold(self, state: PoolState) -> Hold | None:
+    async def _pending(self, state: PoolState) -> Pending | None:
+        choice = self._choice
+        matters = choice.withdraws_trust or not self._settings.paused  # a soak runs in a pause too
+        if matters and state.members.count(off=choice.entry.config):
+            return await self._driver.pending(self._run, self._pool, choice.rendered)
+        return None
+
+    async def _find_hold(self, state: PoolState, pending: Pending | None) -> Hold | None:
         run, pool, choice = self._run, self._pool, self._choice
         revision = choice.entry.config
-        if self._settings.paused or choice.withdraws_trust or not state.members.count(off=revision):
-            return None
-        if not (pending := await self._driver.pending(run, pool, choice.rendered)):
+        if self._settings.paused or self._urgent or not pending:
             return None
         begun = state.members.count(on=revision, unchanged=False) > 0
         change = PendingChange(
@@ -148,7 +156,7 @@ class RolloutPass(Generic[R]):
             returning=choice.returning,
             canaries=canary_count(settings, len(state.members)) if needs_canaries else 0,
         )
-        seconds = 0 if choice.withdraws_trust else to_seconds(settings.soak or "0s")
+        seconds = 0 if self._urgent else to_seconds(settings.soak or "0s")
         last = self.status.soak or Soak(revision=self._name)
         goal, soak = watch_canaries(state, goal, seconds, last, self._run.now)
         self._set(soak=soak)

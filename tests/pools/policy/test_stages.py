@@ -2,16 +2,21 @@
 
 import asyncio
 from base64 import b64encode
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
 
 from nodesmith.api.conditions import full_name, inputs
 from nodesmith.api.kinds import INSTALL_NAMESPACE, Key
+from nodesmith.api.reasons import Reason
 from nodesmith.api.rolloutpolicy import STAGE_ANSWER
 from nodesmith.formats.duration import format_time, parse_time
 from nodesmith.pools.controller import NodePoolController
+from nodesmith.runtime.outcome import stalled
+from nodesmith.runtime.status import next_status
 from tests.harness import resource
+from tests.pools.clusterapi.samples import ca_pem
 from tests.pools.policy.estate import HOUR, layer, policy, pool, simulated, stage
 from tests.simulation.connection import Weather
 
@@ -374,6 +379,35 @@ async def test_only_a_disruptive_change_waits_for_the_window(estate):
     assert len(estate.world.reports) == passes
     await asyncio.sleep(60)
     assert opens <= estate.began("a") < opens + 2 and estate.says("a").state == "Ready"
+
+
+@pytest.mark.parametrize("hold", ["WaitingForWindow", "WaitingForStage", "Soaking"])
+def test_a_silent_host_does_not_make_every_edit_after_a_withdrawal_urgent(hold, tmp_path):
+    async def test(estate):
+        own = {"WaitingForWindow": {"windows": [window(hours_on(estate, 5))]}}.get(hold, {})
+        own |= {"soak": "30m"} if hold == "Soaking" else {}
+        bundle = {"sources": [{"inline": ca_pem("Old Root")}]}
+        await estate.found(
+            resource("TrustBundle", "old", bundle, namespace="b"),
+            *([STAGED, POOLS[0]] if hold == "WaitingForStage" else []),
+            pool("b", "prod", maxUnavailable=3, **own),
+            hosts=4,
+        )
+        dead = estate.get("b-3", "Host")
+        silence = replace(stalled(Reason.AGENT_SILENT, "no heartbeat", "start it"), unknown=True)
+        status = dead["status"] | next_status(dead, silence, {}, estate.now)
+        await estate.server.write_status(Key.of(dead), status, uid=dead["metadata"]["uid"])
+        distrust = {"pools": ["b"], "trust": {"distrust": ["old"]}}
+        await estate.apply(resource("MachineConfig", "trust", distrust, namespace="b"))
+        assert len(estate.given) == 3 and estate.says("b").reason == "AgentSilent"
+        estate.given.clear()
+
+        await estate.apply(layer("two", **RESTARTS))
+
+        assert estate.says("b").reason == hold
+        assert [name for _, name in estate.given].count("b") == (hold == "Soaking")
+
+    simulated(test)(tmp_path, 0)
 
 
 @simulated

@@ -12,7 +12,9 @@ from nodesmith.config.revision import load_revision
 from nodesmith.formats.digest import canonical_json
 from nodesmith.pools.driver import Pending
 from nodesmith.pools.inplace.host_revisions import HostRevisions
+from nodesmith.pools.inplace.member import is_silent
 from nodesmith.pools.rollout.members import Member
+from nodesmith.pools.stored_revisions import withdraws_trust
 from nodesmith.store.reader import Reader
 
 # The revision that a host reports, was given, and is to get, and what it says that changes cause.
@@ -51,7 +53,15 @@ class Moves:
         if not (left := [self._known[move] for move in self._hosts]):
             return None
         disruptive = any(disruption >= Disruption.RESTART for _, _, disruption in left)
-        return Pending([(old, new) for old, new, _ in left if old], disruptive)
+        answering = [
+            self._known[move]
+            for move, hosts in self._hosts.items()
+            if not all(is_silent(obj) for _, obj in hosts.values())
+        ]
+        withdrawn = bool(answering) and all(
+            old and not withdraws_trust(old, new) for old, new, _ in answering
+        )
+        return Pending([(old, new) for old, new, _ in left if old], disruptive, withdrawn)
 
 
 async def host_impact(

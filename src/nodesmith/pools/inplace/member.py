@@ -63,7 +63,7 @@ def member_of(host: Json, *, node_ready: bool = True) -> Member:
         seen, fix = annotations.get(DRAIN_SEEN, blocked), annotations.get(DRAIN_FIX, "")
         state, fault = MemberState.HELD, Fault(Reason.DRAIN_BLOCKED, seen, fix)
     elif fault and (
-        _holds_up(fault) or (_is_silent(host) and fault.reason is not Reason.NOT_RECONCILED)
+        _holds_up(fault) or (is_silent(host) and fault.reason is not Reason.NOT_RECONCILED)
     ):
         state = MemberState.HELD
     elif target != member.desired:
@@ -153,7 +153,7 @@ def _at_rest(host: Json, node_ready: bool) -> Member:
 
 def _state_at_rest(host: Json, node_ready: bool) -> tuple[MemberState, Fault | None]:
     state, fault = MemberState.UNREADY, cause_of(host)
-    if fault and _is_silent(host):
+    if fault and is_silent(host):
         # That is true of a newer spec as well.
         judged = host["metadata"] | {"generation": host["status"].get("observedGeneration")}
         silence = cause_of(host | {"metadata": judged}) or fault
@@ -173,7 +173,7 @@ def _state_at_rest(host: Json, node_ready: bool) -> tuple[MemberState, Fault | N
     return state, fault
 
 
-def _is_silent(host: Json) -> bool:
+def is_silent(host: Json) -> bool:
     """Whether its agent has stopped, or it is a Talos machine that cannot be read."""
     ready = condition(host, "Ready")
     return ready.get("reason") == Reason.AGENT_SILENT or ready.get("status") == "Unknown"
