@@ -49,7 +49,7 @@ class ObjectHealth:
     verdict: Health | Fault  # a Fault where its status is not to be believed
     # Counts towards the verdict. A catalog's goldens are only waited for: it speaks for them.
     asked_for: bool = True
-    held: bool = False  # it waits only for a pool of an earlier stage, which is stalled
+    held: bool = False  # it waits only for another pool of its policy, which is stalled
 
     @property
     def health(self) -> Health:

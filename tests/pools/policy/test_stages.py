@@ -13,6 +13,7 @@ from nodesmith.api.reasons import Reason
 from nodesmith.api.rolloutpolicy import STAGE_ANSWER
 from nodesmith.formats.duration import format_time, parse_time
 from nodesmith.pools.controller import NodePoolController
+from nodesmith.pools.policy.answer import waits_for_repair
 from nodesmith.runtime.outcome import stalled
 from nodesmith.runtime.status import next_status
 from tests.harness import resource
@@ -291,6 +292,7 @@ def test_a_failed_pool_keeps_its_turn_unless_it_is_a_tenants(home, tmp_path):
         await estate.apply(layer("bad"), wait=600)
 
         assert len(estate.changed) == (3 if home == "tenant" else 1)
+        assert all(waits_for_repair(estate.get(name)) for name in set("abc") - estate.changed)
         assert estate.policy_says()[:2] == ("Stalled", "PoolStalled")
 
     simulated(scenario)(tmp_path, 0)

@@ -16,7 +16,7 @@ class StageAnswer(Observed):
     to: str  # the digest of the request, so that it lets no later change through
     turn: str | None = None  # the request's `since`, once the pool has been let through
     seen: str | None = None  # what it must wait for, if anything
-    fix: str | None = None  # only where a pool of an earlier stage is stalled
+    fix: str | None = None  # only where it waits for a stalled pool
     until: float | None = None
 
     @classmethod
@@ -28,7 +28,7 @@ class StageAnswer(Observed):
 
 
 def waits_for_repair(pool: Json) -> bool:
-    """Whether a stalled pool of an earlier stage holds it, so that a person has to act."""
+    """Whether another pool's stall holds it, so that a person has to act."""
     cause = cause_of(pool) if health(pool).reason == Reason.WAITING_FOR_STAGE else None
     return bool(cause and cause.fix)
 

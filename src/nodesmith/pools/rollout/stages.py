@@ -5,9 +5,9 @@ a pool that has yet to notice an edit holds later stages back, however Ready it 
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
@@ -49,7 +49,7 @@ class LayerVersion(NamedTuple):
 
 
 class WaitFor(Enum):
-    REPAIR = auto()  # a pool of an earlier stage is stalled
+    REPAIR = auto()  # a pool of an earlier stage is stalled, or stalled pools have every turn
     ROLLOUT = auto()  # an earlier stage has yet to roll the input out
     SOAK = auto()
     TURN = auto()  # its own stage is at maxConcurrent
@@ -95,6 +95,7 @@ def stage_waits(
         turns: Counter[str] = Counter()
         # One that has a turn keeps it, but a later edit may put several on one input.
         crowded = {}
+        stuck: dict[str, list[StagedPool]] = defaultdict(list)
         for pool, asked in asking if stage.max_concurrent else ():
             if pool.has_turn:
                 due = sorted(
@@ -106,6 +107,8 @@ def stage_waits(
                 )
                 crowded[pool.key] = _no_room(stage, turns, due)
                 turns.update(due)
+                for one in due if pool.health.state is State.STALLED else ():
+                    stuck[one].append(pool)
         for pool, asked in asking:
             changes = sorted(asked.changed.items())
             stale = (name for name, wanted in changes if evidence.is_stale(pool, name, wanted))
@@ -117,6 +120,8 @@ def stage_waits(
             if wait is None and not pool.has_turn:
                 brought = [*sorted(asked.changed), *evidence.uncovered(pool, versions)]
                 wait = _take_turn(stage, pool, turns, brought)
+                if wait and len(stuck[wait.input]) >= (stage.max_concurrent or math.inf):
+                    wait = replace(wait, what=WaitFor.REPAIR, pool=stuck[wait.input][0])
             answers[pool.key] = wait or crowded.get(pool.key)
     return answers
 
