@@ -1,5 +1,6 @@
 """NodePool: machines that share one revision."""
 
+import re
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -88,7 +89,8 @@ class NodePool(Resource):
     @model_validator(mode="after")
     def _pins_its_own_revision(self) -> Self:
         pin = self.spec.rollout.pin
-        if pin and pin.rpartition("-")[0] != f"rendered-{self.name}":
+        # A revision that differs from another only in its VM or disk has a second, shorter hash.
+        if pin and not re.fullmatch(rf"rendered-{re.escape(self.name)}-[^-]+(-\w{{5}})?", pin):
             raise ValueError(
                 f"spec.rollout.pin: {pin} is not a revision of this pool; "
                 "its status.history lists those that are kept"

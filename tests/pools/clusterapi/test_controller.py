@@ -535,6 +535,9 @@ async def test_history_keeps_a_replaced_golden_from_pruning_and_a_pin_clones_it_
             await asyncio.to_thread(lab.capi.settle)
             await world.stalled(pool(), Reason.PINNED)
 
+            await world.apply(pool(pin=names[0]))
+            await eventually(lambda: lab.references() != before)
+
             await lab.roll_out(world, pool(historyLimit=0))
             await eventually(unused)
 
