@@ -131,6 +131,15 @@ def test_openssls_trust_settings_are_dropped_unless_they_reject_the_certificate(
         parse_bundle(marked("-addreject"), "ca.pem")
 
 
+def test_a_certificate_that_p11_kit_distrusts_is_not_taken_for_a_root():
+    def marked(value):
+        return f"[p11-kit-object-v1]\nclass: certificate\nx-distrusted: {value}\n{A.pem}"
+
+    assert parse_bundle(marked("false"), "ca.p11-kit").pem == A.pem
+    with pytest.raises(Fault, match="distrusted"):
+        parse_bundle(marked("true"), "ca.p11-kit")
+
+
 def test_this_machines_system_bundle_loses_nothing():
     path = ssl.get_default_verify_paths().cafile or pytest.skip("no system bundle")
     text = Path(path).read_text()

@@ -28,6 +28,7 @@ _FILLER = re.compile(r"""[\s>"'\\]+""")
 _STRAY_BASE64 = re.compile(r"(?<![\w+/])(MI|LS0tLS1)[A-Za-z0-9+/]{56}")
 # A SEQUENCE with a long length, or a short one that starts as a key does.
 _DER_START = re.compile(rb"\x30([\x80-\x84].|.\x02).", re.DOTALL)
+_P11_KIT_DISTRUST = re.compile(r"^[ \t]*x-distrusted:[ \t]*true", re.MULTILINE)
 _BINARY = re.compile("[\x00-\x08]")
 _CERTIFICATE_LABELS = {"CERTIFICATE", "X509 CERTIFICATE", "TRUSTED CERTIFICATE", "PKCS7", "CMS"}
 _OTHER_LABELS = {
@@ -104,6 +105,8 @@ def _check_comment(text: str) -> None:
             "has encoded data outside its PEM blocks",
             "put each certificate between its own BEGIN CERTIFICATE and END CERTIFICATE lines",
         )
+    if _P11_KIT_DISTRUST.search(text):
+        raise unreadable("has a certificate that p11-kit marks as distrusted", "remove it")
 
 
 def _from_block(label: str, body: str) -> Iterator[bytes]:
