@@ -8,6 +8,7 @@ from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig
 from nodesmith.config.disruption import Disruption, Effect, of_action
+from nodesmith.config.errors import ConfigError
 from nodesmith.config.fields import FIELDS
 
 REPAIR = "drifted"  # the key in a Host's `status.sideEffects` for a repair of its drift
@@ -56,9 +57,13 @@ class Impact:
 def impact(old: NodeConfig | None, new: NodeConfig) -> Impact:
     """What each changed field disrupts on any host. `old` is None for one with no revision yet."""
     if new.talos:
-        from nodesmith.config.talos.in_place import general_impact  # most runs need no Talos
+        from nodesmith.config.talos import in_place  # most runs need no Talos
 
-        return general_impact(old, new)
+        try:
+            return Impact.of(in_place.general_effects(old, new))
+        except ConfigError as error:  # a machine takes it only if its base has the same problem
+            seen = f"its machines are likely to refuse the config: {error.seen}"
+            return Impact((in_place.MAY_REBOOT,), likely_refusal=error.but(seen=seen))
     before, after = old.canonical() if old else {}, new.canonical()
     return Impact.of(
         effect._replace(field=field.name + item)

@@ -5,7 +5,6 @@ from nodesmith.api.talos import minor_of
 from nodesmith.api.taloshosts import TalosVersions
 from nodesmith.config.disruption import Disruption, Effect
 from nodesmith.config.errors import ConfigError, combined
-from nodesmith.config.impact import Impact
 from nodesmith.config.talos import checks, masking, schema, spelling
 from nodesmith.config.talos.changes import changed_places
 from nodesmith.config.talos.corrections import find_corrections
@@ -17,6 +16,7 @@ from nodesmith.config.talos.render import parsed_patches
 from nodesmith.formats.redact import KnownSecrets
 
 NEWEST_MINOR = max(schema.KUBERNETES_MINORS)
+MAY_REBOOT = Effect(Disruption.REBOOT, "may need a reboot", "the config")
 _WRITES_FILES_AT_BOOT = schema.FIRST_MINOR["EtcFileConfig"] - 1  # the newest minor that does
 _TYPE = legacy("machine.type")
 
@@ -69,20 +69,15 @@ def _pinned_minor(settings: NodeConfig) -> int | None:
     return minor_of(settings.talos.version) if settings.talos and settings.talos.version else None
 
 
-def general_impact(old: NodeConfig | None, new: NodeConfig) -> Impact:
-    """Rates a change of settings for a machine whose own config is not known."""
+def general_effects(old: NodeConfig | None, new: NodeConfig) -> list[Effect]:
+    """Rates a change for a machine whose own config is not known, or raises what is wrong in it."""
     old = old or NodeConfig()
     spelt_for = _pinned_minor(new) or _WRITES_FILES_AT_BOOT
-    unknown = Effect(Disruption.REBOOT, "may need a reboot", "the config")
-    try:
-        after = without_base(new, spelt_for)
-    except ConfigError as error:  # a machine takes it only if its base has the same problem
-        refusal = error.but(seen=f"its machines are likely to refuse the config: {error.seen}")
-        return Impact((unknown,), likely_refusal=refusal)
+    after = without_base(new, spelt_for)
     try:
         before = without_base(old, spelt_for)
     except ConfigError:
-        return Impact((unknown,))
+        return [MAY_REBOOT]
     found = [*effects(changed_places(before, after), before, after).values()]
     # What a patch deletes is in the base, so neither config shows it.
     was, now = (set(deletions_of(parsed_patches(one))) for one in (old, new))
@@ -96,4 +91,4 @@ def general_impact(old: NodeConfig | None, new: NodeConfig) -> Impact:
     if wanted.kubernetes_version not in (None, had.kubernetes_version):
         why = "restarts the kubelet, and a control plane's pods"
         found.append(Effect(Disruption.RESTART, why, "talos.kubernetesVersion"))
-    return Impact.of(found)
+    return found
