@@ -42,3 +42,19 @@ def test_an_old_root_that_lingers_in_a_bundle_is_no_failure(tmp_path):
 def test_finding_no_certificate_is_no_pass(tmp_path):
     with pytest.raises(Fault, match="no certificate"):
         verdict(tmp_path)
+
+
+def test_an_expired_intermediate_fails_although_its_root_and_its_leaf_last(tmp_path):
+    issuing = CA.intermediate(expired=True)
+    leaf = issuing.leaf()
+    with pytest.raises(Fault, match=r"/tls\.crt expired on"):
+        verdict(tmp_path, ca_crt=CA.pem, tls_crt=leaf.chain_pem)
+    with pytest.raises(Fault, match=r"/ca\.crt expired on"):
+        verdict(tmp_path, ca_crt=issuing.pem + CA.pem, tls_crt=leaf.chain_pem)
+
+
+def test_an_intermediate_that_was_renewed_or_issued_nothing_in_use_is_no_failure(tmp_path):
+    old = CA.intermediate(expired=True)
+    renewed = old.pem + CA.intermediate(key=old.key).pem + CA.pem
+    assert verdict(tmp_path, ca_crt=renewed, tls_crt=old.leaf().chain_pem)[1] is None
+    assert verdict(tmp_path, ca_crt=old.pem + CA.pem, tls_crt=CA.leaf().pem)[1] is None

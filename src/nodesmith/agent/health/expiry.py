@@ -20,7 +20,11 @@ _EMBEDDED = re.compile(rb"client-certificate-data\"?:\s*\"?([A-Za-z0-9+/]+=*)")
 
 
 def certificates_in_use(node: LocalNode) -> dict[str, Certificate]:
-    """The certificates by path. Of a bundle, the longest-lasting: an old root may stay there."""
+    """The certificates by path.
+
+    Of a bundle, the longest-lasting counts, as an old root may stay there. An issuer of a
+    certificate in use takes its place if it ends sooner.
+    """
     directory = node.setup.serving_certificate.rpartition("/")[0]
     paths = {f"{directory}/{name}" for name in _KUBELET_PKI}
     if not node.root.stat(f"{directory}/kubelet-server-current.pem"):
@@ -29,7 +33,8 @@ def certificates_in_use(node: LocalNode) -> dict[str, Certificate]:
         values = (word.rpartition("=")[2] for word in command_line(wanted.pod))
         paths |= {value for value in values if re.fullmatch(r"/.*\.(crt|pem|conf)", value)}
 
-    found = {}
+    found: dict[str, Certificate] = {}
+    authorities: list[tuple[str, Certificate]] = []
     for path in sorted(paths):
         content = node.root.content(path) or b""
         if embedded := _EMBEDDED.search(content):
@@ -38,6 +43,16 @@ def certificates_in_use(node: LocalNode) -> dict[str, Certificate]:
             held = parse_bundle(b"\n".join(blocks), path).certificates
             leaves = [certificate for certificate in held if not certificate.is_ca]
             found[path] = max(leaves or held, key=lambda certificate: certificate.not_after)
+            authorities += [(path, certificate) for certificate in held if certificate.is_ca]
+
+    # Of namesakes the last one counts: the longest-lasting, and in a CA's own file if possible.
+    authorities.sort(key=lambda entry: (entry[1].not_after, found[entry[0]].is_ca))
+    issuers = {certificate.subject: (path, certificate) for path, certificate in authorities}
+    for name in [certificate.issuer for certificate in found.values() if not certificate.is_ca]:
+        while name in issuers:
+            path, issuer = issuers.pop(name)
+            found[path] = min(found[path], issuer, key=lambda certificate: certificate.not_after)
+            name = issuer.issuer
     return found
 
 
