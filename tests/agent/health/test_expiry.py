@@ -8,6 +8,8 @@ from nodesmith.agent.health.node import ExpectedPod, LocalNode
 from nodesmith.agent.root import Root
 from nodesmith.agent.staticpods.setup import KubeletSetup
 from nodesmith.api.reasons import Fault
+from nodesmith.config.linux.facts import HostFacts, MemoryTree
+from tests.agent.hosts import lay_out
 from tests.lab.pki import make_ca
 
 CA = make_ca()
@@ -58,3 +60,25 @@ def test_an_intermediate_that_was_renewed_or_issued_nothing_in_use_is_no_failure
     renewed = old.pem + CA.intermediate(key=old.key).pem + CA.pem
     assert verdict(tmp_path, ca_crt=renewed, tls_crt=old.leaf().chain_pem)[1] is None
     assert verdict(tmp_path, ca_crt=old.pem + CA.pem, tls_crt=CA.leaf().pem)[1] is None
+
+
+def kubelet_verdict(tmp_path, files):
+    lay_out(tmp_path, {"/var/lib/kubelet/pki/kubelet.crt": CA.leaf().pem, **files})
+    flags = ["--kubeconfig=/etc/kubelet.conf", "--client-ca-file=/etc/ca.crt"]
+    setup = KubeletSetup.of(HostFacts(MemoryTree({}), command_lines={"kubelet": flags}))
+    node = LocalNode(Root(tmp_path), "n", setup, {})
+    return judge_expiry(certificates_in_use(node), datetime.now(UTC))
+
+
+EXPIRED = CA.leaf(expired=True).pem
+EMBEDDED = f"client-certificate-data: {base64.b64encode(EXPIRED.encode()).decode()}"
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [("/etc/kubelet.conf", EMBEDDED), ("/etc/ca.crt", make_ca(expired=True).pem)],
+    ids=["kubeconfig", "ca"],
+)
+def test_the_kubelets_own_kubeconfig_and_ca_count(tmp_path, path, text):
+    with pytest.raises(Fault, match=f"{path} expired on"):
+        kubelet_verdict(tmp_path, {path: text})

@@ -27,6 +27,8 @@ def certificates_in_use(node: LocalNode) -> dict[str, Certificate]:
     """
     directory = node.setup.serving_certificate.rpartition("/")[0]
     paths = {f"{directory}/{name}" for name in _KUBELET_PKI}
+    # A kubelet that rotates its certificate still checks its kubeconfig's own as it starts.
+    paths.update(filter(None, [node.setup.kubeconfig, node.setup.cluster_ca]))
     if not node.root.stat(f"{directory}/kubelet-server-current.pem"):
         paths.add(node.setup.serving_certificate)
     for wanted in node.components.values():

@@ -30,6 +30,7 @@ class KubeletSetup:
     serving_certificate: str = "/var/lib/kubelet/pki/kubelet.crt"
     cluster_ca: str | None = None
     healthz: tuple[str, int] | None = None  # None where that endpoint is turned off
+    kubeconfig: str | None = None
 
     @classmethod
     def of(cls, facts: HostFacts) -> Self:
@@ -52,6 +53,7 @@ class KubeletSetup:
             or f"{certificates}/kubelet.crt",
             cluster_ca=path("--client-ca-file", "authentication", "x509", "clientCAFile") or None,
             healthz=(healthz, int(health)) if health.isdecimal() and int(health) else None,
+            kubeconfig=options.flag("--kubeconfig") or None,
         )
 
 
