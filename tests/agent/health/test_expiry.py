@@ -82,3 +82,18 @@ EMBEDDED = f"client-certificate-data: {base64.b64encode(EXPIRED.encode()).decode
 def test_the_kubelets_own_kubeconfig_and_ca_count(tmp_path, path, text):
     with pytest.raises(Fault, match=f"{path} expired on"):
         kubelet_verdict(tmp_path, {path: text})
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "fix"),
+    [
+        ("/var/lib/kubelet/pki/kubelet.crt", EXPIRED, "restart the kubelet"),
+        ("/var/lib/kubelet/pki/kubelet-client-current.pem", EXPIRED, "journalctl -u kubelet"),
+        ("/etc/kubelet.conf", EMBEDDED, "kubelet-finalize"),
+        ("/etc/ca.crt", make_ca(expired=True).pem, "have that CA reissued"),
+    ],
+    ids=["serving", "rotated", "kubeconfig", "ca"],
+)
+def test_kubeadm_is_not_offered_for_what_it_does_not_renew(tmp_path, path, text, fix):
+    with pytest.raises(Fault, match=fix):
+        kubelet_verdict(tmp_path, {path: text})

@@ -13,7 +13,6 @@ from nodesmith.formats.terminal import count
 from nodesmith.trust.certificates import Certificate, parse_bundle
 
 NOTICE = timedelta(days=30)
-_RENEW = hint("renew it, as with {}", "kubeadm", "certs", "renew", "all")
 _KUBELET_PKI = ("kubelet-client-current.pem", "kubelet-server-current.pem")
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 _EMBEDDED = re.compile(rb"client-certificate-data\"?:\s*\"?([A-Za-z0-9+/]+=*)")
@@ -67,9 +66,24 @@ def judge_expiry(found: Mapping[str, Certificate], now: datetime) -> tuple[str, 
             message = f"{path} is not valid before {certificate.not_before:%Y-%m-%d %H:%M} UTC"
             raise Fault(Reason.CERTIFICATE_EXPIRED, message, "check this host's clock")
     path = min(found, key=lambda path: found[path].not_after)
-    end = found[path].not_after
+    end, fix = found[path].not_after, _renewal(path, found[path])
     if end < now:
-        raise Fault(Reason.CERTIFICATE_EXPIRED, f"{path} expired on {end:%Y-%m-%d}", _RENEW)
-    warning = f"{path} expires in {count((end - now).days, 'day')}; {_RENEW}"
+        raise Fault(Reason.CERTIFICATE_EXPIRED, f"{path} expired on {end:%Y-%m-%d}", fix)
+    warning = f"{path} expires in {count((end - now).days, 'day')}; {fix}"
     summary = f"{len(found)} valid; the first to expire is {path}, on {end:%Y-%m-%d}"
     return summary, warning if end - now < NOTICE else None
+
+
+def _renewal(path: str, certificate: Certificate) -> str:
+    """Says how to renew it, as `kubeadm certs renew` skips the CAs and the kubelet's files."""
+    name = path.rpartition("/")[2]
+    if name == "kubelet.crt":
+        return "replace it, or remove it and its key, and restart the kubelet"
+    if certificate.is_ca:
+        return f"have that CA reissued ({certificate.subject}), and replace it on every host"
+    if name in _KUBELET_PKI:
+        return hint("the kubelet should have rotated it; see {}", "journalctl", "-u", "kubelet")
+    if name == "kubelet.conf":
+        advice = "point it at the kubelet's rotated certificate, as with {}"
+        return hint(advice, "kubeadm", "init", "phase", "kubelet-finalize", "all")
+    return hint("renew it, as with {}", "kubeadm", "certs", "renew", "all")
