@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
@@ -35,9 +37,8 @@ async def kubelet(node: LocalNode) -> Passed:
 
 
 def _require_components(node: LocalNode) -> None:
-    etcd_is_here = "//127.0.0.1:" in (flag_of(node.pod("kube-apiserver"), "--etcd-servers") or "")
     for name in COMPONENT_NAMES:
-        if name not in node.components and (name != "etcd" or etcd_is_here):
+        if name not in node.components and (name != "etcd" or _lacks_local_etcd(node)):
             raise Fault(
                 Reason.POD_NOT_READY,
                 f"{name} is neither in a layer's controlPlane nor in "
@@ -48,8 +49,19 @@ def _require_components(node: LocalNode) -> None:
             raise undone.but(reason=Reason.APPLY_FAILED, seen=f"{name} was {undone.seen}")
 
 
+def _lacks_local_etcd(node: LocalNode) -> bool:
+    """Whether nothing listens at an endpoint on loopback. A service may run etcd there too."""
+    servers = flag_of(node.pod("kube-apiserver"), "--etcd-servers") or ""
+    try:
+        for port in re.findall(r"//127\.0\.0\.1:(\d+)", servers):
+            socket.create_connection(("127.0.0.1", int(port)), _TIMEOUT).close()
+    except OSError:
+        return True
+    return False
+
+
 async def pods(node: LocalNode) -> Passed:
-    _require_components(node)
+    await in_thread(_require_components, node)
     try:
         listed = await KubeletClient(node.root).pods(node.kubelet, node.secrets)
     except Fault:
