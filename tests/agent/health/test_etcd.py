@@ -9,6 +9,16 @@ from nodesmith.agent.staticpods.setup import KubeletSetup
 from nodesmith.api.controlplane import ControlPlane
 from nodesmith.api.reasons import Fault
 from nodesmith.config.controlplane.pods import control_plane_pods
+from tests.agent.hosts import lay_out
+from tests.lab.pki import make_ca
+
+CA = make_ca()
+CLIENT = CA.leaf()
+PKI = {
+    "etcd/ca.crt": CA.pem,
+    "apiserver-etcd-client.crt": CLIENT.pem,
+    "apiserver-etcd-client.key": CLIENT.key_pem,
+}
 
 
 @pytest.fixture
@@ -31,3 +41,16 @@ def test_an_etcd_on_loopback_needs_a_pod_only_if_nothing_else_runs_it(node, etcd
         checks._require_components(node)
     etcd.listen()
     checks._require_components(node)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [*((name, None) for name in PKI), ("apiserver-etcd-client.key", CA.key_pem)],
+    ids=[*PKI, "another key"],
+)
+async def test_a_bad_file_of_this_host_is_named_and_etcd_is_not_blamed(tmp_path, node, name, text):
+    files = PKI | {name: text}
+    lay_out(tmp_path, {f"/etc/kubernetes/pki/{at}": held for at, held in files.items() if held})
+    with pytest.raises(Fault, match=name) as fault:
+        await checks.etcd(node)
+    assert "member" not in fault.value.message

@@ -128,10 +128,17 @@ def _ask_etcd(node: LocalNode, url: str) -> probes.Reply:
     ca, certificate, key = (
         flag_of(server, f"--etcd-{name}") for name in ("cafile", "certfile", "keyfile")
     )
-    pem = node.root.outside(ca).read_text("latin-1") if ca else None
-    context = client_context(pem, system_roots=not ca)
-    if certificate and key:
-        context.load_cert_chain(node.root.outside(certificate), node.root.outside(key), "")
+    files = ca
+    try:
+        pem = node.root.outside(ca).read_text("latin-1") if ca else None
+        context = client_context(pem, system_roots=not ca)
+        if certificate and key:
+            files = f"{certificate} with {key}"
+            context.load_cert_chain(node.root.outside(certificate), node.root.outside(key), "")
+    except OSError as error:
+        seen = f"{files} cannot be used ({probes.describe(error)})"
+        fix = "restore the API server's files for etcd, and run this as root"
+        raise Fault(Reason.INPUT_MISSING, seen, fix) from None
     return probes.get(url, context)
 
 
