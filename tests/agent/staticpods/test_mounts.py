@@ -88,3 +88,27 @@ def test_the_log_that_was_written_last_tells_which_version_runs(root):
     put(root, "/logs/ns_api-n2_other/api/0.log", "")
     attempt = latest_attempt(root, "/logs", "ns", "api-n")
     assert (attempt.uid, last_error(root, attempt)) == ("new", "Error: unknown flag")
+
+
+@pytest.mark.parametrize(
+    ("name", "missing", "fix"),
+    [
+        ("kube-controller-manager", "ca.key", "cluster-signing-key-file"),
+        ("kube-apiserver", "etcd/ca.crt", "external etcd"),
+        ("kube-apiserver", "apiserver-etcd-client.crt", "external etcd"),
+    ],
+)
+def test_kubeadm_is_not_offered_for_the_files_of_an_external_ca(root, name, missing, fix):
+    plane = ControlPlane.model_validate(PLANE | {"etcd": {"endpoints": ["https://a:2379"]}})
+    pods = {pod["metadata"]["name"]: pod for pod in control_plane_pods(plane, "n")}
+    (root.directory / "etc/kubernetes/pki" / missing).unlink()
+    with pytest.raises(Fault, match=fix) as fault:
+        files_hash(pods[name], root)
+    assert "kubeadm" not in fault.value.message
+
+
+def test_kubeadm_is_offered_for_the_files_of_a_local_etcd(root):
+    (root.directory / "etc/kubernetes/pki/etcd/ca.crt").unlink()
+    for name in ("etcd", "kube-apiserver"):
+        with pytest.raises(Fault, match="kubeadm init phase certs"):
+            files_hash(PODS[name], root)

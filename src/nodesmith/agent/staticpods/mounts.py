@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from nodesmith.agent.root import Root
+from nodesmith.agent.staticpods.manifests import flag_of
 from nodesmith.api.hints import hint
 from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.config.controlplane.flags import LOCAL_ETCD
 from nodesmith.config.linux.plan import PlannedFile
 from nodesmith.formats.digest import short_digest
 
@@ -88,8 +90,17 @@ def _files_under(path: str, root: Root) -> Iterator[str | None]:
 
 
 def _missing(pod: Json, source: Json) -> Fault:
+    for_etcd = [flag_of(pod, f"--etcd-{name}") for name in ("cafile", "certfile", "keyfile")]
     if "type" not in source:
         fix = "add it to `files`, or remove it from extraVolumes"
+    elif source["path"] == flag_of(pod, "--cluster-signing-key-file"):
+        # A CA's key cannot be made again for its certificate.
+        fix = (
+            "copy it from the first host, or for an external CA set "
+            "`cluster-signing-key-file: []` in controllerManager.extraArgs"
+        )
+    elif source["path"] in for_etcd and flag_of(pod, "--etcd-servers") != LOCAL_ETCD:
+        fix = "get it from whoever runs the external etcd, which would not trust a new CA"
     elif source["path"].endswith(".conf"):
         fix = hint("make it with {}", "kubeadm", "init", "phase", "kubeconfig", "all")
     else:

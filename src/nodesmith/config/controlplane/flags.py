@@ -8,6 +8,7 @@ from nodesmith.config.errors import ConfigError
 # The kubelet fills this in, so that one revision serves every host of a pool.
 NODE_ADDRESS = "$(NODE_IP)"
 LOOPBACK = "127.0.0.1"
+LOCAL_ETCD = f"https://{LOOPBACK}:2379"
 
 # A path is a value that names a file. The pod is given those files and no others.
 Flags = dict[str, str | PurePosixPath]
@@ -29,7 +30,7 @@ def etcd(plane: ControlPlane, nodename: str) -> Flags:
         "name": nodename,
         "data-dir": plane.etcd.data_directory,
         "advertise-client-urls": client,
-        "listen-client-urls": f"https://{LOOPBACK}:2379,{client}",
+        "listen-client-urls": f"{LOCAL_ETCD},{client}",
         "initial-advertise-peer-urls": peer,
         "listen-peer-urls": peer,
         "initial-cluster": ",".join(f"{name}=https://{host}:2380" for name, host in hosts.items()),
@@ -66,7 +67,7 @@ def api_server(plane: ControlPlane) -> Flags:
         "service-account-issuer": f"https://kubernetes.default.svc.{plane.dns_domain}",
         "service-account-key-file": pki / "sa.pub",
         "service-account-signing-key-file": pki / "sa.key",
-        "etcd-servers": ",".join(plane.etcd.endpoints) or f"https://{LOOPBACK}:2379",
+        "etcd-servers": ",".join(plane.etcd.endpoints) or LOCAL_ETCD,
         "etcd-cafile": pki / "etcd/ca.crt",
         "etcd-certfile": pki / "apiserver-etcd-client.crt",
         "etcd-keyfile": pki / "apiserver-etcd-client.key",
