@@ -110,3 +110,12 @@ def test_settings_for_one_host_are_refused_for_several(config, fix):
     require_fit([(NodeConfig.model_validate(config), 1)])
     with pytest.raises(Fault, match=fix):
         require_fit([(NodeConfig.model_validate(config), 3)])
+
+
+def test_an_authorization_config_replaces_the_default_modes_which_it_excludes():
+    def modes(config):
+        server = render(apiServer={"extraArgs": {"authorization-config": config}})["kube-apiserver"]
+        return [word for word in server["command"] if word.startswith("--authorization-mode")]
+
+    assert modes("/etc/authz.yaml") == []
+    assert modes("") == modes([]) == modes([""]) == ["--authorization-mode=Node,RBAC"]

@@ -120,7 +120,17 @@ def _arguments(own: Flags, component: Component) -> dict[str, list[str]]:
             items = ",".join([*arguments.get(flag, []), *values]).split(",")
             values = [",".join(dict.fromkeys(filter(None, items)))]
         arguments[flag] = values
+    # The API server refuses to start with both.
+    if (
+        _last(arguments, "authorization-config")
+        and "authorization-mode" not in component.extra_args
+    ):
+        arguments["authorization-mode"] = []
     return arguments
+
+
+def _last(arguments: dict[str, list[str]], flag: str) -> str:
+    return (arguments.get(flag) or [""])[-1]
 
 
 def _volumes(
@@ -153,7 +163,7 @@ def _volumes(
 def _probe_endpoint(name: str, arguments: dict[str, list[str]]) -> Json:
     if name == "etcd":
         return {"host": LOOPBACK, "port": ETCD_METRICS_PORT, "scheme": "HTTP"}
-    address, port = ((arguments.get(flag) or [""])[-1] for flag in ("bind-address", "secure-port"))
+    address, port = (_last(arguments, flag) for flag in ("bind-address", "secure-port"))
     return {
         "host": LOOPBACK if address in ("", "0.0.0.0", "::") else address,
         "port": int(port),
