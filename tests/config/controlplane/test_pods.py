@@ -119,3 +119,10 @@ def test_an_authorization_config_replaces_the_default_modes_which_it_excludes():
 
     assert modes("/etc/authz.yaml") == []
     assert modes("") == modes([]) == modes([""]) == ["--authorization-mode=Node,RBAC"]
+
+
+def test_an_extra_volume_at_a_path_that_is_already_mounted_leaves_a_pod_that_can_run():
+    volumes = [{"path": "/tmp", "writable": True}, {"path": "/var/lib/etcd"}]
+    mounts = render(etcd={"extraVolumes": volumes})["etcd"]["volumeMounts"]
+    for path in ("/tmp", "/var/lib/etcd"):
+        assert [mount.get("readOnly") for mount in mounts if mount["mountPath"] == path] == [False]

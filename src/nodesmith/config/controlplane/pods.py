@@ -42,7 +42,7 @@ def control_plane_pods(plane: ControlPlane, nodename: str) -> list[Json]:
     components: dict[str, tuple[Component, Flags]] = {}
     if not plane.require_complete().etcd.endpoints:
         data = ExtraVolume(path=plane.etcd.data_directory, writable=True)
-        etcd = plane.etcd.model_copy(update={"extra_volumes": [data, *plane.etcd.extra_volumes]})
+        etcd = plane.etcd.model_copy(update={"extra_volumes": [*plane.etcd.extra_volumes, data]})
         components["etcd"] = etcd, flags.etcd(plane, nodename)
     components |= {
         "kube-apiserver": (plane.api_server, flags.api_server(plane)),
@@ -145,8 +145,9 @@ def _volumes(
         if path.startswith("/")
     }
     extra = {volume.path: volume for volume in component.extra_volumes if volume.path not in files}
-    volumes: list[Json] = [{"name": "tmp", "emptyDir": {}}]
-    mounts: list[Json] = [{"name": "tmp", "mountPath": "/tmp"}]
+    # The kubelet refuses a pod with two mounts at one path.
+    volumes: list[Json] = [] if "/tmp" in extra else [{"name": "tmp", "emptyDir": {}}]
+    mounts: list[Json] = [] if "/tmp" in extra else [{"name": "tmp", "mountPath": "/tmp"}]
 
     def mount(name: str, path: str, *, read_only: bool, **source: str) -> None:
         volumes.append({"name": name, "hostPath": {"path": path, **source}})
