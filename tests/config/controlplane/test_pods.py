@@ -126,3 +126,22 @@ def test_an_extra_volume_at_a_path_that_is_already_mounted_leaves_a_pod_that_can
     mounts = render(etcd={"extraVolumes": volumes})["etcd"]["volumeMounts"]
     for path in ("/tmp", "/var/lib/etcd"):
         assert [mount.get("readOnly") for mount in mounts if mount["mountPath"] == path] == [False]
+
+
+@pytest.mark.parametrize(
+    ("fields", "fix"),
+    [
+        ({"serviceSubnet": "10.96.0.0/16,10.97.0.0/16"}, "one IPv4 and one IPv6"),
+        ({"serviceSubnet": "10.96.0.0/16,fd00::/108,fd01::/108"}, "one IPv4 and one IPv6"),
+        ({"etcd": {"extraArgs": {"data-dir": "/mnt/etcd"}}}, "etcd.dataDirectory"),
+    ],
+)
+def test_settings_that_a_component_cannot_start_with_are_refused(fields, fix):
+    with pytest.raises(Fault, match=fix):
+        render(**fields)
+
+
+def test_dual_stack_and_a_data_directory_on_a_writable_volume_are_rendered():
+    volumes = [{"path": "/mnt", "writable": True}]
+    etcd = {"extraArgs": {"data-dir": "/mnt/etcd"}, "extraVolumes": volumes}
+    assert render(serviceSubnet="fd00::/108,10.96.0.0/16", etcd=etcd)

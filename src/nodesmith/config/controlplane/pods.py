@@ -15,6 +15,7 @@ from nodesmith.api.kinds import Json
 from nodesmith.api.talos import minor_of
 from nodesmith.config.controlplane import flags
 from nodesmith.config.controlplane.flags import LOOPBACK, Flags
+from nodesmith.config.errors import ConfigError
 
 # Naming one more must not silently turn off those that keep the cluster safe.
 _ADDITIVE = ("enable-admission-plugins",)
@@ -66,6 +67,7 @@ def _pod(plane: ControlPlane, name: str, component: Component, own: Flags) -> Js
     ):  # it has no other endpoint yet
         defaults = replace(defaults, live="/healthz", ready="/healthz")
     volumes, mounts = _volumes(own, arguments, component)
+    _require_startable(arguments, mounts)
     endpoint = _probe_endpoint(name, arguments)
     # The API server's binary carries this capability, and cannot be executed without it.
     capabilities = {"add": ["NET_BIND_SERVICE"]} if name == "kube-apiserver" else {}
@@ -159,6 +161,23 @@ def _volumes(
         source = {"type": "DirectoryOrCreate"} if volume.writable else {}
         mount(f"extra-{number}", path, read_only=not volume.writable, **source)
     return volumes, mounts
+
+
+def _require_startable(arguments: dict[str, list[str]], mounts: list[Json]) -> None:
+    """Refuses what a component cannot start with, as a directory root has no trial to find it."""
+    families = [":" in part for part in _last(arguments, "service-cluster-ip-range").split(",")]
+    if len(families) > len(set(families)):
+        raise ConfigError(
+            "controlPlane.serviceSubnet has two ranges of one address family",
+            "give one range, or one IPv4 and one IPv6",
+        )
+    data = PurePosixPath("/", _last(arguments, "data-dir"))
+    writable = (mount["mountPath"] for mount in mounts if not mount.get("readOnly"))
+    if arguments.get("data-dir") and not any(map(data.is_relative_to, writable)):
+        raise ConfigError(
+            "controlPlane.etcd.extraArgs.data-dir is on no writable volume",
+            "set etcd.dataDirectory instead",
+        )
 
 
 def _probe_endpoint(name: str, arguments: dict[str, list[str]]) -> Json:
