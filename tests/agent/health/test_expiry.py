@@ -97,3 +97,11 @@ def test_the_kubelets_own_kubeconfig_and_ca_count(tmp_path, path, text):
 def test_kubeadm_is_not_offered_for_what_it_does_not_renew(tmp_path, path, text, fix):
     with pytest.raises(Fault, match=fix):
         kubelet_verdict(tmp_path, {path: text})
+
+
+def test_the_rotated_certificate_is_found_when_the_serving_one_is_kept_elsewhere(tmp_path):
+    lay_out(tmp_path, {"/k.crt": CA.leaf().pem, "/pki/kubelet-client-current.pem": EXPIRED})
+    flags = ["--tls-cert-file=/k.crt", "--cert-dir=/pki"]
+    setup = KubeletSetup.of(HostFacts(MemoryTree({}), command_lines={"kubelet": flags}))
+    found = certificates_in_use(LocalNode(Root(tmp_path), "n", setup, {}))
+    assert "/pki/kubelet-client-current.pem" in found

@@ -13,7 +13,8 @@ from nodesmith.formats.terminal import count
 from nodesmith.trust.certificates import Certificate, parse_bundle
 
 NOTICE = timedelta(days=30)
-_KUBELET_PKI = ("kubelet-client-current.pem", "kubelet-server-current.pem")
+_KUBELET_CLIENT = "kubelet-client-current.pem"
+_KUBELET_SERVER = "kubelet-server-current.pem"
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 _EMBEDDED = re.compile(rb"client-certificate-data\"?:\s*\"?([A-Za-z0-9+/]+=*)")
 
@@ -25,10 +26,10 @@ def certificates_in_use(node: LocalNode) -> dict[str, Certificate]:
     certificate in use takes its place if it ends sooner.
     """
     directory = node.setup.serving_certificate.rpartition("/")[0]
-    paths = {f"{directory}/{name}" for name in _KUBELET_PKI}
+    paths = {f"{node.setup.certificates}/{_KUBELET_CLIENT}", f"{directory}/{_KUBELET_SERVER}"}
     # A kubelet that rotates its certificate still checks its kubeconfig's own as it starts.
     paths.update(filter(None, [node.setup.kubeconfig, node.setup.cluster_ca]))
-    if not node.root.stat(f"{directory}/kubelet-server-current.pem"):
+    if not node.root.stat(f"{directory}/{_KUBELET_SERVER}"):
         paths.add(node.setup.serving_certificate)
     for wanted in node.components.values():
         values = (word.rpartition("=")[2] for word in command_line(wanted.pod))
@@ -81,7 +82,7 @@ def _renewal(path: str, certificate: Certificate) -> str:
         return "replace it, or remove it and its key, and restart the kubelet"
     if certificate.is_ca:
         return f"have that CA reissued ({certificate.subject}), and replace it on every host"
-    if name in _KUBELET_PKI:
+    if name in (_KUBELET_CLIENT, _KUBELET_SERVER):
         return hint("the kubelet should have rotated it; see {}", "journalctl", "-u", "kubelet")
     if name == "kubelet.conf":
         advice = "point it at the kubelet's rotated certificate, as with {}"

@@ -31,6 +31,7 @@ class KubeletSetup:
     cluster_ca: str | None = None
     healthz: tuple[str, int] | None = None  # None where that endpoint is turned off
     kubeconfig: str | None = None
+    certificates: str = "/var/lib/kubelet/pki"
 
     @classmethod
     def of(cls, facts: HostFacts) -> Self:
@@ -43,7 +44,7 @@ class KubeletSetup:
         port = value("--port", "port")
         health = str(options.flag("--healthz-port") or settings.get("healthzPort", 10248))
         healthz = host("--healthz-bind-address", "healthzBindAddress")
-        certificates = options.flag("--cert-dir") or "/var/lib/kubelet/pki"
+        certificates = options.flag("--cert-dir") or cls.certificates
         return cls(
             host=host("--address", "address"),
             port=int(port) if port.isdecimal() else cls.port,
@@ -54,6 +55,7 @@ class KubeletSetup:
             cluster_ca=path("--client-ca-file", "authentication", "x509", "clientCAFile") or None,
             healthz=(healthz, int(health)) if health.isdecimal() and int(health) else None,
             kubeconfig=options.flag("--kubeconfig") or None,
+            certificates=certificates,
         )
 
 
