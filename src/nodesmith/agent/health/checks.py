@@ -9,11 +9,11 @@ from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 
 from nodesmith.agent.health.expiry import certificates_in_use, judge_expiry
-from nodesmith.agent.health.node import LocalNode
+from nodesmith.agent.health.node import ExpectedPod, LocalNode
 from nodesmith.agent.staticpods import probes
 from nodesmith.agent.staticpods.client import KubeletClient
 from nodesmith.agent.staticpods.logs import explained_probe, latest_attempt
-from nodesmith.agent.staticpods.manifests import flag_of
+from nodesmith.agent.staticpods.manifests import flag_of, namesakes
 from nodesmith.api.conditions import condition
 from nodesmith.api.controlplane import COMPONENT_NAMES, SYSTEM_NAMESPACE
 from nodesmith.api.hints import hint
@@ -47,6 +47,14 @@ def _require_components(node: LocalNode) -> None:
             )
         if name in node.components and (undone := node.components[name].undone):
             raise undone.but(reason=Reason.APPLY_FAILED, seen=f"{name} was {undone.seen}")
+    for name, wanted in node.components.items():
+        files = namesakes(node.root, node.setup.manifests, [wanted.pod])
+        if any(ExpectedPod(pod).version != wanted.version for pod in files.values()):
+            raise Fault(
+                Reason.POD_CONFLICT,
+                f"{name} has more than one version, as the kubelet reads {some(sorted(files))}",
+                "move what it should not run out of that directory",
+            )
 
 
 def _lacks_local_etcd(node: LocalNode) -> bool:

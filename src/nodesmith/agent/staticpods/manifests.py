@@ -96,10 +96,18 @@ def read_manifests(root: Root, directory: str | None) -> Mapping[str, Json]:
     return found
 
 
+def namesakes(root: Root, directory: str | None, pods: Sequence[Json]) -> dict[str, Json]:
+    """Other tools' pods that have the name of one of these, by path."""
+    return {
+        path: other
+        for path, other in read_manifests(root, directory).items()
+        if not _is_ours(path) and pod_id(other) in map(pod_id, pods)
+    }
+
+
 def name_clash(root: Root, directory: str | None, pods: Sequence[Json]) -> Fault | None:
     """Finds another tool's pod with the name of one of ours. The kubelet would run either."""
-    for path, other in read_manifests(root, directory).items():
-        if not _is_ours(path) and pod_id(other) in map(pod_id, pods):
-            seen = f"{path} holds a pod of the same name"
-            return Fault(Reason.POD_CONFLICT, seen, "move it out of that directory")
+    for path in namesakes(root, directory, pods):
+        seen = f"{path} holds a pod of the same name"
+        return Fault(Reason.POD_CONFLICT, seen, "move it out of that directory")
     return None
