@@ -27,7 +27,12 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.pools.clusterapi import templates
 from nodesmith.pools.clusterapi.admission import other_manager
-from nodesmith.pools.clusterapi.deployment import ClusterApiPool, health_check, machine_deployment
+from nodesmith.pools.clusterapi.deployment import (
+    CAPACITY,
+    ClusterApiPool,
+    health_check,
+    machine_deployment,
+)
 from nodesmith.pools.clusterapi.fleet import (
     Blueprint,
     by_template,
@@ -61,20 +66,26 @@ async def deliver(run: Pass, target: DeploymentTarget, *, admitted: bool) -> boo
     live = await our_deployment(run, pool)
     if live and live.metadata.deletion_timestamp:
         raise Fault(Reason.DELETING, f"waiting for the old {live.key} to go", waiting=True)
-    blueprint, running = target.blueprint, Blueprint.of(live.template) if live else None
-    if not admitted and running != blueprint:
-        if running is None:
+    blueprint, annotations = target.blueprint, target.templates.annotations
+    if not admitted and not (live and Blueprint.of(live.template) == blueprint):
+        if live is None:
             return False
-        blueprint = running
+        blueprint, annotations = Blueprint.of(live.template), annotations | _capacity(live)
     elif target.output:
         await _put_template(run, target.output.config_template, live)
         await _put_template(run, target.output.machine_template, live)
     if target.trust:
         await _put_trust(run, target.trust)
-    deployment = machine_deployment(pool, blueprint, target.templates.annotations)
+    deployment = machine_deployment(pool, blueprint, annotations)
     written = await _put_deployment(run, pool, deployment, live)
     await run.apply(health_check(pool))
     return live is None or written.metadata.resource_version != live.metadata.resource_version
+
+
+def _capacity(live: MachineDeployment) -> dict[str, str]:
+    """What an autoscaler is told of the machines that the deployment makes now."""
+    annotations = live.metadata.annotations
+    return {key: text for key, text in annotations.items() if key.startswith(CAPACITY)}
 
 
 async def _put_trust(run: Pass, wanted: Json) -> None:

@@ -20,6 +20,7 @@ from nodesmith.pools.clusterapi.fleet import Blueprint
 from nodesmith.store.reader import Reader
 
 _AUTOSCALER = "cluster.x-k8s.io/cluster-api-autoscaler-node-group"
+CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,9 @@ def machine_deployment(
             f"{_AUTOSCALER}-min-size": str(bounds.min),
             f"{_AUTOSCALER}-max-size": str(bounds.max),
         }
+    else:  # a kept revision may be from when the pool was autoscaled
+        stale = _AUTOSCALER, CAPACITY
+        annotations = {key: text for key, text in annotations.items() if not key.startswith(stale)}
     head = pool.head(MACHINE_DEPLOYMENT, pool.name)
     if annotations:
         head["metadata"]["annotations"] = annotations

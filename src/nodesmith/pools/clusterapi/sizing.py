@@ -10,12 +10,11 @@ from nodesmith.api.talos import Reservations, TalosPool
 from nodesmith.config.talos import spelling
 from nodesmith.config.talos.documents import Config, select
 from nodesmith.formats.quantity import format_quantity, parse_quantity, to_bytes
-from nodesmith.pools.clusterapi.deployment import ClusterApiPool
+from nodesmith.pools.clusterapi.deployment import CAPACITY, ClusterApiPool
 from nodesmith.pools.clusterapi.osimage import OsDisk
 from nodesmith.store.reader import Reader
 
 _MI = 2**20
-_CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ async def size_pool(reader: Reader, pool: TalosPool) -> Sizing:
     # Inside the guest, every vendor's device plugin offers its cards under one name.
     for vendor, count in Counter(gpu.partition("/")[0] for gpu in gpus).most_common(1):
         capacity |= {"gpu-type": f"{vendor}/gpu", "gpu-count": str(count)}
-    return Sizing(config, {f"{_CAPACITY}/{name}": value for name, value in capacity.items()})
+    return Sizing(config, {f"{CAPACITY}/{name}": value for name, value in capacity.items()})
 
 
 def node_shape(pool: ClusterApiPool, config: Config, disk: OsDisk) -> dict[str, str]:
@@ -68,7 +67,7 @@ def node_shape(pool: ClusterApiPool, config: Config, disk: OsDisk) -> dict[str, 
         "taints": ",".join(sorted(taints)),
         "ephemeral-disk": f"{max(ephemeral, 0) // _MI}Mi",
     }
-    return {f"{_CAPACITY}/{name}": value for name, value in shape.items() if value}
+    return {f"{CAPACITY}/{name}": value for name, value in shape.items() if value}
 
 
 def _reserved(reserve: Reservations, millicores: int, memory: int) -> tuple[Json, int, int]:

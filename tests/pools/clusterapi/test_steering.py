@@ -1,0 +1,78 @@
+"""Pins, pauses and roll-backs of a Talos pool, in virtual time."""
+
+import asyncio
+import random
+
+import pytest
+
+from nodesmith.api.conditions import health
+from tests.compatibility.stored import Operator
+from tests.lab.clusterapi import ClusterApi
+from tests.pools.clusterapi import samples
+from tests.simulation.clock import virtual_time
+from tests.simulation.server import LabApi
+from tests.simulation.world import NAMESPACE
+
+AUTOSCALED = {"replicas": None, "autoscale": {"min": 1, "max": 5}}
+
+
+class Workers:
+    def __init__(self, world):
+        self.world, self.capi = world, ClusterApi(LabApi(world.server), NAMESPACE)
+        self.capi.create_cluster("demo")
+        world.apply(samples.join_secret(None, NAMESPACE))
+
+    async def set(self, memory, rollout=None, seconds=30, **talos):
+        spec = {"rollout": {"historyLimit": 5} | (rollout or {})}
+        machine = {"cpu": 2, "memory": memory}
+        self.world.apply(samples.pool("md0", NAMESPACE, spec=spec, machine=machine, **talos))
+        return await self.after(seconds)
+
+    async def after(self, seconds):
+        for _ in range(seconds):
+            self.capi.step()
+            await asyncio.sleep(1)
+        return health(self.world.get("NodePool", "md0"))
+
+    def revisions(self):
+        return [kept["revision"] for kept in self.world.get("NodePool", "md0")["status"]["history"]]
+
+    def machines(self):
+        return {machine["metadata"]["name"] for machine in self.world.server.all("Machine")}
+
+    def for_autoscaler(self):
+        notes = self.world.get("MachineDeployment", "demo-md0")["metadata"]["annotations"]
+        return {key.partition("/")[2]: text for key, text in notes.items() if "autoscaler" in key}
+
+
+@pytest.fixture
+def play(tmp_path, monkeypatch):
+    async def scenario(script):
+        world = Operator(random.Random(0), tmp_path)
+        workers = Workers(world)
+        async with world.running():
+            await script(workers)
+        assert world.broken is None
+
+    def run(script):
+        with virtual_time(random.Random(0)) as loop:
+            loop.run_until_complete(scenario(script))
+
+    monkeypatch.setenv("PATH", "")
+    return run
+
+
+def test_an_autoscaler_is_told_of_the_vm_that_it_would_get_and_only_while_it_is_wanted(play):
+    async def script(workers):
+        await workers.set("4Gi", **AUTOSCALED)
+        await workers.set("8Gi", {"paused": True}, **AUTOSCALED)
+        assert workers.for_autoscaler()["memory"] == "4096Mi"
+        await workers.set("8Gi", **AUTOSCALED)
+        assert workers.for_autoscaler()["memory"] == "8192Mi"
+        pin = {"pin": workers.revisions()[1]}
+        await workers.set("8Gi", pin, **AUTOSCALED)
+        assert workers.for_autoscaler()["memory"] == "4096Mi"
+        assert (await workers.set("8Gi", pin, replicas=3)).reason == "Pinned"
+        assert workers.for_autoscaler() == {}
+
+    play(script)
