@@ -76,3 +76,25 @@ def test_an_autoscaler_is_told_of_the_vm_that_it_would_get_and_only_while_it_is_
         assert workers.for_autoscaler() == {}
 
     play(script)
+
+
+@pytest.mark.parametrize("broken", ["layer", "pin"])
+def test_a_pause_stops_cluster_api_though_the_pool_has_no_revision_to_give(play, broken):
+    async def script(workers):
+        await workers.set("4Gi", **AUTOSCALED)
+        old, workers.capi.stage = workers.machines(), "created"
+        await workers.set("8Gi", **AUTOSCALED)
+        told, paused = workers.for_autoscaler(), {"paused": True}
+        if broken == "layer":
+            workers.world.apply(samples.layer(namespace=NAMESPACE, trust={"system": ["absent"]}))
+        else:
+            paused["pin"] = "rendered-md0-0000000000"
+        assert (await workers.set("8Gi", paused, **AUTOSCALED)).reason == "InputMissing"
+        workers.capi.stage = "joined"
+        await workers.after(30)
+        assert old < workers.machines() and workers.for_autoscaler() == told
+
+        workers.world.delete("MachineConfig", "10-corp")
+        assert (await workers.set("8Gi", **AUTOSCALED)).reason == "RolledOut"
+
+    play(script)

@@ -39,7 +39,7 @@ from nodesmith.pools.clusterapi.fleet import (
     copied_content,
     read_fleet,
 )
-from nodesmith.pools.clusterapi.osimage import trust_name
+from nodesmith.pools.clusterapi.osimage import golden_annotation, trust_name
 from nodesmith.pools.clusterapi.target import DeploymentTarget
 from nodesmith.runtime.controller import Pass
 from nodesmith.store.applied import is_applied
@@ -80,6 +80,15 @@ async def deliver(run: Pass, target: DeploymentTarget, *, admitted: bool) -> boo
     written = await _put_deployment(run, pool, deployment, live)
     await run.apply(health_check(pool))
     return live is None or written.metadata.resource_version != live.metadata.resource_version
+
+
+async def pause(run: Pass, pool: ClusterApiPool) -> None:
+    """Stops Cluster API, which goes on replacing machines even while nothing can be rendered."""
+    live = await our_deployment(run, pool)
+    if live and not (live.paused or live.metadata.deletion_timestamp):
+        annotations = golden_annotation(live) | _capacity(live)
+        deployment = machine_deployment(pool, Blueprint.of(live.template), annotations)
+        await _put_deployment(run, pool, deployment, live)
 
 
 def _capacity(live: MachineDeployment) -> dict[str, str]:

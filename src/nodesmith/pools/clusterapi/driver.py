@@ -73,6 +73,8 @@ class ClusterApiDriver(Driver[DeploymentTarget]):
 
     async def render(self, run: Pass, pool: NodePool) -> DeploymentTarget:
         try:
+            if self.cluster and pool.spec.rollout.paused:
+                await delivery.pause(run, await ClusterApiPool.read(run, pool))
             rendered = await without_needless_roll(run, pool, await self._cache.render(run, pool))
             warnings = []
             if self.cluster:
