@@ -98,3 +98,18 @@ def test_a_pause_stops_cluster_api_though_the_pool_has_no_revision_to_give(play,
         assert (await workers.set("8Gi", **AUTOSCALED)).reason == "RolledOut"
 
     play(script)
+
+
+def test_a_pause_is_blamed_only_while_it_holds_a_replacement_back(play):
+    async def script(workers):
+        await workers.set("4Gi")
+        sick = min(workers.machines())
+        workers.capi.set_node(sick, ready=False)
+        seen = await workers.set("4Gi", {"paused": True})
+        assert seen.reason != "Paused" and f"{sick}: its Node is not healthy" in seen.message
+
+        workers.capi.stage = "created"
+        await workers.set("8Gi")
+        assert (await workers.set("8Gi", {"paused": True})).reason == "Paused"
+
+    play(script)

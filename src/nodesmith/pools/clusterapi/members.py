@@ -18,7 +18,7 @@ from nodesmith.pools.clusterapi.diagnosis import diagnose_fleet
 from nodesmith.pools.clusterapi.fleet import Blueprint, Fleet, read_fleet
 from nodesmith.pools.clusterapi.machines import FACTORY_TRUST, DiagnosisOptions
 from nodesmith.pools.clusterapi.nodes import WorkloadNodes
-from nodesmith.pools.clusterapi.readiness import assess, is_disrupted
+from nodesmith.pools.clusterapi.readiness import assess, is_disrupted, is_replacing
 from nodesmith.pools.clusterapi.target import DeploymentTarget
 from nodesmith.pools.rollout.members import Member, Members, MemberState, Progress
 from nodesmith.pools.rollout.status import PoolState
@@ -63,7 +63,10 @@ async def read_members(
     admitted = _AdmittedDeployment(run, pool, rendered, fleet, state, progress)
     if progress.complete:
         return await admitted.confirmed(nodes)
-    return state if pool.spec.rollout.paused else await admitted.diagnosed()
+    # A pause keeps Cluster API from making or draining a MachineSet, and explains nothing else.
+    has_set = any(Blueprint.of(group.template) == fleet.blueprint for group in fleet.sets)
+    held = pool.spec.rollout.paused and (is_replacing(fleet) or not has_set)
+    return state if held else await admitted.diagnosed()
 
 
 def _joining_since(pool: NodePool, fleet: Fleet, now: float) -> float | None:

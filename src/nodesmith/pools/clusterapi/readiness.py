@@ -35,7 +35,7 @@ def is_disrupted(fleet: Fleet, joining_since: float | None) -> bool:
     `joining_since` is set if its templates are known to be good. Then a healthy pool may grow, and
     a machine that was made after that time is still joining.
     """
-    if _has_old_set(fleet) or any(fleet.built_from(m) != fleet.blueprint for m in fleet.members):
+    if is_replacing(fleet):
         return True
     healthy = sum(member.healthy for member in fleet.members)
     if joining_since is None or not healthy:
@@ -43,6 +43,11 @@ def is_disrupted(fleet: Fleet, joining_since: float | None) -> bool:
     sick = (one.machine for one in fleet.members if not (one.healthy or one.leaving))
     made = (machine.metadata.creation_timestamp for machine in sick)
     return any(time is None or parse_time(time) <= joining_since for time in made)
+
+
+def is_replacing(fleet: Fleet) -> bool:
+    built = map(fleet.built_from, fleet.members)
+    return _has_old_set(fleet) or any(blueprint != fleet.blueprint for blueprint in built)
 
 
 def _wanted(fleet: Fleet) -> int:
