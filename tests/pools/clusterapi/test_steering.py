@@ -113,3 +113,17 @@ def test_a_pause_is_blamed_only_while_it_holds_a_replacement_back(play):
         assert (await workers.set("8Gi", {"paused": True})).reason == "Paused"
 
     play(script)
+
+
+def test_a_corrected_vm_ends_a_roll_back_in_a_pool_that_keeps_no_history(play):
+    async def script(workers):
+        rollout = {"historyLimit": 0, "onFailure": "RollBack", "progressDeadline": "20s"}
+        await workers.set("4Gi", rollout)
+        workers.capi.stage = "created"
+        seen = await workers.set("800Gi", rollout, talos_version="v1.13.6")
+        assert seen.reason == "RolledBack"
+        workers.capi.stage = "joined"
+        assert (await workers.set("8Gi", rollout, talos_version="v1.13.6")).reason == "RolledOut"
+        assert len(workers.revisions()) == 1
+
+    play(script)

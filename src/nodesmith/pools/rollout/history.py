@@ -91,6 +91,8 @@ def record(
         for kept in history
         if kept.revision != entry.revision
     ]
-    limit, needed = history_limit(settings), (good, settings.pin)
+    # A revision that was rolled back keeps its name, or its config with another VM would take it.
+    failed = status.rolled_back and status.rolled_back.revision
+    limit, needed = history_limit(settings), (good, settings.pin, failed)
     earlier = [kept for n, kept in enumerate(earlier) if n < limit or kept.revision in needed]
     return status.model_copy(update={"history": [entry, *earlier], "last_good_revision": good})
