@@ -127,3 +127,13 @@ def test_a_corrected_vm_ends_a_roll_back_in_a_pool_that_keeps_no_history(play):
         assert len(workers.revisions()) == 1
 
     play(script)
+
+
+def test_a_pending_change_of_the_vm_is_not_named_as_the_revision_that_runs(play):
+    async def script(workers):
+        await workers.set("4Gi")
+        held = await workers.set("8Gi", {"paused": True})
+        await workers.set("8Gi")
+        assert f"a change is pending ({workers.revisions()[0]})" in held.message
+
+    play(script)

@@ -20,6 +20,7 @@ from nodesmith.pools.clusterapi.machines import FACTORY_TRUST, DiagnosisOptions
 from nodesmith.pools.clusterapi.nodes import WorkloadNodes
 from nodesmith.pools.clusterapi.readiness import assess, is_disrupted, is_replacing
 from nodesmith.pools.clusterapi.target import DeploymentTarget
+from nodesmith.pools.rollout.history import name_in
 from nodesmith.pools.rollout.members import Member, Members, MemberState, Progress
 from nodesmith.pools.rollout.status import PoolState
 from nodesmith.runtime.controller import Pass
@@ -56,7 +57,7 @@ async def read_members(
     waiting = Member(rendered.pool.name, MemberState.AVAILABLE)
     state = PoolState(summary, progress, Members(waiting), status=status)
     if fleet is None or fleet.blueprint != rendered.blueprint:
-        pending = f"a change is pending ({rendered.revision})"
+        pending = f"a change is pending ({name_in(pool.status.history, rendered.entry).revision})"
         if fleet and is_disrupted(fleet, _joining_since(pool, fleet, run.now)):
             state = replace(state, members=Members(replace(waiting, state=MemberState.CHANGING)))
         return replace(state, summary=f"{summary}, and {pending}")
