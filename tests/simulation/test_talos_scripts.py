@@ -468,3 +468,24 @@ def test_a_refused_uncordon_is_named_beside_the_setback_and_tried_again(monkeypa
         world.revert()
 
     scripted(script, THREE)
+
+
+async def roll_back_on_failure(world, **versions):
+    pool = world.pool(**versions)
+    pool["spec"]["rollout"]["onFailure"] = "RollBack"
+    world.apply(pool)
+    await world._pause(20)
+
+
+def test_a_kubernetes_upgrade_that_was_rolled_back_does_not_start_again():
+    async def script(world):
+        await roll_back_on_failure(world, kubernetesVersion="v1.33.4")
+        world.talos.refused_images = {"kubelet:v1.33.9"}
+        await roll_back_on_failure(world, kubernetesVersion="v1.33.9")
+        await world.shows("RolledBack")
+        changes = len(world.talos.changes)
+        await world._pause(100)
+        assert "RolledBack" in world.says() and len(world.talos.changes) == changes
+        assert "v1.33.9" not in world.talos["cp-1"].active
+
+    scripted(script)

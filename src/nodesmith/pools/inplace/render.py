@@ -8,7 +8,7 @@ from nodesmith.api.machineconfig import HostReach
 from nodesmith.api.nodepool import NodePool
 from nodesmith.config.distrust import with_distrust
 from nodesmith.config.fields import System
-from nodesmith.config.layers import read_layers
+from nodesmith.config.layers import PoolLayers, read_layers
 from nodesmith.pools.inplace.host_revisions import NO_LAYERS, HostRevisions
 from nodesmith.pools.inplace.membership import pool_selectors, refuse_selected_labels
 from nodesmith.pools.inplace.pool_hosts import PoolHosts
@@ -27,7 +27,16 @@ async def render_hosts(reader: Reader, pool: NodePool) -> HostRevisions:
     if layers.talos:
         from nodesmith.pools.taloshosts.revision import talos_revision  # most pools need no Talos
 
-        layers.talos = await talos_revision(reader, pool, layers.talos)
+        next_step = await talos_revision(reader, pool, layers.talos)
+        # A roll-back puts the API servers behind again, which must not pass for an edit.
+        failed = pool.spec.rollout.on_failure == "RollBack" and pool.status.rolled_back
+        if failed and (whole := await _render(reader, pool, layers)).name == failed.revision:
+            return whole
+        layers.talos = next_step
+    return await _render(reader, pool, layers)
+
+
+async def _render(reader: Reader, pool: NodePool, layers: PoolLayers) -> HostRevisions:
     merged = await layers.merge(reader)
     refuse_selected_labels(merged, layers, await pool_selectors(reader, pool.namespace))
     content = await layers.per_host_content(reader)
