@@ -489,3 +489,16 @@ def test_a_kubernetes_upgrade_that_was_rolled_back_does_not_start_again():
         assert "v1.33.9" not in world.talos["cp-1"].active
 
     scripted(script)
+
+
+@pytest.mark.parametrize(("name", "program"), [("cp-1", "kube-apiserver"), ("w-1", "kubelet")])
+def test_a_program_whose_upgrade_never_turns_ready_can_be_rolled_back(name, program):
+    async def script(world):
+        await roll_back_on_failure(world, kubernetesVersion="v1.33.4")
+        world.talos[name].stuck = {program}
+        await roll_back_on_failure(world, kubernetesVersion="v1.33.9")
+        await world.shows("RolledBack")
+        assert not any("v1.33.9" in one.active for one in world.talos.machines.values())
+        world.talos[name].stuck = set()
+
+    scripted(script)

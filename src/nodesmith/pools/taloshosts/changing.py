@@ -159,6 +159,11 @@ async def upgrade_kubernetes(
             await cluster.require_room_for_api_server(version)
         else:
             await cluster.require_api_servers(minor_of(version))
+    await change_programs(visit, settings, programs)
+
+
+async def change_programs(visit: Visit, settings: NodeConfig, programs: dict[str, str]) -> NoReturn:
+    version = next(iter(programs.values()))
     edit = BaseEdit(programs=programs)
     config = with_layers(visit.record, settings, edit)
     visit.context.announce(f"it is pulling the images of Kubernetes {version}")

@@ -15,7 +15,7 @@ from nodesmith.pools.taloshosts.hand_edits import find_hand_edit, keeping
 from nodesmith.pools.taloshosts.proving import despite, in_service_if_refused, return_to_service
 from nodesmith.pools.taloshosts.reading import adoption, read_machine
 from nodesmith.pools.taloshosts.record import BaseEdit, machine_config
-from nodesmith.pools.taloshosts.upgrades import next_programs
+from nodesmith.pools.taloshosts.upgrades import next_programs, same_minor
 from nodesmith.pools.taloshosts.visit import (
     MachineGoal,
     RecordKeeper,
@@ -99,6 +99,9 @@ async def _step(visit: Visit, result: VisitResult) -> None:
     # A new config goes to an unhealthy machine too, since it may be the cure.
     if changed_places(visit.reading.config, work.config):
         await changing.change_config(visit, work.config)
+    # So does another patch release of a program whose upgrade has yet to turn Ready.
+    if again := same_minor(work.programs, visit.progress.upgraded, work.config):
+        await changing.change_programs(visit, settings, again)
     if not (work.talos and visit.progress.drained) or visit.progress.reboot:
         await _require_healthy(visit)
         await _name_new_installer(visit, settings)

@@ -130,6 +130,16 @@ def next_programs(behind: dict[str, str], wanted: TalosRevision) -> dict[str, st
     return {} if wanted.api_servers_only else behind
 
 
+def same_minor(behind: dict[str, str], among: list[str], config: Config) -> dict[str, str]:
+    """Picks those that keep their minor version, and so need not wait for the API servers."""
+    had = {name: PROGRAMS[name].version(config) for name in among if name in behind}
+    return {
+        name: behind[name]
+        for name, version in had.items()
+        if version and minor_of(version) == minor_of(behind[name])
+    }
+
+
 def edited(base: Config, edit: BaseEdit) -> Config:
     draft = Draft(base)
     if edit.installer and spelling.installer_image(base):
