@@ -502,3 +502,18 @@ def test_a_program_whose_upgrade_never_turns_ready_can_be_rolled_back(name, prog
         world.talos[name].stuck = set()
 
     scripted(script)
+
+
+def test_a_roll_back_that_cannot_finish_still_names_the_failure_and_the_way_out():
+    async def script(world):
+        await roll_back_on_failure(world, version="v1.13.6")
+        world.talos["w-1"].install_exit_code = 1
+        await roll_back_on_failure(world, version="v1.14.0")
+        await world.until(lambda: health(world.get("NodePool", "metal")).reason == "VersionSkew")
+        pool = world.get("NodePool", "metal")
+        for text in (health(pool).message, cause_of(pool).fix):
+            assert "exited with 1" in text and "onFailure: Halt tries this one again" in text
+        world.talos["w-1"].install_exit_code = 0
+        world.upgrade(version="v1.14.0")
+
+    scripted(script)

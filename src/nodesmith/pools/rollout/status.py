@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
-from nodesmith.api.hints import see_why
+from nodesmith.api.hints import joined, see_why
 from nodesmith.api.nodepool import NodePoolStatus
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.duration import format_age, format_time
@@ -62,6 +62,11 @@ def pool_outcome(
         if wait.until < math.inf:
             status = status.model_copy(update={"waiting_until": format_time(wait.until)})
     outcome = outcome or _delay(state.members, goal)
+    stop = outcome.cause
+    if override and stop and not stop.waiting and stop.reason is not Reason.PAUSED:
+        # The machine's own fix may be an edit that the pool would ignore.
+        cause = stop.but(fix=joined(*filter(None, (stop.fix, override.seen, override.fix))))
+        outcome = replace(outcome, message=f"{outcome.message}; {override.message}", cause=cause)
     going_back = ", as the pool is being rolled back" if override else ""
     message = f"{state.summary}{going_back}: {outcome.message}"
     return replace(outcome, message=message, status=status, unknown=state.unreachable)
