@@ -1,11 +1,12 @@
 import time
 
 from nodesmith.api.agents import heartbeat_name
-from nodesmith.api.conditions import condition
+from nodesmith.api.conditions import State, condition
 from nodesmith.api.kinds import HOST, INSTALL_NAMESPACE, RENDERED_CONFIG, Key
 from nodesmith.api.rollout import NEXT_REVISION
 from nodesmith.pools.inplace.drain_forecast import forecast_drains
-from nodesmith.store.protocol import Selection
+from nodesmith.pools.inplace.nodes import NodeHostController
+from nodesmith.store.protocol import Rejected, Selection
 from tests.harness import eventually, open_store, resource
 from tests.pools.inplace.fleet import WORKER, Fleet, host_key
 
@@ -27,6 +28,28 @@ async def test_each_node_has_a_host_with_its_labels_for_as_long_as_it_exists(sit
 
         site.cluster.delete("Node", "a")
         await eventually(lambda: not labels())
+
+
+async def test_a_pool_is_not_ready_while_a_node_that_it_selects_has_no_host(
+    site, monkeypatch, caplog
+):
+    reconcile = NodeHostController.reconcile
+
+    async def refusing(self, node, run):
+        if node.name in ("late", "stray"):
+            raise Rejected("exceeded quota")
+        await reconcile(self, node, run)
+
+    monkeypatch.setattr(NodeHostController, "reconcile", refusing)
+    site.add_node("stray", labels={})
+    async with site.operator() as fleet:
+        await site.roll_out_first(fleet)
+        site.add_node("late")
+        await fleet.until(State.WAITING, "RollingOut", says="node/late has no Host")
+        await eventually(lambda: "exceeded quota" in caplog.text)
+
+        site.cluster.delete("Node", "late")
+        await fleet.until(State.READY, "RolledOut")
 
 
 async def test_a_change_that_needs_no_drain_touches_no_node_and_a_restart_writes_nothing(site):

@@ -46,7 +46,6 @@ from nodesmith.pools.inplace.membership import (
     refuse_on_cluster,
     selected_hosts,
 )
-from nodesmith.pools.inplace.nodes import node_ready_since
 from nodesmith.pools.inplace.pool_hosts import PoolHosts
 from nodesmith.pools.inplace.preview import preview_joiners, preview_pool
 from nodesmith.pools.inplace.render import recall_hosts, render_hosts, system_of
@@ -129,6 +128,7 @@ class InPlaceDriver(Driver[HostRevisions]):
             ),
             hosts.conflict,
             fresh_from=self._started + recheck,
+            uncounted=await hosts.node_without_host(run),
         )
 
     async def pending(self, run: Pass, pool: NodePool, rendered: HostRevisions) -> Pending | None:
@@ -200,7 +200,7 @@ class InPlaceDriver(Driver[HostRevisions]):
         if hosts is None or not hosts.is_for(pool, selectors):
             hosts = PoolHosts(pool, selectors)
             for node in await run.list_raw(NODE) if self.cluster else ():
-                hosts.update_node(node["metadata"]["name"], node_ready_since(node))
+                hosts.update_node(node["metadata"]["name"], node)
             self._pools[pool.key] = await hosts.fill(run)
         return self._hosts(run, pool.key)
 
@@ -208,7 +208,7 @@ class InPlaceDriver(Driver[HostRevisions]):
         """Returns the pool's hosts, with every change so far taken in."""
         hosts = self._pools[pool]
         for key, entry in run.changes(NODE).items() if self.cluster else ():
-            hosts.update_node(key.name, node_ready_since(entry.obj if entry else None))
+            hosts.update_node(key.name, entry.obj if entry else None)
         for key, entry in run.changes(HOST, pool.namespace).items():
             hosts.update(key.name, entry.obj if entry else None)
         return hosts

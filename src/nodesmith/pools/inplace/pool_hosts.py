@@ -19,6 +19,7 @@ from nodesmith.pools.inplace.disruption import Moves
 from nodesmith.pools.inplace.host_revisions import HostRevisions
 from nodesmith.pools.inplace.member import course_of, has_arrived, member_of
 from nodesmith.pools.inplace.membership import Selectors, pools_of
+from nodesmith.pools.inplace.nodes import node_ready_since
 from nodesmith.pools.rollout.members import Member, Members
 from nodesmith.store.reader import Reader
 
@@ -51,6 +52,7 @@ class PoolHosts:
         self._singly: dict[str, bool] = {}  # by revision
         self._control_planes: set[str] = set()  # of Talos
         self._running: Counter[str] = Counter()
+        self._nodes: set[str] = set()  # those that the pool selects
         self._nodes_ready_since: dict[str, float] = {}
         # Over every host, since one that has left the pool keeps its revision.
         self._uses: Counter[str] = Counter()
@@ -106,8 +108,19 @@ class PoolHosts:
             self.update(host["metadata"]["name"], host)
         return self
 
-    def update_node(self, name: str, ready_since: float) -> None:
-        if ready_since:
+    async def node_without_host(self, reader: Reader) -> Fault | None:
+        """Finds a selected Node whose Host is yet to be made, as that may be refused for good."""
+        for name in sorted(self._nodes.difference(self.objects)):
+            if not await reader.entry(Key(HOST, self._pool.namespace, name)):
+                fix = "if this lasts, the operator's log says why it cannot create one"
+                return Fault(Reason.ROLLING_OUT, f"node/{name} has no Host yet", fix, waiting=True)
+        return None
+
+    def update_node(self, name: str, node: Json | None) -> None:
+        self._nodes.discard(name)
+        if node and self._pool.name in pools_of(node, self._selectors):
+            self._nodes.add(name)
+        if ready_since := node_ready_since(node):
             self._nodes_ready_since[name] = ready_since
         else:
             self._nodes_ready_since.pop(name, None)

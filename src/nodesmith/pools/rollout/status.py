@@ -32,6 +32,7 @@ class PoolState:
     unreachable: bool = False  # the machines cannot be asked, so Ready is Unknown
     keeps_status: bool = False  # the evidence is being read again, and the last status stands
     fresh_from: float = 0.0  # before this, the evidence may be from before a restart
+    uncounted: Fault | None = None  # a machine belongs to the pool, and is not yet a member
 
 
 def pool_outcome(
@@ -50,8 +51,8 @@ def pool_outcome(
     if state.conflict:  # its text names the machine already
         return replace(Outcome.of(state.conflict.but(subject=None), status), cause=state.conflict)
     if progress is None or (progress.complete and not goal.canaries):
-        if override:
-            return Outcome.of(override, status, context=state.summary)
+        if fault := override or state.uncounted:
+            return Outcome.of(fault, status, context=state.summary)
         if progress is None:
             return ready(Reason.RENDERED, state.summary, status)
         reason = Reason.ROLLED_OUT if progress.wanted else Reason.NO_MACHINES
