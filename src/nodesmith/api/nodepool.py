@@ -1,6 +1,5 @@
 """NodePool: machines that share one revision."""
 
-import re
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -9,6 +8,7 @@ from nodesmith.api.base import OneOf, Resource, Status
 from nodesmith.api.fields import DeletionPolicy
 from nodesmith.api.history import RolloutStatus
 from nodesmith.api.kinds import NODE_POOL, Json
+from nodesmith.api.revision_names import is_revision_of
 from nodesmith.api.rollout import HostPool, HostPoolStatus, Rollout
 from nodesmith.api.rolloutpolicy import PoolStage
 from nodesmith.api.talos import TalosPool, TalosPoolStatus
@@ -89,8 +89,7 @@ class NodePool(Resource):
     @model_validator(mode="after")
     def _pins_its_own_revision(self) -> Self:
         pin = self.spec.rollout.pin
-        # A revision that differs from another only in its VM or disk has a second, shorter hash.
-        if pin and not re.fullmatch(rf"rendered-{re.escape(self.name)}-[^-]+(-\w{{5}})?", pin):
+        if pin and not is_revision_of(self.name, pin):
             raise ValueError(
                 f"spec.rollout.pin: {pin} is not a revision of this pool; "
                 "its status.history lists those that are kept"

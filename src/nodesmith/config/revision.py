@@ -14,6 +14,7 @@ from nodesmith.api.kinds import POOL_LABEL, RENDERED_CONFIG, SECRET, Json, Key, 
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig, RenderedConfig
+from nodesmith.api.revision_names import revision_name
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.fields import FIELDS, hide_secrets, nested
 from nodesmith.formats.digest import canonical_json, short_digest
@@ -61,7 +62,7 @@ def build_revision(
             f"{format_size(MAX_REVISION_BYTES)}{largest}",
             "put large files in the OS image, not in a layer",
         )
-    name = f"rendered-{pool.name}-{short_digest(files if per_host is None else [files, per_host])}"
+    name = revision_name(pool.name, short_digest(files if per_host is None else [files, per_host]))
     labels = {POOL_LABEL: pool.name}
     rendered = envelope(RENDERED_CONFIG, pool.namespace, name, labels)
     rendered["spec"] = {"pool": pool.name, "config": shown}

@@ -28,6 +28,7 @@ from nodesmith.api.kinds import (
     Key,
 )
 from nodesmith.api.reasons import Fault
+from nodesmith.api.revision_names import pool_of
 from nodesmith.explain.limited_reader import LimitedReader
 from nodesmith.formats.redact import redact
 from nodesmith.store.protocol import Changed, Listed, Selection, Store
@@ -208,5 +209,5 @@ def _parent(key: Key, obj: Json) -> Key | None:
         return Key(IMAGE_CATALOG, key.namespace, catalog)
     if key.kind == HOST:
         revision = (obj.get("spec") or {}).get("desiredRevision", "")
-        return Key(NODE_POOL, key.namespace, revision.removeprefix("rendered-").rpartition("-")[0])
+        return Key(NODE_POOL, key.namespace, pool_of(revision))
     return None

@@ -6,6 +6,7 @@ from typing import Literal
 from nodesmith.api.history import KeptRevision, RolloutStatus
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.revision_names import variant_name
 from nodesmith.api.rollout import Rollout
 from nodesmith.formats.digest import short_digest
 from nodesmith.formats.duration import format_time
@@ -30,7 +31,7 @@ def name_in(history: Sequence[KeptRevision], entry: KeptRevision) -> KeptRevisio
             return kept.model_copy(update={"talos": entry.talos})
     if all(kept.revision != entry.revision for kept in history):
         return entry
-    name = f"{entry.config}-{short_digest(_identity(entry))[:5]}"
+    name = variant_name(entry.config, short_digest(_identity(entry)))
     return entry.model_copy(update={"revision": name, "rendered_config": entry.config})
 
 
