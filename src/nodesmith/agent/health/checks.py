@@ -13,10 +13,11 @@ from nodesmith.agent.health.node import ExpectedPod, LocalNode
 from nodesmith.agent.staticpods import probes
 from nodesmith.agent.staticpods.client import KubeletClient
 from nodesmith.agent.staticpods.logs import explained_probe, latest_attempt
-from nodesmith.agent.staticpods.manifests import flag_of, namesakes
+from nodesmith.agent.staticpods.manifests import etcd_files, flag_of, namesakes
 from nodesmith.api.conditions import condition
 from nodesmith.api.controlplane import COMPONENT_NAMES, SYSTEM_NAMESPACE
 from nodesmith.api.hints import hint
+from nodesmith.api.podspec import pod_id
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.staticpods import StaticPodReport
 from nodesmith.formats.terminal import count, one_line, some
@@ -47,8 +48,11 @@ def _require_components(node: LocalNode) -> None:
             )
         if name in node.components and (undone := node.components[name].undone):
             raise undone.but(reason=Reason.APPLY_FAILED, seen=f"{name} was {undone.seen}")
+    others = namesakes(
+        node.root, node.setup.manifests, [one.pod for one in node.components.values()]
+    )
     for name, wanted in node.components.items():
-        files = namesakes(node.root, node.setup.manifests, [wanted.pod])
+        files = {path: pod for path, pod in others.items() if pod_id(pod) == pod_id(wanted.pod)}
         if any(ExpectedPod(pod).version != wanted.version for pod in files.values()):
             raise Fault(
                 Reason.POD_CONFLICT,
@@ -132,10 +136,7 @@ async def etcd(node: LocalNode) -> Passed:
 def _ask_etcd(node: LocalNode, url: str) -> probes.Reply:
     if not url.startswith("https://"):
         return probes.get(url, None)
-    server = node.pod("kube-apiserver")
-    ca, certificate, key = (
-        flag_of(server, f"--etcd-{name}") for name in ("cafile", "certfile", "keyfile")
-    )
+    ca, certificate, key = etcd_files(node.pod("kube-apiserver"))
     files = ca
     try:
         pem = node.root.outside(ca).read_text("latin-1") if ca else None

@@ -57,6 +57,11 @@ def flag_of(pod: Json | None, name: str) -> str | None:
     return HostFacts(command_lines={"pod": command_line(pod)}).flag("pod", name)
 
 
+def etcd_files(api_server: Json | None) -> list[str | None]:
+    """The CA, certificate and key with which it reaches etcd."""
+    return [flag_of(api_server, f"--etcd-{name}") for name in ("cafile", "certfile", "keyfile")]
+
+
 def manifest_text(pod: Json) -> str:
     return HEADER + yaml.dump(pod)
 

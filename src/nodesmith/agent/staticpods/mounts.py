@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from nodesmith.agent.root import Root
-from nodesmith.agent.staticpods.manifests import flag_of
+from nodesmith.agent.staticpods.manifests import etcd_files, flag_of
 from nodesmith.api.hints import hint
 from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
@@ -90,7 +90,6 @@ def _files_under(path: str, root: Root) -> Iterator[str | None]:
 
 
 def _missing(pod: Json, source: Json) -> Fault:
-    for_etcd = [flag_of(pod, f"--etcd-{name}") for name in ("cafile", "certfile", "keyfile")]
     if "type" not in source:
         fix = "add it to `files`, or remove it from extraVolumes"
     elif source["path"] == flag_of(pod, "--cluster-signing-key-file"):
@@ -99,7 +98,7 @@ def _missing(pod: Json, source: Json) -> Fault:
             "copy it from the first host, or for an external CA set "
             "`cluster-signing-key-file: []` in controllerManager.extraArgs"
         )
-    elif source["path"] in for_etcd and flag_of(pod, "--etcd-servers") != LOCAL_ETCD:
+    elif source["path"] in etcd_files(pod) and flag_of(pod, "--etcd-servers") != LOCAL_ETCD:
         fix = "get it from whoever runs the external etcd, which would not trust a new CA"
     elif source["path"].endswith(".conf"):
         fix = hint("make it with {}", "kubeadm", "init", "phase", "kubeconfig", "all")
