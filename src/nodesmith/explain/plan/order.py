@@ -18,7 +18,7 @@ from nodesmith.pools.answers import Approach, Preview
 from nodesmith.pools.holds import window_hold
 from nodesmith.pools.policy.controller import read_pools, requested_layers
 from nodesmith.pools.policy.placement import Placement
-from nodesmith.pools.policy.requests import is_behind, placement_of
+from nodesmith.pools.policy.requests import placement_of, soaked_inputs
 from nodesmith.pools.rollout.stages import StagedPool, changed_inputs, is_layer, stage_waits
 from nodesmith.store.protocol import Forbidden
 
@@ -75,7 +75,7 @@ class OrderPlanner:
     async def _changed_inputs(self, pool: NodePool) -> dict[str, str]:
         """Works out what the pool would ask its policy to let through."""
         after, status = self._comparison.after, pool.status
-        soaked = status.stage.inputs if status.stage else {} if is_behind(pool) else status.inputs
+        soaked = soaked_inputs(pool, status.inputs)
         layers = {
             Key(MACHINE_CONFIG, home, reach.name)
             for home in dict.fromkeys((after.install_namespace, pool.namespace))

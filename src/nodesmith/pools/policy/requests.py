@@ -127,11 +127,17 @@ async def _next_record(
     return record.model_copy(update={"inputs": inputs, "soaked": True})
 
 
-def is_behind(pool: NodePool) -> bool:
-    """Whether it has read a change that some machine lacks, so that any input may be unproved."""
+def soaked_inputs(pool: NodePool, last_read: Mapping[str, str]) -> Mapping[str, str]:
+    """What its record says, or for a pool that is new to policies, what it has last read.
+
+    Where it has read a change that some machine lacks, any input may be unproved.
+    """
     status, ready = pool.status, pool.status.condition("Ready")
+    if status.stage:
+        return status.stage.inputs
     kept_off = ready is not None and ready.reason in (Reason.PINNED, Reason.ROLLED_BACK)
-    return status.last_good_revision is not None and (kept_off or status.updated != status.wanted)
+    is_behind = status.last_good_revision and (kept_off or status.updated != status.wanted)
+    return {} if is_behind else last_read
 
 
 def _record(
@@ -141,7 +147,7 @@ def _record(
     last, names = pool.status.stage, {"policy": placement.policy_name, "name": placement.stage.name}
     if last is None:
         began_with = {**(pool.status.inputs if pool.status.revision else inputs), **golden}
-        return PoolStage.model_validate({**names, "inputs": {} if is_behind(pool) else began_with})
+        return PoolStage.model_validate({**names, "inputs": soaked_inputs(pool, began_with)})
     moved = (last.policy, last.name) != tuple(names.values())
     request = None if moved else last.request
     return last.model_copy(update={**names, "soak_until": None, "request": request})
