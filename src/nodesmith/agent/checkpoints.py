@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from nodesmith.agent.root import Root
 from nodesmith.agent.staticpods.setup import survey
-from nodesmith.config.linux.kubelet import KUBELET, with_kubelet_flags
 from nodesmith.config.linux.kubelet_options import KubeletOptions
 from nodesmith.config.linux.syntax import Document, Syntax, load
 
@@ -18,10 +17,9 @@ log = logging.getLogger(__name__)
 
 def remove_stale_checkpoints(root: Root) -> None:
     """Call it just before a restart. It keeps one whose policy stays and has pinned containers."""
-    facts = survey(root)
-    if KUBELET not in with_kubelet_flags(facts).command_lines:  # its policies are then unknown
+    options = KubeletOptions(survey(root))
+    if not options.has_command_line:  # its policies are then unknown
         return
-    options = KubeletOptions(facts)
     directory = options.flag("--root-dir") or "/var/lib/kubelet"
     for manager in ("cpu", "memory"):
         policy = options.value(f"--{manager}-manager-policy", f"{manager}ManagerPolicy") or "none"

@@ -108,6 +108,10 @@ def kubelet_files(facts: HostFacts) -> dict[str, Document]:
     return {path: facts.document(path, Syntax.YAML) for path in paths}
 
 
+def merged_settings(files: dict[str, Document]) -> Document:
+    return reduce(merge_patch, files.values(), {})
+
+
 def as_kubelet_finds(facts: HostFacts, path: str, config: str | None) -> str:
     """Makes a path absolute. Only one in the main `config` starts from that file's directory."""
     if not path or path.startswith("/"):
@@ -122,7 +126,7 @@ def _with_eviction_defaults(
 ) -> Document:
     """Repeats the kubelet's default thresholds, which it drops as soon as one is set."""
     ours = table(settings, "evictionHard")
-    host: Document = reduce(merge_patch, theirs.values(), {})
+    host = merged_settings(theirs)
     dropped = [signal for signal in _EVICTION_DEFAULTS if signal not in ours]
     merges = (host | settings).get("mergeDefaultEvictionSettings") is not None
     if not ours or not dropped or merges or "evictionHard" in host or find_k3s(plan.facts):

@@ -1,16 +1,13 @@
 """The value of each kubelet option on a host, where a flag outranks the config files."""
 
-from functools import reduce
-
 from nodesmith.config.linux.facts import HostFacts, table
 from nodesmith.config.linux.kubelet import (
     KUBELET,
     as_kubelet_finds,
     kubelet_files,
+    merged_settings,
     with_kubelet_flags,
 )
-from nodesmith.config.linux.syntax import Document
-from nodesmith.formats.mergepatch import merge_patch
 
 
 class KubeletOptions:
@@ -19,7 +16,8 @@ class KubeletOptions:
     def __init__(self, facts: HostFacts) -> None:
         self._facts = with_kubelet_flags(facts)
         self._files = kubelet_files(self._facts)
-        self.settings: Document = reduce(merge_patch, self._files.values(), {})
+        self.settings = merged_settings(self._files)
+        self.has_command_line = KUBELET in self._facts.command_lines
 
     def flag(self, name: str) -> str:
         return self._facts.flag(KUBELET, name) or ""
