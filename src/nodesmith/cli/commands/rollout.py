@@ -84,20 +84,11 @@ async def undo(pool: tuple[str, ...], to: str | None, timeout: float, target: Ta
       nodesmith rollout undo nodepool/workers
       nodesmith rollout undo nodepool/workers --to rendered-workers-59c192fcf2
     """
-    from nodesmith.api.history import undo_target
-    from nodesmith.explain.settling import Settling
-
     key = _key(pool, target)
     async with target.open() as store:
         live = await _read(store, key)
         kept = [item["revision"] for item in _history(live)]
-        (seen,) = await Settling(store, [key], target.install_namespace, {}).look()
-        stays = _change_is_kept_off(live, unread=isinstance(seen.verdict, Fault))
-        earlier = undo_target(live.status, newest_stays=stays)
-        revision = to or (earlier.revision if earlier else None)
-        if revision is None:
-            fix = "revert the layers instead; spec.rollout.historyLimit sets how many are kept"
-            raise NotFound(f"{key} keeps no earlier revision that was good", fix)
+        revision = to or await _previous_good(store, target, live)
         if revision not in kept:
             fix = f"use one of {', '.join(kept)}" if kept else "it has rolled nothing out yet"
             raise NotFound(f"{key} keeps no revision {revision}", fix)
@@ -184,6 +175,18 @@ def _history(pool: "NodePool") -> list[Json]:
     only = [{"revision": status.revision}] if status.revision and status.updated else []
     items = [entry.to_json() for entry in status.history] or only
     return [item | {"pinned": item["revision"] == pin} for item in items]
+
+
+async def _previous_good(store: Store, target: Target, pool: "NodePool") -> str:
+    from nodesmith.api.history import undo_target
+    from nodesmith.explain.settling import Settling
+
+    (seen,) = await Settling(store, [pool.key], target.install_namespace, {}).look()
+    stays = _change_is_kept_off(pool, unread=isinstance(seen.verdict, Fault))
+    if earlier := undo_target(pool.status, newest_stays=stays):
+        return earlier.revision
+    fix = "revert the layers instead; spec.rollout.historyLimit sets how many are kept"
+    raise NotFound(f"{pool.key} keeps no earlier revision that was good", fix)
 
 
 def _change_is_kept_off(pool: "NodePool", *, unread: bool) -> bool:
