@@ -1,6 +1,7 @@
 """What a new config would disrupt on one host, given where that host stands."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 from nodesmith.api.kinds import Json
 from nodesmith.api.nodepool import NodePool
@@ -21,13 +22,20 @@ from nodesmith.store.reader import Reader
 _Move = tuple[str, str, str, str]
 
 
+class _Effect(NamedTuple):
+    old: NodeConfig | None
+    new: NodeConfig
+    disruption: Disruption
+    keeps_trust: bool  # the host is known to lose no root by it
+
+
 class Moves:
     """The changes that hosts have yet to go through, with each worked out once."""
 
     def __init__(self) -> None:
         self._by_host: dict[str, _Move] = {}
         self._hosts: dict[_Move, dict[str, tuple[Member, Json]]] = {}
-        self._known: dict[_Move, tuple[NodeConfig | None, NodeConfig, Disruption]] = {}
+        self._known: dict[_Move, _Effect] = {}
 
     def put(self, host: Member, wanted: str, obj: Json) -> None:
         """`obj` is the Host, with the policy that the pool gives it as its spec."""
@@ -49,19 +57,19 @@ class Moves:
             new = await goal.config(reader, pool, wanted)
             found = await host_impact(reader, pool.namespace, host, wanted, new)
             old = await _config(reader, pool.namespace, host.reported or host.desired)
-            self._known[move] = old, new, with_host_facts(found, old, new, obj).disruption
+            disruption = with_host_facts(found, old, new, obj).disruption
+            keeps_trust = old is not None and not withdraws_trust(old, new)
+            self._known[move] = _Effect(old, new, disruption, keeps_trust)
         if not (left := [self._known[move] for move in self._hosts]):
             return None
-        disruptive = any(disruption >= Disruption.RESTART for _, _, disruption in left)
+        disruptive = any(effect.disruption >= Disruption.RESTART for effect in left)
         answering = [
             self._known[move]
             for move, hosts in self._hosts.items()
             if not all(is_silent(obj) for _, obj in hosts.values())
         ]
-        withdrawn = bool(answering) and all(
-            old and not withdraws_trust(old, new) for old, new, _ in answering
-        )
-        return Pending([(old, new) for old, new, _ in left if old], disruptive, withdrawn)
+        withdrawn = bool(answering) and all(effect.keeps_trust for effect in answering)
+        return Pending([(one.old, one.new) for one in left if one.old], disruptive, withdrawn)
 
 
 async def host_impact(
