@@ -16,7 +16,8 @@ from tests.trust.differential.compare import TRUSTED, compare
 REASONS = {
     Rule.VALIDITY: {Reason.CERTIFICATE_EXPIRED},
     Rule.HOST_NAME: {Reason.NAME_MISMATCH},
-    Rule.SIGNATURE: {Reason.UNKNOWN_AUTHORITY, Reason.INCOMPLETE_CHAIN},
+    Rule.SIGNATURE: {Reason.UNKNOWN_AUTHORITY},
+    Rule.SENT_ISSUER: {Reason.INCOMPLETE_CHAIN},
     Rule.TRUSTED_ISSUER: {Reason.UNKNOWN_AUTHORITY, Reason.INCOMPLETE_CHAIN},
 }
 ROOT_KEY, SERVER_KEY = der.Key("p256", 0), der.Key("p256", 1)

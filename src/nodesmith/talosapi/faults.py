@@ -16,7 +16,7 @@ from nodesmith.formats import yaml
 from nodesmith.formats.redact import MASK, KnownSecrets, redact, redact_labelled
 from nodesmith.formats.terminal import one_line
 from nodesmith.formats.tls import CertificateRefused
-from nodesmith.formats.x509.rules import Rule
+from nodesmith.formats.x509.rules import NO_TRUSTED_CA, Rule
 from nodesmith.talosapi.methods import TalosMethod
 from nodesmith.talosapi.talosconfig import ADMIN, RENEW, Talosconfig
 
@@ -67,7 +67,7 @@ def _server_certificate_fault(
         seen = f"{endpoint} is in maintenance mode, so it has no config to adopt"
         return Fault(Reason.MAINTENANCE_MODE, seen, "give it its first one with talosctl")
     # Every cluster's CA has the same name, so it would not help to give the issuer.
-    if error.refusal.rule in (Rule.SIGNATURE, Rule.TRUSTED_ISSUER):
+    if error.refusal.rule in NO_TRUSTED_CA:
         seen = f"the certificate of {endpoint} is not signed by the CA in {talosconfig.source}"
         return Fault(Reason.UNKNOWN_AUTHORITY, seen, _OWN_CLUSTER)
     fault = handshake_fault(error, host, port, fix=_OWN_CLUSTER)

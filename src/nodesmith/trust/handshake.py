@@ -9,7 +9,6 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats import tls
 from nodesmith.formats.terminal import some
 from nodesmith.formats.x509.certificate import ParsedCertificate
-from nodesmith.formats.x509.paths import SEND_THE_ISSUER
 from nodesmith.formats.x509.roots import blocks_go_finds
 from nodesmith.formats.x509.rules import Rule
 from nodesmith.trust.certificates import Certificate, load_certificate
@@ -45,7 +44,7 @@ def handshake_fault(
         return Fault(Reason.INVALID_CERTIFICATE, f"{endpoint}: {refusal}", refusal.fix)
     if refusal.rule is Rule.HOST_NAME:
         return _name_fault(certificate, host, endpoint)
-    if refusal.fix == SEND_THE_ISSUER:
+    if refusal.rule is Rule.SENT_ISSUER:
         either = f"{refusal.fix}, or get that certificate and {fix}"
         return Fault(Reason.INCOMPLETE_CHAIN, f"{endpoint} {refusal.seen}", either)
     if refusal.rule is Rule.SIGNATURE:

@@ -14,7 +14,7 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.staticpods import StaticPodReport
 from nodesmith.formats import tls
 from nodesmith.formats.redact import NONE_KNOWN, KnownSecrets
-from nodesmith.formats.x509.rules import Rule
+from nodesmith.formats.x509.rules import NO_TRUSTED_CA, Rule
 from nodesmith.store.kube.credentials import Credential, Credentials
 from nodesmith.store.kube.kubeconfig import Connection, KubeconfigError, KubeLogin
 from nodesmith.threads import in_thread
@@ -172,7 +172,7 @@ def _untrusted(error: tls.CertificateRefused, target: KubeletAddress) -> tuple[R
         period = f"from {refused.not_before:%Y-%m-%d} to {refused.not_after:%Y-%m-%d}"
         seen = f"the kubelet's certificate is valid {period}"
         return Reason.CERTIFICATE_EXPIRED, seen, f"check the clock, or {renew}"
-    if refusal.rule not in (Rule.TRUSTED_ISSUER, Rule.SIGNATURE):
+    if refusal.rule not in NO_TRUSTED_CA:
         return Reason.INVALID_CERTIFICATE, str(refusal), refusal.fix
     issuer = f"{refused.issuer}, which is neither the cluster's CA nor in {own}"
     fix = "restart the kubelet if that file was replaced, or check what listens there"

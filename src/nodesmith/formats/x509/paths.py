@@ -11,10 +11,9 @@ from nodesmith.formats.x509.certificate import (
     Refusal,
     parse_certificate,
 )
-from nodesmith.formats.x509.rules import Rule
+from nodesmith.formats.x509.rules import NO_TRUSTED_CA, Rule
 
 MAX_CANDIDATES = 100
-SEND_THE_ISSUER = "have the server send the one that signed it"
 _RENEW_A_CA = "renew it, or trust a current certificate of that CA"
 _MINUTE = "%Y-%m-%d %H:%M UTC"
 
@@ -45,7 +44,7 @@ class PathSearch:
 
         def weight(dead_end: tuple[int, Refusal]) -> tuple[bool, int]:
             depth, refusal = dead_end
-            return refusal.rule not in (Rule.TRUSTED_ISSUER, Rule.SIGNATURE), depth
+            return refusal.rule not in NO_TRUSTED_CA, depth
 
         return max(self._dead_ends, key=weight)[1]
 
@@ -142,8 +141,9 @@ def _check_signature(child: ParsedCertificate, issuer: ParsedCertificate, *, is_
     if not algorithms.has_signed(issuer.key, child.algorithm, child.signature, child.signed):
         other = "the trusted CA of that name" if is_root else "the one that the server sends"
         seen = f"is signed by {child.issuer}, but {other} has another key"
-        fix = "trust the CA that signed it" if is_root or issuer.self_issued else SEND_THE_ISSUER
-        raise child.refusal(Rule.SIGNATURE, seen, fix)
+        if is_root or issuer.self_issued:
+            raise child.refusal(Rule.SIGNATURE, seen, "trust the CA that signed it")
+        raise child.refusal(Rule.SENT_ISSUER, seen, "have the server send the one that signed it")
 
 
 def _check_issuer(issuer: ParsedCertificate, intermediates_below: int, *, is_root: bool) -> None:

@@ -23,7 +23,7 @@ from nodesmith.formats.proxy import ProxySettingError, proxy_for
 from nodesmith.formats.redact import redact
 from nodesmith.formats.terminal import one_line
 from nodesmith.formats.tls import CertificateRefused
-from nodesmith.formats.x509.rules import Rule
+from nodesmith.formats.x509.rules import NO_TRUSTED_CA, Rule
 from nodesmith.store.kube.credentials import Credential, Credentials
 from nodesmith.store.kube.discovery import Discovery, ServedKind
 from nodesmith.store.kube.errors import refusal, stale_provider_token, status_of
@@ -254,7 +254,7 @@ class KubeClient:
         server = f"the API server {self.connection.server} (context {self.connection.name!r})"
         if isinstance(refused := getattr(error, "certificate_error", None), CertificateRefused):
             fix, proxy = refused.refusal.fix, URL(self._proxy or "")
-            if refused.refusal.rule in (Rule.TRUSTED_ISSUER, Rule.SIGNATURE, Rule.HOST_NAME):
+            if refused.refusal.rule in {*NO_TRUSTED_CA, Rule.HOST_NAME}:
                 fix = "check certificate-authority and tls-server-name in the kubeconfig"
             dialled = cast(aiohttp.ClientConnectorCertificateError, error)
             if (dialled.host, dialled.port) == (proxy.host, proxy.port):
