@@ -81,6 +81,8 @@ class NodePoolController(FinalizingController[NodePool]):
 
 async def _roll_out(driver: Driver[Any], stored: NodePool, run: Pass) -> Outcome | None:
     pool = await _with_first_history(driver, stored, run)
+    if pool.spec.rollout.paused:
+        await driver.pause(run, pool)
     golden = await golden_claim(run, pool)
     choice = await _render(driver, pool, run)
 

@@ -68,6 +68,9 @@ class Driver(ABC, Generic[R]):
     async def running_revision(self, run: Pass, pool: NodePool) -> KeptRevision | None:
         """Finds the revision that all machines were last Ready on, in a pool with no history."""
 
+    async def pause(self, run: Pass, pool: NodePool) -> None:
+        """Stops whatever would go on changing a paused pool's machines if a later step failed."""
+
     @abstractmethod
     async def render(self, run: Pass, pool: NodePool) -> R:
         """Works out what should exist, and checks that it may go out."""

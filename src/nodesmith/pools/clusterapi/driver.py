@@ -71,10 +71,13 @@ class ClusterApiDriver(Driver[DeploymentTarget]):
         )
         return KeptRevision(revision=status.revision, talos=templates)
 
+    async def pause(self, run: Pass, pool: NodePool) -> None:
+        if self.cluster:
+            with suppress(Fault):  # rendering raises it too
+                await delivery.pause(run, await ClusterApiPool.read(run, pool))
+
     async def render(self, run: Pass, pool: NodePool) -> DeploymentTarget:
         try:
-            if self.cluster and pool.spec.rollout.paused:
-                await delivery.pause(run, await ClusterApiPool.read(run, pool))
             rendered = await without_needless_roll(run, pool, await self._cache.render(run, pool))
             warnings = []
             if self.cluster:
