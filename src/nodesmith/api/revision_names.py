@@ -20,5 +20,6 @@ def is_revision_of(pool: str, name: str) -> bool:
     return re.fullmatch(pattern, name) is not None
 
 
-def pool_of(rendered_config: str) -> str:
-    return rendered_config.removeprefix(_PREFIX).rpartition("-")[0]
+def pool_of(name: str) -> str:
+    """Reads a pool's name from that of its RenderedConfig. It is empty for any other name."""
+    return name.removeprefix(_PREFIX).rpartition("-")[0] if name.startswith(_PREFIX) else ""

@@ -74,12 +74,6 @@ def build_revision(
     return Revision(name, rendered, secret)
 
 
-def pool_of(revision: str) -> str:
-    """Reads a pool's name from that of its revision. It is empty for any other name."""
-    prefix, _, rest = revision.partition("-")
-    return rest.rpartition("-")[0] if prefix == "rendered" else ""
-
-
 def printable_config(config: NodeConfig) -> NodeConfig:
     """The config as it may be shown."""
     return NodeConfig.model_validate(hide_secrets(config.canonical()), by_name=False)

@@ -11,10 +11,11 @@ from nodesmith.api.kinds import HOST, MACHINE_CONFIG, NODE_POOL, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault
 from nodesmith.api.revision import NodeConfig, RenderedConfig
+from nodesmith.api.revision_names import pool_of
 from nodesmith.config.host_layers import HostLayers
 from nodesmith.config.impact import Impact
 from nodesmith.config.layers import Merged, Path, origin_name, read_layers
-from nodesmith.config.revision import load_revision, masked, pool_of
+from nodesmith.config.revision import load_revision, masked
 from nodesmith.config.secrets import public_contents
 from nodesmith.config.talos.masking import sensitive_values
 from nodesmith.config.talos.spelling import REVISION_ANNOTATION

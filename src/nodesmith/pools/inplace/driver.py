@@ -27,12 +27,13 @@ from nodesmith.api.machineconfig import MachineConfig
 from nodesmith.api.nodepool import NodePool, NodePoolStatus
 from nodesmith.api.reasons import Fault
 from nodesmith.api.revision import RenderedConfig
+from nodesmith.api.revision_names import pool_of
 from nodesmith.config.dependencies import Dependency, of_linux
 from nodesmith.config.fields import System
 from nodesmith.config.host_layers import HostLayers
 from nodesmith.config.impact import impact, with_host_facts
 from nodesmith.config.layers import reaching_from, read_layers
-from nodesmith.config.revision import masked, pool_of, printable_config, publish_revision
+from nodesmith.config.revision import masked, printable_config, publish_revision
 from nodesmith.formats.duration import to_seconds
 from nodesmith.formats.terminal import some
 from nodesmith.formats.yaml import dump

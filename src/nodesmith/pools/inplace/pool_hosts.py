@@ -10,10 +10,10 @@ from nodesmith.api.kinds import HOST, Json, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import RenderedConfig
+from nodesmith.api.revision_names import pool_of
 from nodesmith.api.rollout import HostPool
 from nodesmith.api.taloshosts import CONTROL_PLANE, talos_role
 from nodesmith.config.controlplane.pool import one_at_a_time
-from nodesmith.config.revision import pool_of
 from nodesmith.formats.terminal import some
 from nodesmith.pools.inplace.disruption import Moves
 from nodesmith.pools.inplace.host_revisions import HostRevisions
