@@ -134,11 +134,26 @@ def test_an_extra_volume_at_a_path_that_is_already_mounted_leaves_a_pod_that_can
         ({"serviceSubnet": "10.96.0.0/16,10.97.0.0/16"}, "one IPv4 and one IPv6"),
         ({"serviceSubnet": "10.96.0.0/16,fd00::/108,fd01::/108"}, "one IPv4 and one IPv6"),
         ({"etcd": {"extraArgs": {"data-dir": "/mnt/etcd"}}}, "etcd.dataDirectory"),
+        ({"podSubnet": "10.244.0.0/25"}, "node-cidr-mask-size-ipv4"),
+        ({"podSubnet": "10.244.0.0/16,fd00::/108"}, "node-cidr-mask-size-ipv6"),
+        ({"etcd": {"members": {"cp-1": "10.0.0.1", "cp-2": "10.0.0.1"}}}, "give each its own"),
     ],
 )
 def test_settings_that_a_component_cannot_start_with_are_refused(fields, fix):
     with pytest.raises(Fault, match=fix):
         render(**fields)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"node-cidr-mask-size": "26"},
+        {"node-cidr-mask-size-ipv4": "25"},
+        {"allocate-node-cidrs": "false"},
+    ],
+)
+def test_a_small_pod_subnet_is_rendered_where_each_nodes_part_fits(flags):
+    assert render(podSubnet="10.244.0.0/25", controllerManager={"extraArgs": flags})
 
 
 def test_dual_stack_and_a_data_directory_on_a_writable_volume_are_rendered():

@@ -1,5 +1,6 @@
 """The control plane's pods, from the merged settings and the node's name."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
@@ -171,6 +172,13 @@ def _require_startable(arguments: dict[str, list[str]], mounts: list[Json]) -> N
             "controlPlane.serviceSubnet has two ranges of one address family",
             "give one range, or one IPv4 and one IPv6",
         )
+    if _last(arguments, "allocate-node-cidrs") == "true":
+        _require_room_for_a_node(arguments)
+    peers = [peer.partition("=")[2] for peer in _last(arguments, "initial-cluster").split(",")]
+    if len(peers) > len(set(peers)):
+        raise ConfigError(
+            "controlPlane.etcd.members gives two nodes one address", "give each its own"
+        )
     data = PurePosixPath("/", _last(arguments, "data-dir"))
     writable = (mount["mountPath"] for mount in mounts if not mount.get("readOnly"))
     if arguments.get("data-dir") and not any(map(data.is_relative_to, writable)):
@@ -178,6 +186,19 @@ def _require_startable(arguments: dict[str, list[str]], mounts: list[Json]) -> N
             "controlPlane.etcd.extraArgs.data-dir is on no writable volume",
             "set etcd.dataDirectory instead",
         )
+
+
+def _require_room_for_a_node(arguments: dict[str, list[str]]) -> None:
+    for subnet in _last(arguments, "cluster-cidr").split(","):
+        family, default = ("ipv6", "64") if ":" in subnet else ("ipv4", "24")
+        flag = f"node-cidr-mask-size-{family}"
+        mask = _last(arguments, flag) or _last(arguments, "node-cidr-mask-size") or default
+        with suppress(ValueError):  # the component's log names what is no number
+            if int(subnet.partition("/")[2]) > (int(mask) or int(default)):
+                raise ConfigError(
+                    f"controlPlane.podSubnet {subnet} is smaller than the /{mask} of each Node",
+                    f"widen it, or set {flag} in controllerManager.extraArgs",
+                )
 
 
 def _probe_endpoint(name: str, arguments: dict[str, list[str]]) -> Json:
