@@ -3,6 +3,8 @@ from pydantic import ValidationError
 
 from nodesmith.api.base import describe
 from nodesmith.api.machineconfig import MachineConfigSpec
+from nodesmith.api.revision import NodeConfig
+from tests.lab.kubeapi import ApiError
 
 
 def pod(name="web", container=None, metadata=None, **spec):
@@ -66,6 +68,42 @@ def test_a_pod_that_would_void_the_list_is_refused_by_field(bad, field):
     said = refusal(staticPods=[pod("good"), bad])
     assert said.startswith("staticPods[1]")
     assert field in said
+
+
+def ports(host_port, **spec):
+    return pod(container={"ports": [{"containerPort": 80, "hostPort": host_port}]}, **spec)
+
+
+def mounts(*paths):
+    mounted = [{"name": "v", "mountPath": path} for path in paths]
+    return pod(container={"volumeMounts": mounted}, volumes=[{"name": "v", "emptyDir": {}}])
+
+
+def cpu(request, limit):
+    return pod(container={"resources": {"requests": {"cpu": request}, "limits": {"cpu": limit}}})
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "fix"),
+    [
+        (ports(8080), ports(8080, hostNetwork=True), "remove hostPort"),
+        (ports(80, hostNetwork=True), ports(81, hostNetwork=True), "remove hostPort"),
+        (ports(0, hostNetwork=True), ports(81, hostNetwork=True), "remove hostPort"),
+        (mounts("/a", "/b"), mounts("/a", "/a"), "remove one"),
+        (cpu("500m", 0.5), cpu("501m", 0.5), "raise the limit"),
+        (cpu(1 / 3, 1), cpu(4 / 3, 1), "raise the limit"),
+    ],
+)
+def test_fields_that_kubernetes_refuses_together_are_refused_in_a_layer(cluster, good, bad, fix):
+    def dry_run(given):
+        cluster.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", given)
+
+    dry_run(good)
+    assert layer(staticPods=[good])
+    with pytest.raises(ApiError, match="Invalid value"):
+        dry_run(bad)
+    assert fix in refusal(staticPods=[bad])
+    assert NodeConfig(static_pods=[bad]), "a stored revision with it still opens"
 
 
 def test_a_pod_with_only_local_volumes_and_unknown_fields_is_kept_as_written():

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated, Self
 
@@ -11,8 +12,9 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from nodesmith.api.base import Foreign, KeyRef, Model, Observed, OneOf, Resource, Selector, Status
 from nodesmith.api.fields import BundleReference, Glob, any_match
 from nodesmith.api.kernel import kernel_name
-from nodesmith.api.kinds import MACHINE_CONFIG, Json
+from nodesmith.api.kinds import MACHINE_CONFIG
 from nodesmith.api.kubernetes_types import KUBELET_CONFIG, POD, mistakes
+from nodesmith.api.podspec import contradictions
 from nodesmith.api.settings import (
     ByRegistry,
     FileSettings,
@@ -166,15 +168,17 @@ class MachineConfigSpec(Settings, HostReach, Reach, OneOf):
     @model_validator(mode="after")
     def _kubernetes_can_read(self) -> Self:
         """Only a layer is checked, so that a stored revision with such a key still opens."""
-        parts: list[tuple[Json, str, tuple[int | str, ...]]] = [
-            (pod, POD, ("staticPods", index)) for index, pod in enumerate(self.static_pods)
-        ]
-        if self.kubelet:
-            parts.append((self.kubelet.config, KUBELET_CONFIG, ("kubelet", "config")))
-        found = (text for part in parts for text in mistakes(*part, self.allow_unknown_keys))
-        if first := list(islice(found, 5)):
+        if first := list(islice(self._refused_by_kubernetes(), 5)):
             raise ValueError(". Also, ".join(first))
         return self
+
+    def _refused_by_kubernetes(self) -> Iterator[str]:
+        allowed = self.allow_unknown_keys
+        for index, pod in enumerate(self.static_pods):
+            yield from mistakes(pod, POD, ("staticPods", index), allowed)
+            yield from contradictions(pod, ("staticPods", index))
+        if self.kubelet:
+            yield from mistakes(self.kubelet.config, KUBELET_CONFIG, ("kubelet", "config"), allowed)
 
     @model_validator(mode="after")
     def _unambiguous(self) -> Self:

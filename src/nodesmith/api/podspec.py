@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
@@ -11,6 +12,7 @@ from nodesmith.api.fields import FreeForm, LabelKey, Labels, ShortName, matching
 from nodesmith.api.kinds import DEFAULT_NAMESPACE, GROUP, Json
 from nodesmith.formats.field_paths import field_path
 from nodesmith.formats.quantity import PATTERN as QUANTITY
+from nodesmith.formats.quantity import parse_quantity
 
 _Location = tuple[int | str, ...]
 
@@ -145,6 +147,28 @@ class _Pod(_Part):
 def pod_id(pod: Json) -> tuple[str, str]:
     """Its namespace and name."""
     return pod["metadata"].get("namespace") or DEFAULT_NAMESPACE, pod["metadata"]["name"]
+
+
+def contradictions(pod: Json, at: _Location) -> Iterator[str]:
+    """Says which fields of a container the kubelet would refuse together."""
+    spec = _Pod.model_validate(pod).spec
+    for place, container in enumerate(spec.containers):
+        name = field_path((*at, "spec", "containers", place))
+        for port in (container.ports or []) if spec.host_network else ():
+            if port.host_port and port.host_port != port.container_port:
+                yield f"{name} maps a port, which hostNetwork rules out; remove hostPort"
+        paths = Counter(mount.mount_path for mount in container.volume_mounts or [])
+        if any(times > 1 for times in paths.values()):
+            yield f"{name} has two volumeMounts with one mountPath; remove one"
+        resources = container.resources or _Resources()
+        for resource, limit in (resources.limits or {}).items():
+            request = (resources.requests or {}).get(resource, 0)
+            if _exact(request) > _exact(limit):
+                yield f"{name} requests more {resource} than its limit; raise the limit"
+
+
+def _exact(amount: str | float) -> Fraction:
+    return parse_quantity(amount) if isinstance(amount, str) else Fraction(str(amount))
 
 
 def _runnable_without_api_server(pod: Json) -> Json:
