@@ -111,6 +111,19 @@ def test_a_search_for_the_wrong_thing_or_in_the_wrong_place_is_no_plain_all_clea
     assert data("trace", "--certificate", OLD.sha256, expect=1)["warnings"] == []
 
 
+def test_an_intermediate_that_outlives_its_root_in_a_bundle_is_named():
+    issuing, both = (
+        OLD.intermediate("Old Issuing CA"),
+        {"system": ["corp"], "distrust": ["retired"]},
+    )
+    apply(bundle("corp", NEW, NEW.intermediate(), issuing), bundle("retired", OLD), **both)
+    (warning,) = data("trace", "--certificate", "old.pem")["warnings"]
+    assert "it issued: CN=Old Issuing CA in trustbundle/corp;" in warning
+
+    apply(bundle("corp", NEW), bundle("retired", OLD, issuing), **both)
+    assert data("trace", "--certificate", "old.pem")["warnings"] == []
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -53,6 +53,15 @@ def doubts(sought: list[Sought], found: CertificateTrace) -> list[str]:
         for one in sought
         if one.issuer and one.issuer not in subjects
     ]
+    below = {
+        f"{ca.subject} in {bundle}"
+        for bundle, ca in found.bundled
+        if ca.issuer in subjects and ca.subject not in subjects
+    }
+    if below:
+        said.append(
+            f"servers stay trusted through what it issued: {some(sorted(below))}; trace that too"
+        )
     if None in subjects and not found.distrusting and not any(h.through for h in found.holders):
         said.append(
             "nothing holds a certificate with this fingerprint, so a reissued copy may be missed; "

@@ -39,6 +39,7 @@ from nodesmith.pools.driver import Drivers
 from nodesmith.store.protocol import Forbidden
 from nodesmith.store.sqlite.store import SqliteStore
 from nodesmith.trust.bundles import bundle_key, bundle_sources, resolve_bundle
+from nodesmith.trust.certificates import Certificate
 from nodesmith.trust.keys import CertificateId, certificates_in, identify
 
 HolderType = Literal["bundle", "import", "pool", "host"]
@@ -57,6 +58,7 @@ class CertificateTrace:
     holders: list[Holder]  # those that trust it or cannot be seen
     searched: dict[HolderType, int]
     distrusting: list[Key]  # the bundles that hold it only so that layers can withdraw it
+    bundled: list[tuple[Key, Certificate]]  # every certificate that a bundle offers for trust
 
 
 async def trace_certificate(
@@ -88,7 +90,7 @@ async def trace_certificate(
             distrusting += [key] if through else []
         elif through or unseen:
             holders.append(Holder(type_, key, through, "" if through else unseen))
-    return CertificateTrace(holders, searched, distrusting)
+    return CertificateTrace(holders, searched, distrusting, search.bundled)
 
 
 _TYPES: tuple[HolderType, ...] = ("bundle", "import", "pool", "host")
@@ -100,6 +102,7 @@ class _Search:
     namespace: str | None
     found: list[tuple[tuple[HolderType, Key], Holdings]] = field(default_factory=list)
     only_distrusted: set[Key] = field(default_factory=set)
+    bundled: list[tuple[Key, Certificate]] = field(default_factory=list)
     _drivers: Drivers = field(default_factory=Drivers)
 
     async def run(self) -> None:
@@ -147,6 +150,8 @@ class _Search:
     async def _bundle(self, obj: Json, holdings: Holdings) -> None:
         for source, bundle in await bundle_sources(self.reader, TrustBundle.parse(obj)):
             holdings.add(source, certificates_in(bundle.pem))
+            if (key := Key.of(obj)) not in self.only_distrusted:
+                self.bundled += [(key, certificate) for certificate in bundle.certificates]
 
     async def _golden(self, obj: Json, holdings: Holdings) -> None:
         golden = GoldenImage.parse(obj)
