@@ -110,5 +110,5 @@ def test_kubeadm_is_not_offered_for_the_files_of_an_external_ca(root, name, miss
 def test_kubeadm_is_offered_for_the_files_of_a_local_etcd(root):
     (root.directory / "etc/kubernetes/pki/etcd/ca.crt").unlink()
     for name in ("etcd", "kube-apiserver"):
-        with pytest.raises(Fault, match="kubeadm init phase certs"):
+        with pytest.raises(Fault, match="phase certs all --cert-dir /etc/kubernetes/pki`"):
             files_hash(PODS[name], root)

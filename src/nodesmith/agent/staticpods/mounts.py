@@ -90,6 +90,7 @@ def _files_under(path: str, root: Root) -> Iterator[str | None]:
 
 
 def _missing(pod: Json, source: Json) -> Fault:
+    directory = source["path"].rpartition("/")[0]
     if "type" not in source:
         fix = "add it to `files`, or remove it from extraVolumes"
     elif source["path"] == flag_of(pod, "--cluster-signing-key-file"):
@@ -101,9 +102,11 @@ def _missing(pod: Json, source: Json) -> Fault:
     elif source["path"] in etcd_files(pod) and flag_of(pod, "--etcd-servers") != LOCAL_ETCD:
         fix = "get it from whoever runs the external etcd, which would not trust a new CA"
     elif source["path"].endswith(".conf"):
-        fix = hint("make it with {}", "kubeadm", "init", "phase", "kubeconfig", "all")
+        phase = "kubeconfig", "all", "--kubeconfig-dir", directory
+        fix = hint("make it with {}", "kubeadm", "init", "phase", *phase)
     else:
         advice = "make it with {}, or copy it from the first host"
-        fix = hint(advice, "kubeadm", "init", "phase", "certs", "all")
+        phase = "certs", "all", "--cert-dir", directory.removesuffix("/etcd")
+        fix = hint(advice, "kubeadm", "init", "phase", *phase)
     name = pod["metadata"]["name"]
     return Fault(Reason.INPUT_MISSING, f"{name} needs {source['path']}, which is missing", fix)
