@@ -112,6 +112,20 @@ def test_prune_spares_what_moved_to_a_file_that_it_does_not_read(site, place, ap
     assert names("configmaps") == ["moved", "once"]
 
 
+@pytest.mark.parametrize("other", ["../shared", "team"])
+def test_prune_keeps_apart_two_paths_of_which_one_starts_like_the_other(site, monkeypatch, other):
+    Path("prod").mkdir()
+    monkeypatch.chdir("prod")
+    Path(other).mkdir()
+    write(Path("a.yaml"), resource("ConfigMap", "own"))
+    file = write(Path(other, "a.yaml"), resource("ConfigMap", "goes"))
+    nodesmith("apply", "-f", ".", "-f", other)
+
+    assert "pruned" not in nodesmith("apply", "-f", ".", "--prune").stderr
+    write(file, resource("ConfigMap", "new"))
+    assert "goes pruned" in nodesmith("apply", "-f", other, "--prune").stderr
+
+
 def test_a_recursive_apply_passes_over_the_roots_of_its_hosts(applied):
     assert "configured" not in nodesmith("apply", "-Rf", applied).stderr
 

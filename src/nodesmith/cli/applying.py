@@ -85,7 +85,7 @@ async def store_change(
 
         await tell_of_releases(store, target, manifests.objects, deletions)
     before = await read_all(store, map(Key.of, manifests.objects), listings)
-    objects = marked(store, manifests, paths, before)
+    objects = marked(store, manifests, before)
     after = await store.apply_all(objects, manager=MANAGER, live=before)
     for key in deletions:
         await store.delete(key)

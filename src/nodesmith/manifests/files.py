@@ -30,6 +30,7 @@ class SourceFile:
     path: Path | None  # None for standard input or a pipe
     data: bytes
     named: bool = True  # otherwise it was found in a directory
+    through: str = STDIN  # the path that was given to -f or -k
     built: bool = False  # by kustomize, so its lines are not the user's
     escaped: frozenset[str] = frozenset()  # placeholders that are meant as text
 
@@ -62,12 +63,12 @@ def read_files(
 ) -> Iterator[SourceFile]:
     """Reads each file once, however often it is named."""
     seen, named = set(), dict.fromkeys(map(str, paths))
-    for name in (found for path in named for found in _expand(path, recursive, problems)):
+    for path, name in ((one, name) for one in named for name in _expand(one, recursive, problems)):
         try:
             identity = name if name == STDIN else os.path.realpath(name)
             if identity not in seen:
                 seen.add(identity)
-                yield replace(_read(name), named=name in named)
+                yield replace(_read(name), named=name in named, through=path)
         except ValueError as error:
             problems.append(Problem(name, None, str(error)))
 

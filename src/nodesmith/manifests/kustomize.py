@@ -34,7 +34,8 @@ def build_all(directories: Iterable[str], problems: list[Problem]) -> Iterator[S
         except (ValueError, ProgramFailed) as error:
             problems.append(Problem(name, None, _without_values(str(error))))
         else:
-            yield from (SourceFile(name, path, text, built=True) for text in split_documents(built))
+            for text in split_documents(built):
+                yield SourceFile(name, path, text, through=name, built=True)
 
 
 def _build(directory: Path) -> tuple[Path, bytes]:

@@ -18,6 +18,7 @@ from nodesmith.api.kinds import (
 )
 from nodesmith.formats.digest import short_digest
 from nodesmith.formats.mergepatch import merge_patch
+from nodesmith.manifests.files import STDIN
 from nodesmith.manifests.result import Manifests
 from nodesmith.store.protocol import Forbidden, Live, Selection, Store
 from nodesmith.store.sqlite.locations import former_paths
@@ -29,7 +30,7 @@ def _mark(path: Path) -> str:
 
 
 def _named(paths: Sequence[str]) -> list[Path]:
-    return [Path(path) for path in paths if path != "-"]
+    return [Path(path) for path in paths if path != STDIN]
 
 
 def _marks_so_far(store: Store, paths: Iterable[Path]) -> set[str]:
@@ -48,20 +49,17 @@ def _labels(obj: Json | None) -> dict[str, str]:
     return (obj or {}).get("metadata", {}).get("labels") or {}
 
 
-def marked(store: Store, manifests: Manifests, paths: Sequence[str], live: Live) -> list[Json]:
+def marked(store: Store, manifests: Manifests, live: Live) -> list[Json]:
     """The objects, each labelled with the `-f` path that it came through."""
-    marks = {path: _mark(path.resolve()) for path in _named(paths)}
-    through = {
-        file: next(filter(Path(file).is_relative_to, marks), None)
-        for file in set(manifests.sources.values())
-    }
+    through = {file: Path(path) for file, path in manifests.through.items() if path != STDIN}
+    marks = {path: _mark(path.resolve()) for path in set(through.values())}
 
     @cache
     def directories(path: Path) -> set[str]:
         return _marks_so_far(store, path.resolve().parents)
 
     def labelled(obj: Json) -> Json:
-        if not (path := through[manifests.sources[key := Key.of(obj)]]):
+        if not (path := through.get(manifests.sources[key := Key.of(obj)])):
             return obj
         labels = {SOURCE_LABEL: marks[path]}
         for earlier in map(_labels(live.get(key)).get, PRUNE_LABELS):

@@ -132,6 +132,7 @@ class _Reading:
         self._inlined = 0
 
     def add_file(self, file: SourceFile) -> None:
+        self.manifests.through[file.name] = file.through
         failure = None
         revealed: set[str] = set()
         try:

@@ -14,6 +14,7 @@ class Manifests:
 
     objects: list[Json] = field(default_factory=list)
     sources: dict[Key, str] = field(default_factory=dict)
+    through: dict[str, str] = field(default_factory=dict)  # each file's path in -f or -k
     warnings: list[str] = field(default_factory=list)
     # For `pin`, which edits them: each catalog's file, its document's number and its path in that.
     catalogs: dict[Key, tuple[SourceFile, int, FieldPath]] = field(default_factory=dict)
