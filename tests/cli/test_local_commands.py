@@ -126,6 +126,20 @@ def test_prune_keeps_apart_two_paths_of_which_one_starts_like_the_other(site, mo
     assert "goes pruned" in nodesmith("apply", "-f", other, "--prune").stderr
 
 
+@pytest.mark.parametrize("then_applied", ["maps", "maps/team"])
+def test_prune_reaches_into_subdirectories_only_with_recursive(site, then_applied):
+    Path("maps/team/sub").mkdir(parents=True)
+    write(Path("maps/a.yaml"), resource("ConfigMap", "top"))
+    file = write(Path("maps/b.yaml"), resource("ConfigMap", "deep"))
+    nodesmith("apply", "-f", "maps")
+    file = file.rename("maps/team/sub/b.yaml")
+    nodesmith("apply", "-Rf", then_applied)
+
+    assert "pruned" not in nodesmith("apply", "-f", "maps", "--prune").stderr
+    write(file, resource("ConfigMap", "new"))
+    assert "deep pruned" in nodesmith("apply", "-Rf", "maps", "--prune").stderr
+
+
 def test_a_recursive_apply_passes_over_the_roots_of_its_hosts(applied):
     assert "configured" not in nodesmith("apply", "-Rf", applied).stderr
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from nodesmith.api.hints import hint, install_hint
@@ -16,6 +16,7 @@ from nodesmith.formats.terminal import printable, some
 from nodesmith.manifests.provenance import dropped, marked, to_prune
 from nodesmith.manifests.replacement import as_declared
 from nodesmith.manifests.result import Manifests
+from nodesmith.manifests.selection import FileSelection
 from nodesmith.store.applied import has_path
 from nodesmith.store.bulk import Group, Listings, list_each, read_all
 from nodesmith.store.kube.ownership import left_by_others
@@ -56,7 +57,7 @@ async def store_change(
     store: Store,
     target: Target,
     manifests: Manifests,
-    paths: Sequence[str],
+    selection: FileSelection,
     listings: Listings,
     *,
     prune: bool,
@@ -73,7 +74,7 @@ async def store_change(
         )
     deletions: list[Key] = []
     if prune:
-        left, unseen = await dropped(store, manifests, paths, target.given_namespace)
+        left, unseen = await dropped(store, manifests, selection, target.given_namespace)
         deletions = to_prune(left)
         warn_unseen(unseen)
     if ask and sys.stdin.isatty() and sys.stderr.isatty():

@@ -63,9 +63,9 @@ def print_plan(request: PlanRequest, target: Target) -> int:
 
 
 async def _against_store(manifests: Manifests, request: PlanRequest, target: Target) -> Plan:
-    paths, encrypted = request.selection.paths, manifests.encrypted
+    encrypted = manifests.encrypted
     async with target.open(may_be_empty=True) as store:
-        left, unseen = await dropped(store, manifests, paths, target.given_namespace)
+        left, unseen = await dropped(store, manifests, request.selection, target.given_namespace)
         deletions = to_prune(left) if request.prune else []
         plan = await plan_for(
             store,

@@ -20,20 +20,22 @@ from nodesmith.formats.digest import short_digest
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.manifests.files import STDIN
 from nodesmith.manifests.result import Manifests
+from nodesmith.manifests.selection import FileSelection
 from nodesmith.store.protocol import Forbidden, Live, Selection, Store
 from nodesmith.store.sqlite.locations import former_paths
 from nodesmith.store.sqlite.store import SqliteStore
 
 
-def _mark(path: Path) -> str:
-    return short_digest(str(path))
+def _mark(path: Path, deep: bool) -> str:
+    """Subdirectories have a mark of their own, so that a forgotten -R prunes nothing of theirs."""
+    return short_digest(str(path / "**" if deep else path))
 
 
 def _named(paths: Sequence[str]) -> list[Path]:
     return [Path(path) for path in paths if path != STDIN]
 
 
-def _marks_so_far(store: Store, paths: Iterable[Path]) -> set[str]:
+def _marks_so_far(store: Store, paths: Iterable[Path], *, recursive: bool = True) -> set[str]:
     """The marks of these paths, with those that they had before their project was moved."""
     present = [path.resolve() for path in paths]
     earlier = [
@@ -42,7 +44,7 @@ def _marks_so_far(store: Store, paths: Iterable[Path]) -> set[str]:
         if isinstance(store, SqliteStore)
         for old in former_paths(store.directory, path)
     ]
-    return set(map(_mark, [*present, *earlier]))
+    return {_mark(path, deep) for path in (*present, *earlier) for deep in {False, recursive}}
 
 
 def _labels(obj: Json | None) -> dict[str, str]:
@@ -52,18 +54,21 @@ def _labels(obj: Json | None) -> dict[str, str]:
 def marked(store: Store, manifests: Manifests, live: Live) -> list[Json]:
     """The objects, each labelled with the `-f` path that it came through."""
     through = {file: Path(path) for file, path in manifests.through.items() if path != STDIN}
-    marks = {path: _mark(path.resolve()) for path in set(through.values())}
+    resolve = cache(Path.resolve)
+    marks = {
+        file: _mark(resolve(path), path in Path(file).parents[1:]) for file, path in through.items()
+    }
 
     @cache
     def directories(path: Path) -> set[str]:
-        return _marks_so_far(store, path.resolve().parents)
+        return _marks_so_far(store, resolve(path).parents)
 
     def labelled(obj: Json) -> Json:
-        if not (path := through.get(manifests.sources[key := Key.of(obj)])):
+        if (file := manifests.sources[key := Key.of(obj)]) not in through:
             return obj
-        labels = {SOURCE_LABEL: marks[path]}
+        labels = {SOURCE_LABEL: marks[file]}
         for earlier in map(_labels(live.get(key)).get, PRUNE_LABELS):
-            if earlier and earlier != marks[path] and earlier in directories(path):
+            if earlier and earlier != marks[file] and earlier in directories(through[file]):
                 labels[DIRECTORY_LABEL] = earlier
         return cast(Json, merge_patch(obj, {"metadata": {"labels": labels}}))
 
@@ -71,7 +76,7 @@ def marked(store: Store, manifests: Manifests, live: Live) -> list[Json]:
 
 
 async def dropped(
-    store: Store, manifests: Manifests, paths: Sequence[str], given_namespace: str | None
+    store: Store, manifests: Manifests, files: FileSelection, given_namespace: str | None
 ) -> tuple[list[Key], list[str]]:
     """What an earlier apply of these paths stored and they no longer hold, and what is unseen.
 
@@ -80,7 +85,7 @@ async def dropped(
     """
     reached = {key.namespace for key in manifests.sources}
     reached |= {given_namespace} if given_namespace else set()
-    marks = _marks_so_far(store, _named(paths))
+    marks = _marks_so_far(store, _named(files.paths), recursive=files.recursive)
     found: list[Json] = []
     unseen = set()
     for kind, label, mark in product(USER_KINDS, PRUNE_LABELS, marks):
@@ -97,7 +102,7 @@ async def dropped(
     left = {key: _labels(obj) for obj in ours if (key := Key.of(obj)) not in manifests.sources}
     if any(labels.get(SOURCE_LABEL) not in marks for labels in left.values()):
         # An object may have moved on to a file that is still there, and that was not read now.
-        unread = _marks_so_far(store, _unread(manifests, paths))
+        unread = _marks_so_far(store, _unread(manifests, files)) - marks
         left = {key: one for key, one in left.items() if one.get(SOURCE_LABEL) not in unread}
     return list(left), sorted(unseen)
 
@@ -109,8 +114,9 @@ def to_prune(left: Sequence[Key]) -> list[Key]:
     )
 
 
-def _unread(manifests: Manifests, paths: Sequence[str]) -> set[Path]:
+def _unread(manifests: Manifests, files: FileSelection) -> set[Path]:
     """Finds the files and directories under these paths from which no object was read."""
-    files = set(map(Path, manifests.sources.values()))
-    read = files | {file.parent for file in files}
-    return {inner for path in _named(paths) for inner in path.rglob("*")} - read
+    read = set(map(Path, manifests.sources.values()))
+    if files.recursive:
+        read |= {parent for file in read for parent in file.parents}
+    return {inner for path in _named(files.paths) for inner in path.rglob("*")} - read

@@ -56,7 +56,7 @@ def command(
         async with open_for_change(target, pending) as (store, listings):
             manifests = await pending.wait()
             stored, applied = await store_change(
-                store, target, manifests, selection.paths, listings, prune=prune, ask=not yes
+                store, target, manifests, selection, listings, prune=prune, ask=not yes
             )
             if no_wait:
                 if output:
