@@ -26,17 +26,6 @@ from nodesmith.store.sqlite.store import SqliteStore
 
 # The dry run sees neither a drain, which is the rollout's work, nor what changes no file.
 _NOT_THE_AGENTS = (Disruption.NOTHING, Disruption.DRAIN)
-# With these, a host has nothing of the revision that it was last given.
-_UNDONE = (
-    Reason.INVALID_CONFIG,
-    Reason.APPLY_FAILED,
-    Reason.NO_SPACE,
-    Reason.DRAIN_NEEDED,
-    Reason.UNKNOWN_AUTHORITY,
-    Reason.HOST_NOT_FOUND,
-    Reason.CONNECTION_FAILED,
-    Reason.UNAUTHORIZED,
-)
 _MACHINES_AT_ONCE = 64
 
 
@@ -126,15 +115,14 @@ class HostForecaster:
         live = await self._comparison.before.get_raw(Key.of(host)) if same_revision else None
         if live and _spec(live) == _spec(host):
             # Nothing here touches it, so a fault that needs a person stays.
-            failed = health(live).state is State.STALLED
-            fault = (
-                cause_of(live) if failed and health(live).reason != Reason.AGENT_SILENT else None
-            )
+            fault = cause_of(live) if _has_failed(live) else None
             if fault or general is None:
                 return HostForecast(Impact(), fault and fault.but(subject=None), warnings)
         old = await self._config(host, revision_of(host))
         reported = host.get("status", {}).get("revision", "")
-        if general and reported != revision_of(host) and health(host).reason in _UNDONE:
+        # An agent undoes a revision that fails, and does not begin one that needs a drain.
+        undone = _has_failed(host) or health(host).reason == Reason.DRAIN_NEEDED
+        if general and reported != revision_of(host) and undone:
             old = await self._config(host, reported)
             drain = self._drain(
                 general, "is needed to recover from the revision that failed"
@@ -158,6 +146,11 @@ class HostForecaster:
                     config = await load_revision(self._comparison.before, namespace, revision)
                     self._configs[name] = config
         return self._configs.get(name)
+
+
+def _has_failed(host: Json) -> bool:
+    state, reason, _ = health(host)
+    return state is State.STALLED and reason != Reason.AGENT_SILENT
 
 
 def _spec(host: Json) -> HostSpec:
