@@ -238,6 +238,18 @@ def test_what_went_with_a_directorys_move_is_deleted(repository, left, new):
     assert changes("-f", "site", "-R") == [("10-corp", "delete")]
 
 
+@pytest.mark.parametrize("same_checksum", [True, False])
+def test_an_image_file_may_move_if_it_keeps_its_checksum(repository, same_checksum):
+    shutil.copytree(QUICKSTART, "fleet", ignore=shutil.ignore_patterns("nodes"))
+    repository.commit()
+    repository.git("mv", "fleet", "site")
+    if not same_checksum:
+        images = Path("site/images.yaml")
+        images.write_text(images.read_text().replace("sha256:5", "sha256:6"))
+    plan = data("plan", "-f", "site", "--from", "HEAD", "--offline", expect=int(not same_checksum))
+    assert reasons(plan["blocks"]) == ([] if same_checksum else [("base.demo", "ImmutableField")])
+
+
 def test_a_moved_readme_shows_no_rename(repository):
     repository.write("fleet/README", workers())
     repository.commit(workers())

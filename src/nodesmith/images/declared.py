@@ -53,7 +53,11 @@ class _DeclaredGoldens(_DeclaredVolumes, GoldenVolumes):
         old = await self._earlier.get(GoldenImage, golden.namespace, golden.name)
         if old is None:
             return []
-        return [Volume(old.key, old.namespace, old.base_name, Origin.of(old.spec), filled=True)]
+        origin = Origin.of(old.spec)
+        if origin.file and golden.spec.file and old.checksum and old.checksum == golden.checksum:
+            # A store does not import the same bytes again from another path.
+            origin = origin.model_copy(update={"file": golden.spec.file})
+        return [Volume(old.key, old.namespace, old.base_name, origin, filled=True)]
 
     def check(self, golden: GoldenImage) -> None:
         """Accepts every source, as the files do not say which kind of store they are for."""
