@@ -250,6 +250,14 @@ def test_an_image_file_may_move_if_it_keeps_its_checksum(repository, same_checks
     assert reasons(plan["blocks"]) == ([] if same_checksum else [("base.demo", "ImmutableField")])
 
 
+@pytest.mark.parametrize("items", [{"item": [layer()]}, {"items": layer()}])
+def test_a_mistyped_list_is_not_taken_for_another_programs(repository, items):
+    repository.commit(workers(), layer())
+    repository.write("fleet/all.yaml", workers(), {"apiVersion": "v1", "kind": "List", **items})
+    said = run("plan", "-f", "fleet", "--from", "HEAD", expect=2).err
+    assert "fleet/all.yaml:" in said and "items: must be a list of objects" in said
+
+
 def test_a_moved_readme_shows_no_rename(repository):
     repository.write("fleet/README", workers())
     repository.commit(workers())

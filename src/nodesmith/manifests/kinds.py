@@ -32,7 +32,7 @@ def is_foreign(obj: Json) -> bool:
     if not (isinstance(name, str) and isinstance(version, str)):
         return False
     if version == "v1":
-        return name not in KIND_NAMED and not closest(name, KIND_NAMED)
+        return name not in (*KIND_NAMED, "List") and not closest(name, KIND_NAMED)
     return is_foreign_group(version) or _is_talos_document(name, version)
 
 

@@ -276,6 +276,8 @@ class _Reading:
         name, version = obj.get("kind"), obj.get("apiVersion")
         if not isinstance(name, str):
             self.problems.append(origin.problem(("kind",), f"is required; {USE_ONE_OF}"))
+        elif name == "List":  # a sound one has been taken apart by now
+            self.problems.append(origin.problem(("items",), "must be a list of objects"))
         elif name in DERIVED_KINDS and version == kinds.API_VERSION:
             problem = origin.problem((), f"only nodesmith writes a {name}; leave it out")
             if _is_exported(obj):
