@@ -175,6 +175,21 @@ def test_a_directory_gives_its_manifests_once_without_backups_or_subdirectories(
     assert names_read(recursive=True) == ["n0", "n1", "n8"]
 
 
+def test_a_link_to_a_directory_that_stays_unread_is_named():
+    for name in ("prod/v1", "shared"):
+        Path(name).mkdir(parents=True)
+        read(layer(name=Path(name).name), f"{name}/a.yaml")
+    Path("prod/current").symlink_to("v1")
+    Path("prod/common").symlink_to("../shared")
+
+    def warnings(*paths):
+        return read_manifests(paths, namespace=None, recursive=True).warnings
+
+    [warning] = warnings("prod")
+    assert warning.startswith("prod/common: is a link") and "-f" in warning
+    assert warnings("prod", "prod/common") == warnings("shared", "prod") == []
+
+
 def test_missing_and_empty_paths_are_problems():
     Path("empty").mkdir()
     with pytest.raises(ManifestError, match=r"gone: does not exist\nempty: holds no \.yaml"):

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -59,11 +59,17 @@ class SourceFile:
 
 
 def read_files(
-    paths: Iterable[str | Path], problems: list[Problem], *, recursive: bool = False
+    paths: Iterable[str | Path],
+    problems: list[Problem],
+    *,
+    recursive: bool = False,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> Iterator[SourceFile]:
     """Reads each file once, however often it is named."""
     seen, named = set(), dict.fromkeys(map(str, paths))
-    for path, name in ((one, name) for one in named for name in _expand(one, recursive, problems)):
+    links: list[str] = []
+    found = ((path, name) for path in named for name in _expand(path, recursive, problems, links))
+    for path, name in found:
         try:
             identity = name if name == STDIN else os.path.realpath(name)
             if identity not in seen:
@@ -71,6 +77,9 @@ def read_files(
                 yield replace(_read(name), named=name in named, through=path)
         except ValueError as error:
             problems.append(Problem(name, None, str(error)))
+    for link in links:
+        if not any(Path(link).resolve().is_relative_to(os.path.realpath(path)) for path in named):
+            warn(str(Problem(link, None, "is a link, and is not followed; give it its own -f")))
 
 
 def _read(name: str) -> SourceFile:
@@ -83,7 +92,9 @@ def _read(name: str) -> SourceFile:
     return SourceFile(name, path if path.is_file() else None, data)
 
 
-def _expand(name: str, recursive: bool, problems: list[Problem]) -> list[str]:
+def _expand(name: str, recursive: bool, problems: list[Problem], links: list[str]) -> list[str]:
+    """Lists a path's manifests. It adds the links to directories that it passes to `links`."""
+
     def unreadable(error: OSError) -> None:
         problems.append(Problem(error.filename, None, f"cannot be listed: {error.strerror}"))
 
@@ -94,6 +105,7 @@ def _expand(name: str, recursive: bool, problems: list[Problem]) -> list[str]:
         subdirectories[:] = sorted(
             d for d in subdirectories if recursive and _is_read(directory, d)
         )
+        links += (str(sub) for d in subdirectories if (sub := Path(directory, d)).is_symlink())
         found += [str(Path(directory, f)) for f in sorted(files) if _MANIFEST_NAME.fullmatch(f)]
     if not found:
         hint = "" if recursive else "; subdirectories are read only with --recursive"
@@ -104,7 +116,7 @@ def _expand(name: str, recursive: bool, problems: list[Problem]) -> list[str]:
 def holds_no_manifest(name: str) -> bool:
     """Whether it is a directory with none at any depth, or missing, as Git drops an empty one."""
     problems: list[Problem] = []
-    is_empty = not _expand(name, True, problems) and len(problems) == 1  # and could be listed
+    is_empty = not _expand(name, True, problems, []) and len(problems) == 1  # and could be listed
     return is_empty or not os.path.lexists(name)
 
 

@@ -108,15 +108,17 @@ def read_selection(
 ) -> tuple[Manifests, list[Problem]]:
     """Returns the valid objects, and what is wrong with the others."""
     reading = _Reading(selection, namespace or kinds.DEFAULT_NAMESPACE, on_valid)
-    problems = reading.problems
+    manifests, problems = reading.manifests, reading.problems
     for file in chain(
-        read_files(selection.files, problems, recursive=selection.recursive),
+        read_files(
+            selection.files, problems, recursive=selection.recursive, warn=manifests.warnings.append
+        ),
         build_all(selection.kustomizations, problems),
     ):
         earlier = len(problems)
         reading.add_file(file)
         problems[earlier:] = sorted(problems[earlier:], key=lambda problem: problem.line or 0)
-    manifests, order = reading.manifests, list(KIND_NAMED)
+    order = list(KIND_NAMED)
     manifests.objects.sort(key=lambda obj: order.index(obj["kind"]))
     if selection.kustomizations:
         manifests.warnings.extend(missed_renames(manifests.sources, manifests.objects))
