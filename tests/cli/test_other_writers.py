@@ -116,3 +116,29 @@ def test_a_refused_token_is_not_taken_for_a_lack_of_rights(site, command):
     config = site.kubeconfig_with({"token": "wrong"})
     said = " ".join(run(*command, f"--kubeconfig={config}", expect=1).err.split())
     assert "the credentials were refused; sign in again" in said
+
+
+@pytest.mark.parametrize(
+    ("kind", "before", "after", "refused"),
+    [
+        ("Secret", {}, {"type": "example.com/token"}, "type"),
+        ("Secret", {"type": "example.com/token"}, {}, "type"),
+        ("Secret", {"immutable": True}, {"immutable": True, "data": {"a": "Yg=="}}, "data.a"),
+        ("ConfigMap", {"immutable": True}, {"immutable": True, "data": {}}, "data.a"),
+        ("ConfigMap", {"immutable": True}, {}, "immutable"),
+        ("Secret", {"immutable": True}, {"immutable": True, "type": "Opaque"}, None),
+        ("ConfigMap", {}, {"immutable": True, "data": {"a": "b"}}, None),
+    ],
+)
+def test_plan_blocks_the_edits_of_secrets_and_config_maps_that_the_server_refuses(
+    there, tmp_path, kind, before, after, refused
+):
+    def files(fields):
+        return "-f", write(tmp_path, unplaced(kind, "a", **{"data": {"a": "YQ=="}} | fields))
+
+    run("apply", *files(before), "--no-wait", *there)
+
+    blocks = data("plan", *files(after), *there, expect=int(bool(refused)))["blocks"]
+    run("apply", *files(after), "--no-wait", *there, expect=int(bool(refused)))
+
+    assert [one["message"].split()[0] for one in blocks] == ([refused] if refused else [])

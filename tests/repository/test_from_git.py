@@ -258,6 +258,12 @@ def test_a_mistyped_list_is_not_taken_for_another_programs(repository, items):
     assert "fleet/all.yaml:" in said and "items: must be a list of objects" in said
 
 
+def test_an_edit_that_only_a_cluster_refuses_is_a_warning(repository):
+    repository.commit(resource("ConfigMap", "a", data={"a": "1"}, immutable=True))
+    plan = repository.plan(resource("ConfigMap", "a", data={"a": "2"}, immutable=True))
+    assert reasons(plan["warnings"]) == [("a", "ImmutableField")]
+
+
 def test_a_moved_readme_shows_no_rename(repository):
     repository.write("fleet/README", workers())
     repository.commit(workers())

@@ -163,7 +163,8 @@ def _content(obj: Json) -> Json:
             return dict(model.parse(obj).canonical().get("spec", {}))
         except Fault:
             return dict(obj.get("spec", {}))
-    return {field: obj.get(field) or None for field in ("data", "binaryData", "immutable")}
+    content = {field: obj.get(field) or None for field in ("data", "binaryData", "immutable")}
+    return content | {"type": obj.get("type") or "Opaque"}
 
 
 def _relabelled(old: Json, new: Json, cluster: bool) -> bool:

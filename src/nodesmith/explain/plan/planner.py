@@ -12,6 +12,7 @@ from nodesmith.explain.limited_reader import LimitedReader
 from nodesmith.explain.plan.comparison import Comparison
 from nodesmith.explain.plan.declared import DeclaredStore
 from nodesmith.explain.plan.distrust import warn_of_lost_trust
+from nodesmith.explain.plan.frozen import frozen_edits
 from nodesmith.explain.plan.hosts import HostPlanner
 from nodesmith.explain.plan.membership import plan_moves, warn_of_absent_pools, warn_of_idle_layers
 from nodesmith.explain.plan.order import OrderPlanner
@@ -49,6 +50,9 @@ async def make_plan(
     plan = Plan(objects=comparison.changes, installed=bool(await store.served_version(NODE_POOL)))
     await _check_bundles(comparison, plan)
     from_files = isinstance(store, DeclaredStore)
+    if comparison.cluster or from_files:  # files may be meant for a local store, which allows it
+        remarks = plan.warnings if from_files else plan.blocks
+        remarks += [remark async for remark in frozen_edits(comparison)]
     backend = declared_backend(reader) if from_files else backend_of(store)
     await plan_volumes(comparison, backend, plan, offline=offline)
     pools = PoolPlanner(comparison, plan)

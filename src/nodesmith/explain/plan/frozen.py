@@ -1,0 +1,38 @@
+"""The edits of Secrets and ConfigMaps that an API server refuses."""
+
+from collections.abc import AsyncIterator
+
+from nodesmith.api.kinds import CONFIG_MAP, SECRET, Json
+from nodesmith.api.reasons import Fault, Reason
+from nodesmith.explain.plan.comparison import Comparison
+from nodesmith.explain.plan.result import Remark
+from nodesmith.formats.field_paths import field_path
+from nodesmith.formats.terminal import some
+
+_DEFAULTS: dict[tuple[str, ...], object] = {("type",): "Opaque", ("immutable",): False}
+_FIX = "undo the change, give the object a new name, or delete it first"
+
+
+async def frozen_edits(comparison: Comparison) -> AsyncIterator[Remark]:
+    reader = comparison.before
+    for key in (change.key for change in comparison.changes if change.action == "update"):
+        if key.kind not in (SECRET, CONFIG_MAP) or not (live := await reader.get_raw(key)):
+            continue
+        old, new = _values(live), _values(comparison.given[key])
+        edited = [
+            field_path(path)
+            for path in (old | new if live.get("immutable") else [("type",)])
+            if old.get(path, _DEFAULTS.get(path)) != new.get(path, _DEFAULTS.get(path))
+            and (path in new or await reader.store.was_applied(live, path))
+        ]
+        if edited:
+            what = f"{'an immutable' if live.get('immutable') else 'a'} {key.kind.name}"
+            seen = f"{some(edited)} would change, which a cluster refuses for {what}"
+            yield Remark(key, Fault(Reason.IMMUTABLE_FIELD, seen, _FIX))
+
+
+def _values(obj: Json) -> dict[tuple[str, ...], object]:
+    values = {path: obj[path[0]] for path in _DEFAULTS if path[0] in obj}
+    for field in ("data", "binaryData"):
+        values |= {(field, name): value for name, value in (obj.get(field) or {}).items()}
+    return values
