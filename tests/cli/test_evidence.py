@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import subprocess
+import tarfile
 import time
 from asyncio import to_thread
 from contextlib import contextmanager
@@ -108,6 +109,23 @@ def test_a_tenant_who_may_not_read_the_lease_is_told_that_nobody_can_be_named(cl
     answer = run("status", "-n", namespace, tenant.flag)
     assert "cannot tell whether the operator runs" in answer.out
     assert data("status", "-n", namespace, tenant.flag)["evidence"] == {"renewing": None}
+
+
+def gathered(tmp_path, *flags):
+    """How many faults `gather` counts, and its summary."""
+    faults = data("gather", "-o", tmp_path / "case.tar.gz", *flags)["faults"]
+    with tarfile.open(tmp_path / "case.tar.gz") as archive:
+        return faults, archive.extractfile("nodesmith-gather/summary.txt").read().decode()
+
+
+def test_an_archives_summary_tells_of_a_stopped_operator_and_of_what_was_hidden(
+    cluster, target, files, no_lease, tmp_path
+):
+    run("apply", "-f", files, "--no-wait", target)
+    faults, summary = gathered(tmp_path, target)
+    assert faults == 1 and "OperatorSilent" in summary
+    _, summary = gathered(tmp_path, f"--kubeconfig={cluster.kubeconfig_for_user('nobody')}")
+    assert "found nothing that you may read" in summary and "not allowed to see" in summary
 
 
 def test_a_wait_outlasts_an_operator_that_has_yet_to_start(cluster, target, files):

@@ -1,8 +1,9 @@
 """Asks `why`, and prints the answer."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from typing import Self
 
 from nodesmith.api.clusterapi import MACHINE
 from nodesmith.api.conditions import State
@@ -14,12 +15,67 @@ from nodesmith.cli.output import mark, paint, paragraphs, show, show_data, warn,
 from nodesmith.cli.read_only import open_read_only
 from nodesmith.cli.target import Target
 from nodesmith.explain.archive import ArchiveStore
-from nodesmith.explain.causes import grouped
+from nodesmith.explain.causes import RootCause, grouped
 from nodesmith.explain.freshness import Freshness
 from nodesmith.explain.limited_reader import LimitedReader
 from nodesmith.explain.why import EXPLAINED_KINDS, CauseFinder
 from nodesmith.formats.terminal import some
 from nodesmith.store.protocol import NotFound, NotServed
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """All that `why` has to say, which is also the summary of an archive."""
+
+    causes: list[RootCause]
+    freshness: Freshness
+    unseen: list[str]
+    saw_anything: bool
+    caveat: str | None
+
+    @classmethod
+    async def of(
+        cls, reader: LimitedReader, namespace: str | None, named: Sequence[Json] = ()
+    ) -> Self:
+        """Explains the named objects, or else all that are in the namespace."""
+        freshness = await Freshness.of(reader.store, reader.install_namespace)
+        finder = CauseFinder(reader, freshness)
+        faults = [] if named else await finder.everything(namespace)
+        for obj in named:
+            key = Key.of(obj)
+            faults += await (
+                finder.about_machine(obj) if key.kind == MACHINE else finder.about(key)
+            )
+        freshness, caveat = await freshness.with_agents(reader.store, faults), freshness.caveat
+        if not finder.saw_ours:  # CDI and Cluster API speak for their own objects
+            freshness, caveat = replace(freshness, stopped=None), None
+        return cls(grouped(faults), freshness, reader.unseen, finder.saw_anything, caveat)
+
+    @property
+    def faults(self) -> int:
+        return sum(not cause.waiting for cause in self.causes) + bool(self.freshness.stopped)
+
+    @property
+    def ok(self) -> bool:
+        saw_nothing = self.unseen and not self.saw_anything
+        return not (saw_nothing or self.freshness.lapsed or self.faults)
+
+    def text(self, where: str, scope: str | None) -> str:
+        """Objects outside `scope` are shown with their namespace."""
+        if self.causes or self.freshness.lapsed:
+            return paragraphs(lapse_lines(self.freshness), cause_lines(self.causes, scope))
+        doubt, where = paint("?", "yellow"), paint(where)
+        if self.unseen and not self.saw_anything:
+            return f"{doubt} found nothing that you may read in {where}"
+        if self.unseen:
+            return f"{doubt} no fault found in what you may read of {where}"
+        if not self.saw_anything:
+            return f"nothing to examine in {where}"
+        return f"{mark(State.READY)} no fault found in {where}"
+
+
+def place(namespace: str | None) -> str:
+    return f"namespace {namespace}" if namespace else "any namespace"
 
 
 async def answer_why(target: Target, names: Sequence[str], output: str | None) -> int:
@@ -32,38 +88,19 @@ async def answer_why(target: Target, names: Sequence[str], output: str | None) -
             namespace = namespace or reader.store.gathered.namespace
         scope = namespace or reader.home
         keys = [key._replace(namespace=scope or "") for key in named]
-        freshness = await Freshness.of(reader.store, reader.install_namespace)
-        finder = CauseFinder(reader, freshness)
-        faults = [] if keys else await finder.everything(namespace)
-        for key in keys:
-            obj = await _require(reader, key, local=not (target.is_cluster or target.archive))
-            about = finder.about_machine(obj) if key.kind == MACHINE else finder.about(key)
-            faults += await about
-        freshness = await freshness.with_agents(reader.store, faults)
-    if not finder.saw_ours:  # CDI and Cluster API speak for their own objects
-        freshness = replace(freshness, stopped=None)
-    causes, unseen = grouped(faults), reader.unseen
-    saw_nothing = bool(unseen) and not finder.saw_anything
-    faulty = saw_nothing or freshness.lapsed or any(not cause.waiting for cause in causes)
+        local = not (target.is_cluster or target.archive)
+        objects = [await _require(reader, key, local=local) for key in keys]
+        found = await Diagnosis.of(reader, namespace, objects)
     if output:
-        answer = {"ok": not faulty, "causes": [c.to_json() for c in causes], "unseen": unseen}
-        show_data(answer | freshness.to_json(), output)
-        return NOT_READY if faulty else 0
-    where = some(list(map(str, keys))) or (f"namespace {scope}" if namespace else "any namespace")
-    if causes or freshness.lapsed:
-        show(paragraphs(lapse_lines(freshness), cause_lines(causes, scope)))
-    elif saw_nothing:
-        show(f"{paint('?', 'yellow')} found nothing that you may read in {paint(where)}")
-    elif unseen:
-        show(f"{paint('?', 'yellow')} no fault found in what you may read of {paint(where)}")
-    elif not finder.saw_anything:
-        show(f"nothing to examine in {paint(where)}")
+        causes = [cause.to_json() for cause in found.causes]
+        answer = {"ok": found.ok, "causes": causes, "unseen": found.unseen}
+        show_data(answer | found.freshness.to_json(), output)
     else:
-        show(f"{mark(State.READY)} no fault found in {paint(where)}")
-    if freshness.caveat and finder.saw_ours and (target.is_cluster or not causes):
-        warn(freshness.caveat)
-    warn_unseen(unseen)
-    return NOT_READY if faulty else 0
+        show(found.text(some(list(map(str, keys))) or place(namespace), scope))
+        if found.caveat and (target.is_cluster or not found.causes):
+            warn(found.caveat)
+        warn_unseen(found.unseen)
+    return 0 if found.ok else NOT_READY
 
 
 async def _require(reader: LimitedReader, key: Key, *, local: bool) -> Json:

@@ -59,6 +59,10 @@ def _remark(label: str, text: str) -> None:
     note(f"{label} {text}")
 
 
+def unseen_notes(unseen: Sequence[str]) -> list[str]:
+    return [f"not allowed to see {what}" for what in unseen]
+
+
 def warn_unseen(unseen: Sequence[str]) -> None:
     if unseen:
         warn(f"not allowed to see {'; '.join(unseen)}; the answer may be incomplete")

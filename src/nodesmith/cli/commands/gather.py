@@ -33,15 +33,12 @@ async def command(outputs: tuple[str, ...], target: Target) -> None:
     """
     import time
 
-    from nodesmith.cli.causes import cause_lines
-    from nodesmith.cli.output import show, show_data, warn_unseen
+    from nodesmith.cli.answers import Diagnosis, place
+    from nodesmith.cli.output import paragraphs, show, show_data, unseen_notes, warn_unseen
     from nodesmith.durable import write_atomically
     from nodesmith.explain.archive import ArchiveStore, pack
-    from nodesmith.explain.causes import grouped
-    from nodesmith.explain.freshness import Freshness
     from nodesmith.explain.gather import gather
     from nodesmith.explain.limited_reader import LimitedReader
-    from nodesmith.explain.why import CauseFinder
     from nodesmith.formats.terminal import count, printable
 
     scope = target.given_namespace
@@ -62,12 +59,12 @@ async def command(outputs: tuple[str, ...], target: Target) -> None:
         gathered, unseen = await gather(store, scope, home, target.install_namespace)
     # The summary is worked from the scrubbed objects, so it cannot say more than they do.
     reader = LimitedReader(ArchiveStore(gathered), target.install_namespace, home=home)
-    freshness = await Freshness.of(reader.store, target.install_namespace)
-    causes = grouped(await CauseFinder(reader, freshness).everything(scope))
-    summary = click.unstyle("\n".join(cause_lines(causes, None)))
-    gathered.texts["summary.txt"] = summary or "no fault found"
+    found = await Diagnosis.of(reader, scope)
+    limits = [*filter(None, [found.caveat]), *unseen_notes(unseen)]
+    summary = paragraphs([found.text(place(scope), None)], limits)
+    gathered.texts["summary.txt"] = click.unstyle(summary)
     write_atomically(path, pack(gathered))
-    objects, faults = len(gathered.objects), sum(not cause.waiting for cause in causes)
+    objects, faults = len(gathered.objects), found.faults
     if output:
         data = {"file": str(path), "objects": objects, "faults": faults, "unseen": unseen}
         show_data(data, output)

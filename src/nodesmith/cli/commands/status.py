@@ -22,6 +22,7 @@ from nodesmith.cli.output import (
     paragraphs,
     show,
     show_data,
+    unseen_notes,
     warn,
     warn_unseen,
     wrapped,
@@ -141,7 +142,7 @@ class _View:
 
     def _frame(self) -> list[str]:
         """Draws one screen. The totals come first, as the end may not fit."""
-        hidden = (f"not allowed to see {what}" for what in self.reader.unseen)
+        hidden = unseen_notes(self.reader.unseen)
         notes = [
             line for text in filter(None, (self.outage, *hidden)) for line in wrapped(text, "")
         ]
