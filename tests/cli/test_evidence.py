@@ -19,10 +19,11 @@ from nodesmith.api.kinds import HOST, INSTALL_NAMESPACE, OPERATOR, Key
 from nodesmith.cli import waiting
 from nodesmith.runtime.runtime import in_background
 from nodesmith.store.sqlite.runner import has_runner, runner_lock
-from tests.explain.commands import data, run, write
+from tests.explain.commands import by_reason, chains, data, run, write
 from tests.explain.sites import Viewer, add_node
 from tests.harness import DEADLINE, NODESMITH, eventually, nodesmith, open_store, resource, running
 from tests.lab.children import Child
+from tests.lab.cluster import free_port
 from tests.lab.nodes.processes import wait_until
 from tests.lab.operator import SHORT_LEASE, Operator, plant_lease
 from tests.lab.pki import make_ca
@@ -295,3 +296,34 @@ def test_get_says_that_there_is_no_store_and_keeps_its_exit_codes(tmp_path):
     for words, code in ((["disks"], 0), (["disks", "-o", "json"], 0), (["disk/db"], 1)):
         said = run("get", *words, *state, expect=code).err
         assert f"there is no store in {state[1]}" in said and "No disks" not in said
+
+
+def test_a_conversion_webhook_that_is_down_hides_only_its_own_kind(make_cluster, files, tmp_path):
+    cluster, name = make_cluster(), "machinedeployments.cluster.x-k8s.io"
+    target, schema = f"--kubeconfig={cluster.kubeconfig}", {"openAPIV3Schema": {"type": "object"}}
+    spec = {
+        "group": "cluster.x-k8s.io",
+        "scope": "Namespaced",
+        "names": {"kind": "MachineDeployment", "plural": "machinedeployments"},
+        "versions": [
+            {"name": version, "served": True, "storage": version == "v1alpha4", "schema": schema}
+            for version in ("v1alpha4", "v1beta1")
+        ],
+    }
+    head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    cluster.install_crds(head | {"metadata": {"name": name}, "spec": spec})
+    old = {"apiVersion": "cluster.x-k8s.io/v1alpha4", "kind": "MachineDeployment"}
+    cluster.apply(old | {"metadata": {"name": "workers"}})
+    client = {"url": f"https://127.0.0.1:{free_port()}"}
+    webhook = {"conversionReviewVersions": ["v1"], "clientConfig": client}
+    conversion = {"strategy": "Webhook", "webhook": webhook}
+    cluster.patch(head["kind"], name, None, {"spec": {"conversion": conversion}})
+    cluster.wait_for(lambda: cluster.kubectl("get", name, check=False).returncode)
+    run("apply", "-f", files, "--no-wait", target)
+
+    live = by_reason(data("why", target, expect=1))
+    assert set(live) == {"ServerError", "NotReconciled"}
+    assert chains(live["ServerError"]) == [[f"CustomResourceDefinition/{name}"]]
+    assert "conversion webhook" in gathered(tmp_path, target)[1]
+    offline = by_reason(data("why", "--archive", tmp_path / "case.tar.gz", expect=1))
+    assert offline["ServerError"] == live["ServerError"]

@@ -17,7 +17,7 @@ from nodesmith.cli.target import Target
 from nodesmith.explain.archive import ArchiveStore
 from nodesmith.explain.causes import RootCause, grouped
 from nodesmith.explain.freshness import Freshness
-from nodesmith.explain.limited_reader import LimitedReader
+from nodesmith.explain.limited_reader import ForgivingReader
 from nodesmith.explain.why import EXPLAINED_KINDS, CauseFinder
 from nodesmith.formats.terminal import some
 from nodesmith.store.protocol import NotFound, NotServed
@@ -35,7 +35,7 @@ class Diagnosis:
 
     @classmethod
     async def of(
-        cls, reader: LimitedReader, namespace: str | None, named: Sequence[Json] = ()
+        cls, reader: ForgivingReader, namespace: str | None, named: Sequence[Json] = ()
     ) -> Self:
         """Explains the named objects, or else all that are in the namespace."""
         freshness = await Freshness.of(reader.store, reader.install_namespace)
@@ -46,6 +46,7 @@ class Diagnosis:
             faults += await (
                 finder.about_machine(obj) if key.kind == MACHINE else finder.about(key)
             )
+        faults += reader.failures
         freshness, caveat = await freshness.with_agents(reader.store, faults), freshness.caveat
         if not finder.saw_ours:  # CDI and Cluster API speak for their own objects
             freshness, caveat = replace(freshness, stopped=None), None
@@ -103,7 +104,7 @@ async def answer_why(target: Target, names: Sequence[str], output: str | None) -
     return 0 if found.ok else NOT_READY
 
 
-async def _require(reader: LimitedReader, key: Key, *, local: bool) -> Json:
+async def _require(reader: ForgivingReader, key: Key, *, local: bool) -> Json:
     if obj := await reader.get_raw(key):
         return obj
     if not await reader.served_version(key.kind):

@@ -8,14 +8,14 @@ from nodesmith.api.kinds import NAMESPACE, Key
 from nodesmith.cli.output import note, paint
 from nodesmith.cli.target import Target
 from nodesmith.explain.archive import ArchiveStore
-from nodesmith.explain.limited_reader import LimitedReader
+from nodesmith.explain.limited_reader import ForgivingReader
 from nodesmith.formats.duration import format_age
 from nodesmith.formats.terminal import one_line
 from nodesmith.store.protocol import BadTarget, Forbidden
 
 
 @asynccontextmanager
-async def open_read_only(target: Target) -> AsyncIterator[LimitedReader]:
+async def open_read_only(target: Target) -> AsyncIterator[ForgivingReader]:
     """Gives a reader, whose `home` is the namespace that a command takes when it is given none."""
     async with target.open() as store:
         home, namespace = target.home, target.given_namespace
@@ -33,4 +33,4 @@ async def open_read_only(target: Target) -> AsyncIterator[LimitedReader]:
             with suppress(Forbidden):
                 if await store.get(Key(NAMESPACE, "", namespace)) is None:
                     raise BadTarget(f"{store.description} has no namespace {namespace}", "check -n")
-        yield LimitedReader(store, target.install_namespace, home=home)
+        yield ForgivingReader(store, target.install_namespace, home=home)

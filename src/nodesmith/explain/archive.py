@@ -8,11 +8,12 @@ import tarfile
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import NoReturn
 
 from nodesmith.api.kinds import DEFAULT_NAMESPACE, Json, Key, Kind
 from nodesmith.formats.duration import format_time
-from nodesmith.store.protocol import Event, Forbidden, Listed, Rejected, Selection
+from nodesmith.store.protocol import Event, Forbidden, Listed, Rejected, Selection, Unavailable
 from nodesmith.store.table import name_of
 
 FORMAT = 1
@@ -34,6 +35,7 @@ class Gathered:
     objects: dict[Key, Json] = field(default_factory=dict)
     refused: set[tuple[Kind, str | None]] = field(default_factory=set)
     evidence: Json = field(default_factory=dict)  # who vouched for it, as `status` gives that
+    failed: dict[tuple[Kind, str | None], str] = field(default_factory=dict)  # the server's errors
     texts: dict[str, str] = field(default_factory=dict)  # by path in the archive
 
 
@@ -56,6 +58,9 @@ def pack(gathered: Gathered) -> bytes:
         "versions": gathered.versions,
         "served": {_label(kind): version for kind, version in gathered.served.items()},
         "notAllowed": sorted([_label(kind), scope or ""] for kind, scope in gathered.refused),
+        "failed": [
+            [_label(kind), scope or "", seen] for (kind, scope), seen in gathered.failed.items()
+        ],
     }
     files = {"index.json": json.dumps(index, indent=2), **gathered.texts}
     for kind, objects in by_kind.items():
@@ -72,7 +77,7 @@ def pack(gathered: Gathered) -> bytes:
 
 
 class ArchiveStore:
-    """Refuses the reads that `gather` was refused, so that answers say the same offline."""
+    """Refuses the reads that failed for `gather`, so that answers say the same offline."""
 
     def __init__(self, gathered: Gathered) -> None:
         self.description = f"an archive of {gathered.target}"
@@ -111,3 +116,5 @@ class ArchiveStore:
     def _check(self, kind: Kind, namespace: str | None) -> None:
         if (kind, namespace or None) in self.gathered.refused:
             raise Forbidden(f"whoever gathered this was not allowed to read {kind.name} objects")
+        if seen := self.gathered.failed.get((kind, namespace or None)):
+            raise Unavailable(seen, code=HTTPStatus.INTERNAL_SERVER_ERROR)

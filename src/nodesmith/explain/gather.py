@@ -25,7 +25,7 @@ from nodesmith.api.kinds import (
 )
 from nodesmith.explain.archive import Gathered
 from nodesmith.explain.freshness import Freshness, heartbeats
-from nodesmith.explain.limited_reader import LimitedReader
+from nodesmith.explain.limited_reader import ForgivingReader
 from nodesmith.explain.scrubbing import Scrubber, scrub_text
 from nodesmith.explain.why import EXPLAINED_KINDS, CauseFinder
 from nodesmith.store.bulk import for_each
@@ -58,7 +58,7 @@ _MOST_LOGS = 50
 _LOG_TAIL = {"tailLines": "2000", "limitBytes": str(2**20)}
 
 
-class _Collector(LimitedReader):
+class _Collector(ForgivingReader):
     """Keeps all that is read, in any namespace, so that `why` finds it in the archive too."""
 
     def __init__(self, store: Store, install_namespace: str, home: str) -> None:
@@ -118,6 +118,7 @@ async def gather(
     gathered.texts = {path: scrubber.text(log) for path, log in logs.items()}
     gathered.objects = {key: scrubber.scrub(obj) for key, obj in reader.kept.items()}
     gathered.refused = reader.refused
+    gathered.failed = {scope: scrubber.text(seen) for scope, seen in reader.failed.items()}
     return gathered, reader.unseen
 
 

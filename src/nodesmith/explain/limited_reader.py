@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from nodesmith.api.kinds import INSTALL_NAMESPACE, Json, Key, Kind
+from nodesmith.api.kinds import GROUP, INSTALL_NAMESPACE, Json, Key, Kind
+from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.terminal import some
-from nodesmith.store.protocol import Forbidden, Selection, Store
+from nodesmith.store.protocol import Forbidden, Selection, Store, Unavailable
 from nodesmith.store.reader import LiveReader
+
+_CRD = Kind("apiextensions.k8s.io", "CustomResourceDefinition", namespaced=False)
 
 
 class LimitedReader(LiveReader):
@@ -68,3 +71,32 @@ class LimitedReader(LiveReader):
             except Forbidden as refusal:
                 self._refused_lists[scope] = refusal
         raise self._refused_lists[scope]
+
+
+class ForgivingReader(LimitedReader):
+    """Goes on without another project's kind that the server fails to read, and tells of it."""
+
+    def __init__(self, store: Store, install_namespace: str, *, home: str) -> None:
+        super().__init__(store, install_namespace, home=home)
+        self.failed: dict[tuple[Kind, str | None], str] = {}
+
+    @property
+    def failures(self) -> list[Fault]:
+        fix = "repair the webhook or server that it names"
+        return [
+            Fault(Reason.SERVER_ERROR, seen, fix).under(
+                Key(_CRD, "", f"{kind.plural}.{kind.group}"), "cannot be read"
+            )
+            for (kind, _), seen in self.failed.items()
+        ]
+
+    @contextmanager
+    def noting(self, kind: Kind, namespace: str | None) -> Iterator[None]:
+        try:
+            with super().noting(kind, namespace):
+                yield
+        except Unavailable as error:
+            if not error.code or kind.group in ("", GROUP):  # the cluster itself is in trouble
+                raise
+            self.failed[kind, namespace or None] = error.seen
+            raise Forbidden(error.seen, error.fix) from None

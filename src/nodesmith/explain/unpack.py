@@ -79,6 +79,10 @@ def unpack(path: Path) -> Gathered:
             {Key.of(obj): obj for listing in documents.values() for obj in listing["items"]},
             {(_kind(label), scope or None) for label, scope in index["notAllowed"]},
             dict(index.get("evidence", {})),
+            {
+                (_kind(label), scope or None): str(seen)
+                for label, scope, seen in index.get("failed", ())
+            },
         )
     except _DAMAGE:
         raise BadTarget(

@@ -38,7 +38,7 @@ async def command(outputs: tuple[str, ...], target: Target) -> None:
     from nodesmith.durable import write_atomically
     from nodesmith.explain.archive import ArchiveStore, pack
     from nodesmith.explain.gather import gather
-    from nodesmith.explain.limited_reader import LimitedReader
+    from nodesmith.explain.limited_reader import ForgivingReader
     from nodesmith.formats.terminal import count, printable
 
     scope = target.given_namespace
@@ -58,7 +58,7 @@ async def command(outputs: tuple[str, ...], target: Target) -> None:
     async with target.open() as store:
         gathered, unseen = await gather(store, scope, home, target.install_namespace)
     # The summary is worked from the scrubbed objects, so it cannot say more than they do.
-    reader = LimitedReader(ArchiveStore(gathered), target.install_namespace, home=home)
+    reader = ForgivingReader(ArchiveStore(gathered), target.install_namespace, home=home)
     found = await Diagnosis.of(reader, scope)
     limits = [*filter(None, [found.caveat]), *unseen_notes(unseen)]
     summary = paragraphs([found.text(place(scope), None)], limits)
