@@ -129,6 +129,11 @@ def test_an_archives_summary_tells_of_a_stopped_operator_and_of_what_was_hidden(
     assert "found nothing that you may read" in summary and "not allowed to see" in summary
 
 
+def test_gather_writes_no_empty_archive_for_a_mistyped_namespace(target, tmp_path):
+    answer = run("gather", "-n", "mistyped", "-o", tmp_path / "case.tar.gz", target, expect=2)
+    assert "has no namespace mistyped" in answer.err and not (tmp_path / "case.tar.gz").exists()
+
+
 def test_a_wait_outlasts_an_operator_that_has_yet_to_start(cluster, target, files):
     command = [*NODESMITH, "apply", "-f", files, target]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as applying:

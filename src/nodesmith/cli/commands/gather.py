@@ -35,6 +35,7 @@ async def command(outputs: tuple[str, ...], target: Target) -> None:
 
     from nodesmith.cli.answers import Diagnosis, place
     from nodesmith.cli.output import paragraphs, show, show_data, unseen_notes, warn_unseen
+    from nodesmith.cli.read_only import require_namespace
     from nodesmith.durable import write_atomically
     from nodesmith.explain.archive import ArchiveStore, pack
     from nodesmith.explain.gather import gather
@@ -56,6 +57,7 @@ async def command(outputs: tuple[str, ...], target: Target) -> None:
 
     home = target.home
     async with target.open() as store:
+        await require_namespace(store, target)
         gathered, unseen = await gather(store, scope, home, target.install_namespace)
     # The summary is worked from the scrubbed objects, so it cannot say more than they do.
     reader = ForgivingReader(ArchiveStore(gathered), target.install_namespace, home=home)
