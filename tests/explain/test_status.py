@@ -162,6 +162,18 @@ def test_a_local_store_is_gathered_and_read_offline(hostile, tmp_path, monkeypat
     assert "is a directory" in run("gather", "-o", tmp_path, "--state", hostile, expect=2).err
 
 
+def test_get_takes_an_archives_namespace_and_claims_nothing_of_what_it_left_out(tmp_path):
+    state, archive = tmp_path / "state", tmp_path / "case.tar.gz"
+    report(state, (resource("Disk", "db", {}, namespace="team"), "Ready", "Provisioned", "", {}))
+    run("gather", "-n", "team", "-o", archive, "--state", state)
+    for words in ("disks", "disk/db"):
+        assert "Provisioned" in run("get", words, "--archive", archive).out
+    other = run("get", "disks", "-n", "other", "--archive", archive, expect=2)
+    assert "holds only namespace team" in other.err
+    for words in ("secrets", "secret/login"):
+        assert "holds no Secrets" in run("get", words, "--archive", archive, expect=1).err
+
+
 def test_gather_puts_its_archive_in_the_place_of_no_pipe_or_link(hostile, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     os.mkfifo("pipe")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import NoReturn
 
-from nodesmith.api.kinds import DEFAULT_NAMESPACE, Json, Key, Kind
+from nodesmith.api.kinds import DEFAULT_NAMESPACE, SECRET, Json, Key, Kind
 from nodesmith.formats.duration import format_time
 from nodesmith.store.protocol import Event, Forbidden, Listed, Rejected, Selection, Unavailable
 from nodesmith.store.table import name_of
@@ -114,6 +114,8 @@ class ArchiveStore:
     apply = apply_all = patch = write_status = delete = _refuse
 
     def _check(self, kind: Kind, namespace: str | None) -> None:
+        if kind == SECRET:
+            raise Forbidden("an archive holds no Secrets", "look where it was gathered")
         if (kind, namespace or None) in self.gathered.refused:
             raise Forbidden(f"whoever gathered this was not allowed to read {kind.name} objects")
         if seen := self.gathered.failed.get((kind, namespace or None)):

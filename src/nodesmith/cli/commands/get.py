@@ -40,12 +40,17 @@ async def command(
       nodesmith get goldenimages
       nodesmith get disk db -o yaml
     """
-    keys = parse_keys(words, target.scope) if len(words) > 1 or "/" in words[0] else []
-    kinds = list(dict.fromkeys(key.kind for key in keys)) or [parse_kind(words[0])]
+    from nodesmith.cli.read_only import reader_of
+
+    named = parse_keys(words, target.scope) if len(words) > 1 or "/" in words[0] else []
+    kinds = list(dict.fromkeys(key.kind for key in named)) or [parse_kind(words[0])]
     if target.absence:  # scripts count on the exit code and the data of an empty store
         warn(str(target.absence))
     async with target.open(may_be_empty=True) as store:
-        found = await _read(store, Selection(kinds[0], target.scope), keys)
+        reader = reader_of(store, target)
+        scope = target.scope and (target.given_namespace or reader.home)
+        keys = [key._replace(namespace=scope or "") for key in named]
+        found = await _read(store, Selection(kinds[0], scope), keys)
         await _warn_of_move(store, found)
     if output:
         objects = [_shown(obj, show_secrets) for obj in found]
@@ -53,7 +58,7 @@ async def command(
         show_data(objects[0] if len(keys) == 1 else listing, output)
     elif not found:
         if not target.absence:
-            note(f"No {kinds[0].plural} in {target.scope or 'any namespace'}.")
+            note(f"No {kinds[0].plural} in {scope or 'any namespace'}.")
     else:
         for kind in kinds:
             _table(kind, [obj for obj in found if Kind.of(obj) == kind], target.all_namespaces)
