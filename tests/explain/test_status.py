@@ -10,7 +10,7 @@ import pytest
 
 from nodesmith.api.kinds import Key
 from nodesmith.store.sqlite.store import SqliteStore
-from tests.explain.commands import data, run, terminal
+from tests.explain.commands import data, run, terminal, write
 from tests.harness import NODESMITH, resource
 from tests.images.manifests import disk
 
@@ -172,6 +172,18 @@ def test_get_takes_an_archives_namespace_and_claims_nothing_of_what_it_left_out(
     assert "holds only namespace team" in other.err
     for words in ("secrets", "secret/login"):
         assert "holds no Secrets" in run("get", words, "--archive", archive, expect=1).err
+
+
+@pytest.mark.parametrize("command", ["why", "get", "wait"])
+def test_a_name_that_is_not_found_is_corrected(tmp_path, command):
+    state = ("--state", tmp_path / "state")
+    run("apply", "-f", write(tmp_path / "files", pool("workers")), "-n", "default", *state)
+    for words, fix in (
+        (["nodepool/workers", "-n", "other"], "add -n default"),
+        (["nodepool/wrokers"], "did you mean nodepool/workers?"),
+    ):
+        answer = run(command, *words, *state, expect=1)
+        assert fix in answer.out + answer.err
 
 
 def test_gather_puts_its_archive_in_the_place_of_no_pipe_or_link(hostile, tmp_path, monkeypatch):

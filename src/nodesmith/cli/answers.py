@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from typing import Self
 
 from nodesmith.api.clusterapi import MACHINE
@@ -20,7 +19,7 @@ from nodesmith.explain.freshness import Freshness
 from nodesmith.explain.limited_reader import ForgivingReader
 from nodesmith.explain.why import EXPLAINED_KINDS, CauseFinder
 from nodesmith.formats.terminal import some
-from nodesmith.store.protocol import NotFound, NotServed
+from nodesmith.store.protocol import NotServed
 
 
 @dataclass(frozen=True)
@@ -105,17 +104,7 @@ async def answer_why(target: Target, names: Sequence[str], output: str | None) -
 
 
 async def _require(reader: ForgivingReader, key: Key, *, local: bool) -> Json:
-    if obj := await reader.get_raw(key):
-        return obj
     if not await reader.served_version(key.kind):
         fix = "add --cluster" if local else "check the context"
         raise NotServed(f"{reader.store.description} has no {key.kind.plural}", fix)
-    others = list(map(Key.of, await reader.visible(key.kind, None)))
-    elsewhere = [other.namespace for other in others if other.name == key.name]
-    close = get_close_matches(key.name, [o.name for o in others if o.namespace == key.namespace], 1)
-    fix = "check the name and -n"
-    if elsewhere:
-        fix = f"add -n {' or -n '.join(elsewhere[:3])}"
-    elif close:
-        fix = f"did you mean {key._replace(name=close[0])}?"
-    raise NotFound(f"{key} does not exist in namespace {key.namespace}", fix)
+    return await reader.existing(key)

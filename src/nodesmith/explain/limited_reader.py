@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from difflib import get_close_matches
 
 from nodesmith.api.kinds import GROUP, INSTALL_NAMESPACE, Json, Key, Kind
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.terminal import some
-from nodesmith.store.protocol import Forbidden, Selection, Store, Unavailable
+from nodesmith.store.protocol import Forbidden, NotFound, Selection, Store, Unavailable
 from nodesmith.store.reader import LiveReader
 
 _CRD = Kind("apiextensions.k8s.io", "CustomResourceDefinition", namespaced=False)
@@ -42,6 +43,25 @@ class LimitedReader(LiveReader):
         """The objects of a kind, as far as it may list them."""
         selection = await self.listable(kind, namespace)
         return await self.list_raw(kind, selection.namespace) if selection else []
+
+    async def existing(self, key: Key) -> Json:
+        """Reads an object that a user named, or else says which one they may have meant."""
+        if obj := await self.get_raw(key):
+            return obj
+        raise NotFound(
+            f"{key} does not exist in namespace {key.namespace}",
+            await self.correction(key) or "check the name and -n",
+        )
+
+    async def correction(self, key: Key) -> str | None:
+        if not key.kind.group:  # a cluster's Secrets are too much to read for a guess
+            return None
+        others = list(map(Key.of, await self.visible(key.kind, None)))
+        if elsewhere := [other.namespace for other in others if other.name == key.name]:
+            return f"add -n {' or -n '.join(elsewhere[:3])}"
+        near = [other.name for other in others if other.namespace == key.namespace]
+        close = get_close_matches(key.name, near, 1)
+        return f"did you mean {key._replace(name=close[0])}?" if close else None
 
     async def listable(self, kind: Kind, namespace: str | None) -> Selection | None:
         for scope in (namespace, self.home) if self.home and not namespace else (namespace,):

@@ -39,8 +39,6 @@ from nodesmith.store.protocol import Forbidden, Store
 from nodesmith.store.table import by_input
 from nodesmith.trust.bundles import feeds_other_namespaces
 
-_GONE = Fault(Reason.NOT_FOUND, "does not exist", "check the name and -n, or apply it again")
-
 
 @dataclass(frozen=True)
 class ObjectHealth:
@@ -76,6 +74,7 @@ class Settling:
         self._install_namespace = install_namespace
         # For each input: from what a status recorded, what it would record now.
         self._hashes: dict[Key, Callable[[str], str]] = {}
+        self._corrections: dict[Key, str | None] = dict.fromkeys(applied)
 
     async def look(self) -> list[ObjectHealth]:
         reader = LimitedReader(self._store, self._install_namespace)
@@ -84,6 +83,8 @@ class Settling:
             raise Forbidden(f"not allowed to read {hidden[0]}, so cannot tell when it is Ready")
         objects = {key: found[key] for key in self._keys}
         for key in self._keys:
+            if key not in self._corrections:  # one that goes missing later was not mistyped
+                self._corrections[key] = None if found[key] else await reader.correction(key)
             if key.kind == IMAGE_CATALOG:
                 with suppress(Forbidden):
                     labels = {CATALOG_LABEL: key.name}
@@ -95,7 +96,9 @@ class Settling:
         pools = [obj for key, obj in objects.items() if obj and key.kind == NODE_POOL]
         read_by = Counter(name for pool in pools for name in inputs(pool))
         verdicts = {
-            key: await self._health(reader, obj, read_by[full_name(key)]) if obj else _GONE
+            key: await self._health(reader, obj, read_by[full_name(key)])
+            if obj
+            else self._gone(key)
             for key, obj in objects.items()
         }
         for key, parts in self._applied.items():
@@ -113,6 +116,10 @@ class Settling:
             ObjectHealth(key, objects.get(key), verdict, key in found, key in held)
             for key, verdict in verdicts.items()
         ]
+
+    def _gone(self, key: Key) -> Fault:
+        fix = self._corrections.get(key) or "check the name and -n, or apply it again"
+        return Fault(Reason.NOT_FOUND, "does not exist", fix)
 
     async def _users(self, reader: LimitedReader) -> list[Json]:
         """Finds what reads the inputs. A new CA or Secret has arrived once those are Ready."""

@@ -15,9 +15,11 @@ from nodesmith.cli.options import (
     target_options,
 )
 from nodesmith.cli.output import note, show_data, show_table, warn
+from nodesmith.cli.read_only import reader_of
 from nodesmith.cli.target import Target
+from nodesmith.explain.limited_reader import LimitedReader
 from nodesmith.formats.duration import format_age, parse_time
-from nodesmith.store.protocol import NotFound, NotServed, Selection, Store
+from nodesmith.store.protocol import NotServed, Selection, Store
 
 
 @click.command("get")
@@ -40,8 +42,6 @@ async def command(
       nodesmith get goldenimages
       nodesmith get disk db -o yaml
     """
-    from nodesmith.cli.read_only import reader_of
-
     named = parse_keys(words, target.scope) if len(words) > 1 or "/" in words[0] else []
     kinds = list(dict.fromkeys(key.kind for key in named)) or [parse_kind(words[0])]
     if target.absence:  # scripts count on the exit code and the data of an empty store
@@ -50,7 +50,7 @@ async def command(
         reader = reader_of(store, target)
         scope = target.scope and (target.given_namespace or reader.home)
         keys = [key._replace(namespace=scope or "") for key in named]
-        found = await _read(store, Selection(kinds[0], scope), keys)
+        found = await _read(reader, Selection(kinds[0], scope), keys)
         await _warn_of_move(store, found)
     if output:
         objects = [_shown(obj, show_secrets) for obj in found]
@@ -64,7 +64,8 @@ async def command(
             _table(kind, [obj for obj in found if Kind.of(obj) == kind], target.all_namespaces)
 
 
-async def _read(store: Store, selection: Selection, keys: list[Key]) -> list[Json]:
+async def _read(reader: LimitedReader, selection: Selection, keys: list[Key]) -> list[Json]:
+    store = reader.store
     if not await store.served_version(selection.kind):
         raise NotServed(
             f"{store.description} has no {selection.kind.plural}",
@@ -72,11 +73,7 @@ async def _read(store: Store, selection: Selection, keys: list[Key]) -> list[Jso
         )
     if not keys:
         return list(await store.list(selection))
-    found = {key: await store.get(key) for key in keys}
-    for key, obj in found.items():
-        if obj is None:
-            raise NotFound(f"{key} does not exist in namespace {key.namespace}")
-    return [obj for obj in found.values() if obj]
+    return [await reader.existing(key) for key in dict.fromkeys(keys)]
 
 
 async def _warn_of_move(store: Store, objects: list[Json]) -> None:
