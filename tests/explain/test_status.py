@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import socket
 import subprocess
 
 import pytest
@@ -184,6 +185,21 @@ def test_a_name_that_is_not_found_is_corrected(tmp_path, command):
     ):
         answer = run(command, *words, *state, expect=1)
         assert fix in answer.out + answer.err
+
+
+def test_an_import_that_no_command_runs_any_more_is_not_called_work_in_progress(tmp_path):
+    state = ("--state", tmp_path / "state")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/a.raw"
+        files = write(
+            tmp_path / "files",
+            resource("ImageCatalog", "base", {"images": [{"name": "a", "url": url}]}),
+        )
+        run("apply", "-f", files, "--timeout=2s", *state, expect=1)
+    (cause,) = data("why", *state, expect=1)["causes"]
+    assert "nothing is running" in cause["cause"]
+    assert "`nodesmith wait goldenimage/base.a -n default --state" in cause["fix"]
+    assert data("gather", "-o", tmp_path / "case.tar.gz", *state)["faults"] == 1
 
 
 def test_gather_puts_its_archive_in_the_place_of_no_pipe_or_link(hostile, tmp_path, monkeypatch):

@@ -97,7 +97,7 @@ async def answer_why(target: Target, names: Sequence[str], output: str | None) -
         show_data(answer | found.freshness.to_json(), output)
     else:
         show(found.text(some(list(map(str, keys))) or place(namespace), scope))
-        if found.caveat and (target.is_cluster or not found.causes):
+        if found.caveat and (target.is_cluster or not found.faults):
             warn(found.caveat)
         warn_unseen(found.unseen)
     return 0 if found.ok else NOT_READY

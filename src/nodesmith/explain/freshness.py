@@ -118,6 +118,11 @@ class Freshness:
         return bool(self.stopped or self.silent_agents)
 
     @property
+    def is_dormant(self) -> bool:
+        """Whether it is a local store that has no agent, and that no command is working on."""
+        return self.renewing is False and not self.stopped
+
+    @property
     def caveat(self) -> str | None:
         """What limits the evidence, without being a fault."""
         if self.renewing is None:

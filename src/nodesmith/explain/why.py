@@ -14,7 +14,7 @@ from nodesmith.api.conditions import (
     input_key,
     inputs,
 )
-from nodesmith.api.hints import hint
+from nodesmith.api.hints import hint, joined
 from nodesmith.api.kinds import (
     DISK,
     GOLDEN_IMAGE,
@@ -288,11 +288,18 @@ class CauseFinder:
         if fault and fault.reason is Reason.NOT_RECONCILED:
             age = self._freshness.now - parse_time(obj["metadata"]["creationTimestamp"])
             overlooked = not status.get("conditions") and age > _SEEN_WITHIN
-            fix = "check that the operator or agent runs"
-            if isinstance(self._reader.store, SqliteStore):
-                fix = hint("start the agent, or run {}", "nodesmith", "wait", Key.of(obj))
             unattended = overlooked or self._freshness.last_renewed is not None
-            return fault.but(fix=fix, waiting=not unattended)
+            return fault.but(fix=self._how_to_go_on(obj), waiting=not unattended)
+        if fault and fault.waiting and status.get("transfer") and self._freshness.is_dormant:
+            # A local store's transfers end with the command that runs them.
+            seen = f"it was cut short, and nothing is running now; last seen: {fault.seen}"
+            fix = joined(*filter(None, (fault.fix, self._how_to_go_on(obj))))
+            return fault.but(seen=seen, fix=fix, waiting=False)
         if fault and fault.waiting and fault.reason in _VAGUE and status.get("progress"):
             return fault.but(seen=f"{fault.seen}, {status['progress']:.0f}% done")
         return fault
+
+    def _how_to_go_on(self, obj: Json) -> str:
+        if isinstance(self._reader.store, SqliteStore):
+            return hint("start the agent, or run {}", "nodesmith", "wait", Key.of(obj))
+        return "check that the operator or agent runs"
