@@ -134,6 +134,17 @@ def test_gather_writes_no_empty_archive_for_a_mistyped_namespace(target, tmp_pat
     assert "has no namespace mistyped" in answer.err and not (tmp_path / "case.tar.gz").exists()
 
 
+def test_a_wait_for_everything_says_what_it_may_not_see(cluster, target, namespace):
+    cluster.apply(CORP | {"metadata": {"name": "corp", "namespace": namespace}})
+    role = ("bundles", "-n", namespace)
+    cluster.kubectl("create", "role", *role, "--verb=get,list", "--resource=trustbundles")
+    cluster.kubectl("create", "rolebinding", *role, "--role=bundles", "--user=partial")
+    partial = f"--kubeconfig={cluster.kubeconfig_for_user('partial')}"
+    cluster.wait_for(lambda: not run("get", "trustbundles", *role[1:], partial, expect=None).code)
+    answer = run("wait", "-n", namespace, "--timeout=0", partial, expect=1)
+    assert "trustbundle/corp" in answer.out and "not allowed to see disks" in answer.err
+
+
 def test_a_wait_outlasts_an_operator_that_has_yet_to_start(cluster, target, files):
     command = [*NODESMITH, "apply", "-f", files, target]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as applying:

@@ -46,8 +46,8 @@ async def command(
             for kind in READY_KINDS
             for obj in await reader.visible(kind, target.given_namespace)
         ]
+        warn_unseen(reader.unseen)
         if not keys:
-            warn_unseen(reader.unseen)
             raise NotFound(
                 f"found nothing to wait for in {store.description}",
                 "check the namespace given with -n",
