@@ -145,6 +145,10 @@ def test_a_wait_for_everything_says_what_it_may_not_see(cluster, target, namespa
     assert "trustbundle/corp" in answer.out and "not allowed to see disks" in answer.err
 
 
+def test_get_says_where_the_kinds_of_a_node_are(target):
+    assert "a node's own store" in run("get", "staticpods", target, expect=1).err
+
+
 def test_a_wait_outlasts_an_operator_that_has_yet_to_start(cluster, target, files):
     command = [*NODESMITH, "apply", "-f", files, target]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as applying:

@@ -6,7 +6,7 @@ import click
 
 from nodesmith.api.conditions import State, condition, health
 from nodesmith.api.hints import hint
-from nodesmith.api.kinds import READY_KINDS, SECRET, Json, Key, Kind
+from nodesmith.api.kinds import NODE_KINDS, READY_KINDS, SECRET, Json, Key, Kind
 from nodesmith.cli.options import (
     complete_kind,
     output_option,
@@ -67,10 +67,10 @@ async def command(
 async def _read(reader: LimitedReader, selection: Selection, keys: list[Key]) -> list[Json]:
     store = reader.store
     if not await store.served_version(selection.kind):
-        raise NotServed(
-            f"{store.description} has no {selection.kind.plural}",
-            hint("see {}", "nodesmith", "manifests", "--help"),
-        )
+        fix = hint("see {}", "nodesmith", "manifests", "--help")
+        if selection.kind in NODE_KINDS:
+            fix = "only a node's own store has them, so run this there with --state"
+        raise NotServed(f"{store.description} has no {selection.kind.plural}", fix)
     if not keys:
         return list(await store.list(selection))
     return [await reader.existing(key) for key in dict.fromkeys(keys)]
