@@ -10,7 +10,7 @@ import pytest
 
 from nodesmith.api.conditions import health
 from nodesmith.api.crds import crds
-from nodesmith.api.kinds import INSTALL_NAMESPACE
+from nodesmith.api.kinds import INSTALL_NAMESPACE, OPERATOR
 from tests.harness import nodesmith, resource
 from tests.images.manifests import catalog, image
 from tests.lab.cdi import Cdi, install_cdi
@@ -127,6 +127,38 @@ def test_a_standby_takes_over_from_a_leader_that_froze_and_hands_back_on_sigterm
             second.kill(free_lease=False)
         cluster.apply(bundle("afterwards"))
         wait_until(cluster, bundle("afterwards"), "Ready")
+
+
+@pytest.mark.parametrize(
+    ("restart", "action"), [(False, "write the status of trustbundles"), (True, "list ")]
+)
+def test_an_operator_that_has_only_its_lease_left_vouches_for_nothing(cluster, restart, action):
+    corp = bundle("corp", configMap={"name": "ca"})
+    source = resource("ConfigMap", "ca", data={"ca": CA.pem})
+
+    def status():
+        return nodesmith("status", "--kubeconfig", cluster.kubeconfig, expect=None)
+
+    with Operator(cluster, flags=[SHORT_LEASE]) as operator:
+        cluster.apply(source, corp)
+        wait_until(cluster, corp, "Ready")
+        cluster.delete("ClusterRoleBinding", OPERATOR)
+        cluster.wait_for(lambda: not operator.may("list", "configmaps"))
+        if restart:
+            operator.kill()
+            operator.launch()
+        cluster.delete("ConfigMap", "ca")
+        cluster.wait_for(lambda: f"may not {action}" in operator.get("/readyz")[1], timeout=40)
+        operator.wait_for_renewals(2)
+        told = status()
+        assert told.returncode == 1 and f"may not {action}" in told.stdout
+        assert "restores its permissions" in told.stdout
+
+        install(cluster)
+        wait_until(cluster, corp, "Stalled")
+        cluster.wait_for(lambda: operator.get("/readyz")[0] == 200)
+        operator.wait_for_renewals(2)
+        assert "OperatorSilent" not in status().stdout
 
 
 def test_late_crds_and_kills_during_an_import_lose_and_repeat_nothing(make_cluster):

@@ -10,11 +10,13 @@ from contextlib import AsyncExitStack
 from nodesmith import __version__
 from nodesmith.api.hints import CURRENT_CONTEXT, hints_for, install_hint
 from nodesmith.api.kinds import GROUP, OPERATOR, Kind
+from nodesmith.formats.terminal import some
 from nodesmith.processes.controllers import Controllers, cluster_controllers
 from nodesmith.processes.events import EventRecorder
 from nodesmith.processes.metrics import Metrics
 from nodesmith.processes.probes import serving
 from nodesmith.runtime.leadership import Leadership
+from nodesmith.runtime.leases import RESTORE_RIGHTS
 from nodesmith.runtime.runtime import Runtime, in_background
 from nodesmith.store.kube.client import KubeClient
 from nodesmith.store.kube.kubeconfig import Connection
@@ -33,7 +35,9 @@ class Operator:
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._store = store
         self._namespace = namespace
-        self._leadership = Leadership(store, namespace, OPERATOR, identity, lease_seconds)
+        self._leadership = Leadership(
+            store, namespace, OPERATOR, identity, lease_seconds, self._hindrance
+        )
         self._runtime: Runtime | None = None
         self._metrics = Metrics(lambda: self._runtime)
 
@@ -73,10 +77,16 @@ class Operator:
         finally:
             self._runtime = None
 
+    def _hindrance(self) -> str:
+        denied = self._store.client.denials.lasting
+        return f"may not {some(denied)}" if denied else ""
+
     def _why_not_ready(self) -> str:
         """Says why it is not ready. A standby is ready, or a rolling update would never end."""
         if self._leadership.trouble or not self._runtime:
             return self._leadership.trouble
+        if hindrance := self._hindrance():
+            return f"the operator {hindrance}; {RESTORE_RIGHTS}"
         mirrors = self._runtime.cache.mirrors
         if unread := [kind.name for kind, mirror in mirrors.items() if not mirror.synced.is_set()]:
             return f"still listing {', '.join(unread)}; the log says why"

@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from typing import NoReturn
 
 from nodesmith.api.kinds import LEASE, Json, Key, envelope
+from nodesmith.runtime.leases import HINDRANCE
 from nodesmith.store.protocol import Conflict, NotFound, Store, StoreError
 
 log = logging.getLogger(__name__)
@@ -22,14 +23,22 @@ _MANAGER = "nodesmith-leader"
 
 class Leadership:
     def __init__(
-        self, store: Store, namespace: str, name: str, identity: str, seconds: int
+        self,
+        store: Store,
+        namespace: str,
+        name: str,
+        identity: str,
+        seconds: int,
+        hindrance: Callable[[], str] = str,
     ) -> None:
+        """`hindrance` says what keeps the holder from its work, for the Lease to tell readers."""
         # Why it can neither lead nor stand by; empty while it can.
         self.trouble = "the Lease has not been read yet"
         self._store = store
         self._key = Key(LEASE, namespace, name)
         self._identity = identity
         self._seconds = seconds
+        self._hindrance = hindrance
         self._lease: Json | None = None
         self._unchanged_since = 0.0
 
@@ -119,8 +128,12 @@ class Leadership:
                         await self._write(self._lease, {"holderIdentity": None})
 
     async def _write(self, lease: Json, spec: Json) -> None:
+        hindrance = self._hindrance()
         patch = {
-            "metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]},
+            "metadata": {
+                "resourceVersion": lease["metadata"]["resourceVersion"],
+                "annotations": {HINDRANCE: f"{self._identity} {hindrance}" if hindrance else None},
+            },
             "spec": spec,
         }
         self._lease = await self._store.patch(self._key, patch, manager=_MANAGER)

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from nodesmith.api.hints import hint
-from nodesmith.api.kinds import OPERATOR, Json, Key
+from nodesmith.api.kinds import GROUP, OPERATOR, Json, Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.duration import format_age, parse_time
+from nodesmith.formats.terminal import one_line
 
+HINDRANCE = f"{GROUP}/hindrance"  # the holder's name, and then what it may not do
+RESTORE_RIGHTS = "install it again with the same options, which restores its permissions"
 _ROUNDING = 2.0  # the server gives both of its times in whole seconds
 
 
@@ -17,6 +20,7 @@ class Renewal:
     holder: str  # empty once the Lease was given up
     moment: float
     duration: float
+    hindrance: str
 
     @classmethod
     def of(cls, lease: Json) -> Self:
@@ -31,19 +35,28 @@ class Renewal:
             max(noted, default=spec.get("renewTime") or metadata["creationTimestamp"])
         )
         holder, duration = spec.get("holderIdentity") or "", spec.get("leaseDurationSeconds", 0)
-        return cls(Key.of(lease), holder, moment, duration)
+        # An older release that takes the Lease over leaves its predecessor's note in place.
+        note = metadata.get("annotations", {}).get(HINDRANCE, "")
+        hindrance = note if note.startswith(f"{holder} ") else ""
+        return cls(Key.of(lease), holder, moment, duration, hindrance)
 
     def is_held(self, now: float) -> bool:
         """A leader that could not renew for two thirds of the duration has stopped its work."""
-        return bool(self.holder) and now - self.moment <= self.duration * 2 / 3 + _ROUNDING
+        is_recent = now - self.moment <= self.duration * 2 / 3 + _ROUNDING
+        return bool(self.holder) and is_recent and not self.hindrance
 
     @property
     def handed_over_by(self) -> float:
         """The time by which a standby, if there is one, has taken the Lease."""
+        if self.hindrance:  # a standby has the same rights, so there is nothing to wait for
+            return 0.0
         return self.moment + self.duration * (9 / 7 if self.holder else 3 / 7) + _ROUNDING
 
 
 def silent_operator(namespace: str, renewal: Renewal | None, now: float) -> Fault:
+    if renewal and renewal.hindrance and now - renewal.moment < renewal.duration:
+        seen = f"the operator cannot keep status true: {one_line(renewal.hindrance)}"
+        return Fault(Reason.OPERATOR_SILENT, seen, RESTORE_RIGHTS)
     if renewal is None:
         seen = f"there is no lease/{OPERATOR}, so any status may be out of date"
     else:

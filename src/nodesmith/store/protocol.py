@@ -40,6 +40,10 @@ class Forbidden(Rejected):
     """The caller is not allowed to."""
 
 
+class Denied(Forbidden):
+    """No RBAC role grants it, so it is refused whatever the object holds."""
+
+
 class NotServed(Rejected):
     """The kind's CRD is not installed."""
 

@@ -25,6 +25,7 @@ from nodesmith.formats.terminal import one_line
 from nodesmith.formats.tls import CertificateRefused
 from nodesmith.formats.x509.rules import NO_TRUSTED_CA, Rule
 from nodesmith.store.kube.credentials import Credential, Credentials
+from nodesmith.store.kube.denials import Denials
 from nodesmith.store.kube.discovery import Discovery, ServedKind
 from nodesmith.store.kube.errors import refusal, stale_provider_token, status_of
 from nodesmith.store.kube.history import History
@@ -57,6 +58,7 @@ class KubeClient:
         self.connection = connection
         self.discovery = Discovery(lambda path: self.request("GET", path))
         self.history = History()
+        self.denials = Denials()
         self._date = "", 0.0  # the last reply's Date header, and when it came
         self._credentials = Credentials(connection)
         self._max_response = max_response

@@ -43,11 +43,10 @@ def refusal(code: int, status: Json, request: str) -> protocol.StoreError:
     if code == 401:  # It is no Forbidden, which readers take for one object out of their sight.
         message = f"{request}: the credentials were refused"
         return protocol.Rejected(message, "sign in again", code, status)
+    if code == 403 and '" cannot ' in said:  # RBAC, not admission
+        return protocol.Denied(message, "ask for an RBAC role that grants it", code, status)
     if code == 403:
-        fix = (
-            "ask for an RBAC role that grants it" if '" cannot ' in said else ""
-        )  # RBAC, not admission
-        return protocol.Forbidden(message, fix, code, status)
+        return protocol.Forbidden(message, "", code, status)
     if code in (408, 410, 429) or (code >= 500 and not any(sign in said for sign in _PERMANENT)):
         return protocol.Unavailable(message, "", code, status)
     return protocol.Rejected(message, "", code, status)

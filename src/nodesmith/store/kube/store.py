@@ -113,7 +113,8 @@ class KubeStore:
             {"op": "add", "path": "/status", "value": status},
         ]
         try:
-            return await self.client.request("PATCH", path, steps, content_type=JSON_PATCH)
+            with self.client.denials.noting(f"write the status of {key.kind.plural}"):
+                return await self.client.request("PATCH", path, steps, content_type=JSON_PATCH)
         except Rejected as error:
             # The server does not say that it was the test that failed.
             live = None if isinstance(error, Forbidden) else await self.get(key)

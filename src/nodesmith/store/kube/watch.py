@@ -154,7 +154,8 @@ class Watch:
             endpoint = await discovery.find(selection.kind, max_age=ABSENT_KIND_POLL_SECONDS / 2)
         await self._check_position(endpoint)
         while self._position is None:
-            cached = await _list_one(self._client, endpoint, selection, resourceVersion="0")
+            with self._client.denials.noting(f"list {selection.kind.plural}"):
+                cached = await _list_one(self._client, endpoint, selection, resourceVersion="0")
             objects, position = await list_selected(
                 self._client, endpoint, selection, for_watch=True, turn=self._turn
             )
