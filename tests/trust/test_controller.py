@@ -51,6 +51,7 @@ async def test_sources_add_up_and_a_second_pass_writes_nothing(local_store):
     ("source", "reason", "message"),
     [
         ({"secret": {"name": "ca"}}, "InvalidCertificate", "key key of secret/ca holds a private"),
+        ({"secret": {"name": "ca"}}, "InvalidCertificate", "; set spec.sources[0].secret.key to"),
         ({"secret": {"name": "ca", "key": "x"}}, "InputMissing", "has no key 'x'"),
         ({"configMap": {"name": "ca"}}, "InputMissing", "configmap/ca does not exist"),
         ({"file": "/etc/hostname"}, "InvalidConfig", "only by the command line"),

@@ -1,6 +1,7 @@
 """A TrustBundle's sources, read and made into one bundle."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 from nodesmith.api.conditions import full_name, inputs
 from nodesmith.api.core import ConfigMap, KeyValues, Secret
@@ -9,7 +10,6 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.sharing import split_reference
 from nodesmith.api.trustbundle import Source, TrustBundle
 from nodesmith.store.reader import Reader
-from nodesmith.store.table import R
 from nodesmith.trust.certificates import (
     KEEP_FEWER,
     MAX_CERTIFICATES,
@@ -18,8 +18,17 @@ from nodesmith.trust.certificates import (
     parse_bundle,
 )
 
-# How a message names a source, and the source's bytes.
-_Content = tuple[str, bytes]
+
+class _Content(NamedTuple):
+    name: str  # as a message names it
+    data: bytes
+    fix: str = ""  # replaces the parser's, which takes the data to be meant as a certificate
+
+    def parse(self) -> Bundle:
+        try:
+            return parse_bundle(self.data, self.name)
+        except Fault as fault:
+            raise fault.but(fix=self.fix or fault.fix) from None
 
 
 def bundle_key(reference: str, namespace: str) -> Key:
@@ -33,7 +42,7 @@ async def resolve_bundle(reader: Reader, namespace: str, reference: str) -> Bund
     """
     holder, name = split_reference(reference, namespace)
     if holder == namespace:
-        return await read_bundle(reader, await _required(reader, TrustBundle, namespace, name))
+        return await read_bundle(reader, await reader.required(TrustBundle, namespace, name))
     if entry := await reader.shared_entry(Key(TRUST_BUNDLE, holder, name), namespace):
         return await read_bundle(reader, entry.parse(TrustBundle))
     raise Fault(
@@ -52,7 +61,7 @@ async def read_bundle(reader: Reader, bundle: TrustBundle) -> Bundle:
 
 async def bundle_sources(reader: Reader, bundle: TrustBundle) -> list[tuple[str, Bundle]]:
     """Each source as messages name it, with its certificates."""
-    return [(name, parse_bundle(data, name)) for name, data in await _contents(reader, bundle)]
+    return [(each.name, each.parse()) for each in await _contents(reader, bundle)]
 
 
 async def feeds_other_namespaces(reader: Reader, key: Key) -> bool:
@@ -73,36 +82,32 @@ async def _contents(reader: Reader, bundle: TrustBundle) -> tuple[_Content, ...]
     return tuple(contents)
 
 
-async def _required(reader: Reader, model: type[R], namespace: str, name: str) -> R:
-    found = await reader.input(model, namespace, name)
-    if found is None:
-        fix = f"create it in namespace {namespace}, or correct the name"
-        raise Fault(Reason.INPUT_MISSING, f"{Key(model.KIND, namespace, name)} does not exist", fix)
-    return found
-
-
 async def _read(reader: Reader, namespace: str, source: Source, field: str) -> list[_Content]:
     if reference := source.config_map or source.secret:
         model: type[KeyValues] = ConfigMap if source.config_map else Secret
-        holder, key = await _required(reader, model, namespace, reference.name), reference.key
+        holder, key = await reader.required(model, namespace, reference.name), reference.key
         values = {key: holder.value(key)} if key else holder.values()
         if not values:
             fix = "add the CA's certificate to it"
             raise Fault(Reason.INPUT_MISSING, f"{holder.key} is empty", fix)
-        return [(f"key {key} of {holder.key}", values[key]) for key in sorted(values)]
+        fix = ""
+        if len(values) > 1:  # such as a TLS Secret, whose private key must stay where it is
+            field += ".configMap" if source.config_map else ".secret"
+            fix = f"set {field}.key to the key that holds the CA, or else every key must hold one"
+        return [_Content(f"key {key} of {holder.key}", values[key], fix) for key in sorted(values)]
     if source.inline is None:
         raise Fault(
             Reason.INVALID_CONFIG,
             f"{field}.file can be read only by the command line",
             "store the bundle with nodesmith's apply command, or use inline, configMap or secret",
         )
-    return [(f"{field}.inline", source.inline.encode(errors="replace"))]
+    return [_Content(f"{field}.inline", source.inline.encode(errors="replace"))]
 
 
 @lru_cache(maxsize=64)
 def _parse(contents: tuple[_Content, ...]) -> Bundle:
     """Makes one bundle. It is cached, since every pool of a fleet asks for the same few bundles."""
-    bundle = merge_bundles(parse_bundle(data, source) for source, data in contents)
+    bundle = merge_bundles(content.parse() for content in contents)
     if len(bundle.certificates) > MAX_CERTIFICATES:
         seen = f"its sources hold more than the limit of {MAX_CERTIFICATES} certificates"
         raise Fault(Reason.INVALID_CONFIG, seen, KEEP_FEWER)
