@@ -114,6 +114,14 @@ async def test_references_resolve_in_the_layers_own_namespace():
         await merged(layer("1", files=[SECRET_FILE]), secret(b"x", INSTALL_NAMESPACE))
 
 
+async def test_a_missing_key_names_the_layer_that_wants_it_and_where_to_add_it():
+    file = SECRET_FILE | {"secret": {"name": "s", "key": "other"}}
+    shared = layer("1", INSTALL_NAMESPACE, namespaces=["*"], files=[file])
+    told = f"machineconfig/1: secret/s has no key 'other'; add it in namespace {INSTALL_NAMESPACE}"
+    with pytest.raises(Fault, match=told):
+        await merged(shared, secret(b"platform", INSTALL_NAMESPACE), secret(b"tenant"))
+
+
 async def test_a_field_that_the_os_cannot_honour_is_an_error():
     with pytest.raises(Fault, match=r"machineconfig/1 sets spec\.certSANs") as refusal:
         await merged(layer("1", certSANs=["a.example"]))

@@ -16,10 +16,11 @@ class KeyValues(Foreign):
     def value(self, key: str) -> bytes:
         values = self.values()
         if key not in values:
+            others = ", ".join(sorted(values)) or "none"
             raise Fault(
                 Reason.INPUT_MISSING,
                 f"{self.key} has no key {key!r}",
-                f"add it, or name one that it has ({', '.join(sorted(values)) or 'none'})",
+                f"add it in namespace {self.key.namespace}, or name one that it has ({others})",
             )
         return values[key]
 

@@ -123,4 +123,7 @@ async def _referenced(
             "does not exist",
             f"create it in namespace {layer.namespace}",
         )
-    return holder.value(key.key)
+    try:
+        return holder.value(key.key)
+    except Fault as fault:
+        raise fault.about(layer.key) from None
