@@ -15,7 +15,7 @@ from nodesmith.agent.controllers import local_controllers
 from nodesmith.agent.link.link import ClusterLink
 from nodesmith.agent.link.replica import Replica
 from nodesmith.api.conditions import health
-from nodesmith.api.kinds import HOST, INSTALL_NAMESPACE, OPERATOR, Key
+from nodesmith.api.kinds import FINALIZER, HOST, INSTALL_NAMESPACE, OPERATOR, Key
 from nodesmith.cli import waiting
 from nodesmith.runtime.runtime import in_background
 from nodesmith.store.sqlite.runner import has_runner, runner_lock
@@ -166,6 +166,14 @@ def test_apply_and_delete_give_up_on_an_operator_that_is_long_gone(
     assert "op last reported" in applied.out and "not settled" not in applied.err
     cluster.patch("TrustBundle", "corp", "default", {"metadata": {"finalizers": ["a.test/b"]}})
     said = run("delete", "trustbundle/corp", target, expect=1).err
+    assert "is still there\n  Cause: no operator is running" in said and "\n  Fix:   start" in said
+
+
+def test_a_deletion_that_times_out_after_an_uninstall_names_the_operator(cluster, target, no_lease):
+    corp = resource("TrustBundle", "corp", {"sources": [{"inline": "unread"}]})
+    corp["metadata"]["finalizers"] = [FINALIZER]
+    cluster.apply(corp)
+    said = run("delete", "trustbundle/corp", "--timeout=1s", target, expect=1).err
     assert "is still there\n  Cause: no operator is running" in said and "\n  Fix:   start" in said
 
 

@@ -153,9 +153,10 @@ async def wait_until_gone(
                 if obj and "deletionTimestamp" in obj["metadata"]
             }
             done &= not any(fault.waiting for fault in held.values())
-            if not done and idle() is None and (absence := await attendance.check()):
+            late = time.monotonic() > deadline
+            if not done and idle() is None and (absence := await attendance.check(last=late)):
                 return dict.fromkeys(held, absence)
-            if done or time.monotonic() > deadline:
+            if done or late:
                 return held
             await asyncio.sleep(0.1)
 
@@ -174,9 +175,12 @@ class _Attendance:
         self._due = 0.0
         self._warned = False
 
-    async def check(self) -> Fault | None:
-        """Returns a fault for a frozen agent, or an operator away longer than a restart takes."""
-        if time.monotonic() < self._due:
+    async def check(self, *, last: bool = False) -> Fault | None:
+        """Returns a fault for a frozen agent, or an operator away longer than a restart takes.
+
+        At the `last` look there is no time left for a restart, so any absence counts.
+        """
+        if time.monotonic() < self._due and not last:
             return None
         self._due = time.monotonic() + _CHECK_SECONDS
         found = await Freshness.of(self._store, self._install_namespace, patient=False)
@@ -187,7 +191,7 @@ class _Attendance:
             self._warned = True
             warn(found.stopped.seen + (", so this command does its work" if local else ""))
         away = found.now - (found.last_renewed or found.now)
-        return found.stopped if away > _LONGEST_RESTART and not local else None
+        return found.stopped if (last or away > _LONGEST_RESTART) and not local else None
 
 
 async def _settle(
