@@ -71,6 +71,13 @@ def test_a_name_that_looks_like_a_number_is_a_name(saved):
     assert find_connection(path, "1.30").name == "1.30"
 
 
+@pytest.mark.parametrize(("word", "meant"), [("yes", True), ("On", True), ("no", False)])
+def test_a_flag_is_spelled_as_kubectl_allows_and_the_same_word_is_still_a_name(saved, word, meant):
+    text = yaml.safe_dump(kubeconfig({"insecure-skip-tls-verify": "lab"})).replace("lab", word)
+    found = find_connection(saved(text.encode()), None)
+    assert (found.name, found.insecure) == (word, meant)
+
+
 def test_among_several_files_the_first_wins_and_paths_stay_with_their_file(tmp_path, saved):
     (tmp_path / "other").mkdir()
     saved(CA.pem.encode(), "other/ca.pem")

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from nodesmith.api.kinds import DEFAULT_NAMESPACE, Json
 from nodesmith.formats.text import TextError, decode_text
 from nodesmith.formats.yaml import MAX_SIZE, YamlError, load_all
+from nodesmith.formats.yaml_scalars import resolve
 from nodesmith.store.protocol import BadTarget
 
 SERVICE_ACCOUNT_DIRECTORY = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -126,6 +127,8 @@ class _Section:
         value = self.values.get(name)
         if value is None:
             return type_()
+        if type_ is bool and isinstance(value, str):
+            value = resolve(value)  # `yes` is a flag only here, since it may also be a name
         if not isinstance(value, type_):
             self.fail(f"{name} must be {_TYPE_NAMES[type_]}")
         if value and self.directory is None and name in _LOCAL_FIELDS:
