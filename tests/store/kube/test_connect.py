@@ -143,6 +143,17 @@ async def test_an_expired_oidc_token_is_refused_by_name(cluster):
         await who_with(cluster.kubeconfig_with({"auth-provider": oidc}))
 
 
+async def test_a_user_without_credentials_is_not_told_to_ask_for_a_role(cluster):
+    with pytest.raises(Rejected, match=r"system:anonymous.*; no credentials reached the server"):
+        await who_with(cluster.kubeconfig_with({}))
+
+
+async def test_plain_http_to_a_tls_port_points_at_the_kubeconfigs_server(cluster, altered):
+    async with open_store(altered(server=cluster.url.replace("https", "http"))) as store:
+        with pytest.raises(Rejected, match="400 Bad Request; check the kubeconfig's server"):
+            await store.served_version(CONFIG_MAP)
+
+
 async def test_a_socks_proxy_needs_no_port(altered):
     async with open_store(altered(proxy_url="socks5://127.0.0.1")) as store:
         assert store.client.connection.proxy == "socks5://127.0.0.1"

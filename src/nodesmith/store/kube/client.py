@@ -27,7 +27,7 @@ from nodesmith.formats.x509.rules import NO_TRUSTED_CA, Rule
 from nodesmith.store.kube.credentials import Credential, Credentials
 from nodesmith.store.kube.denials import Denials
 from nodesmith.store.kube.discovery import Discovery, ServedKind
-from nodesmith.store.kube.errors import refusal, stale_provider_token, status_of
+from nodesmith.store.kube.errors import CHECK_SERVER, refusal, stale_provider_token, status_of
 from nodesmith.store.kube.history import History
 from nodesmith.store.kube.kubeconfig import Connection, KubeconfigError
 from nodesmith.store.protocol import NotServed, Unavailable
@@ -243,7 +243,7 @@ class KubeClient:
             pass
         raise Unavailable(
             f"{self.connection.server} does not answer like a Kubernetes API server",
-            "check the kubeconfig's server, and any proxy",
+            CHECK_SERVER,
         )
 
     def _note_warnings(self, response: aiohttp.ClientResponse) -> None:

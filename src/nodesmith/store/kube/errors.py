@@ -10,6 +10,7 @@ from nodesmith.formats.terminal import one_line
 from nodesmith.store import protocol
 from nodesmith.store.kube.kubeconfig import Connection
 
+CHECK_SERVER = "check the kubeconfig's server, and any proxy"
 _MAX_MESSAGE = 1500
 # The server echoes a refused value, which may be a whole machine config with its keys.
 _LONG_VALUE = re.compile(r"Invalid value: [\"{\[a-z][^ ]*[\"{\[].{160,}[\"}\]]: ")
@@ -44,12 +45,15 @@ def refusal(code: int, status: Json, request: str) -> protocol.StoreError:
         message = f"{request}: the credentials were refused"
         return protocol.Rejected(message, "sign in again", code, status)
     if code == 403 and '" cannot ' in said:  # RBAC, not admission
-        return protocol.Denied(message, "ask for an RBAC role that grants it", code, status)
+        fix = "ask for an RBAC role that grants it"
+        if 'User "system:anonymous"' in said:  # such a role would open the cluster to everyone
+            fix = "no credentials reached the server, so check the kubeconfig's user, and any proxy"
+        return protocol.Denied(message, fix, code, status)
     if code == 403:
         return protocol.Forbidden(message, "", code, status)
     if code in (408, 410, 429) or (code >= 500 and not any(sign in said for sign in _PERMANENT)):
         return protocol.Unavailable(message, "", code, status)
-    return protocol.Rejected(message, "", code, status)
+    return protocol.Rejected(message, "" if status else CHECK_SERVER, code, status)
 
 
 def stale_provider_token(connection: Connection) -> protocol.Rejected:
