@@ -217,6 +217,14 @@ def test_bad_usage_is_refused_before_anything_starts(tmp_path, arguments, cause)
     assert cause in done.stderr
 
 
+def test_an_operator_started_by_hand_does_not_lead_beside_one_in_another_namespace(cluster):
+    with Operator(cluster):
+        elsewhere = f"--install-namespace={cluster.create_namespace('elsewhere')}"
+        done = nodesmith("operator", "--kubeconfig", cluster.kubeconfig, elsewhere, expect=2)
+    assert f"pass --install-namespace {INSTALL_NAMESPACE} to stand by" in done.stderr
+    assert not cluster.get("Lease", OPERATOR, "elsewhere")
+
+
 def test_a_port_that_is_taken_is_named(cluster):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         listen = f"--listen=127.0.0.1:{taken.getsockname()[1]}"

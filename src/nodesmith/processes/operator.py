@@ -9,18 +9,19 @@ from contextlib import AsyncExitStack
 
 from nodesmith import __version__
 from nodesmith.api.hints import CURRENT_CONTEXT, hints_for, install_hint
-from nodesmith.api.kinds import GROUP, OPERATOR, Kind
+from nodesmith.api.kinds import GROUP, LEASE, OPERATOR, Kind
 from nodesmith.formats.terminal import some
 from nodesmith.processes.controllers import Controllers, cluster_controllers
 from nodesmith.processes.events import EventRecorder
 from nodesmith.processes.metrics import Metrics
 from nodesmith.processes.probes import serving
 from nodesmith.runtime.leadership import Leadership
-from nodesmith.runtime.leases import RESTORE_RIGHTS
+from nodesmith.runtime.leases import RESTORE_RIGHTS, Renewal
 from nodesmith.runtime.runtime import Runtime, in_background
 from nodesmith.store.kube.client import KubeClient
 from nodesmith.store.kube.kubeconfig import Connection
 from nodesmith.store.kube.store import KubeStore
+from nodesmith.store.protocol import BadTarget, Selection, StoreError
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,24 @@ class Operator:
                 endpoints = serving(*listen, self._why_not_ready, self._metrics.registry)
                 await stack.enter_async_context(endpoints)
             log.info("nodesmith %s is starting on %s", __version__, self._store.description)
+            await self._refuse_a_rival()
             await self._leadership.run(self._lead)
+
+    async def _refuse_a_rival(self) -> None:
+        """With a Lease each, two would both lead, and each would disown the other's layers."""
+        client = self._store.client
+        if client.connection.namespace == self._namespace:
+            return  # That is how it is installed, with no right to other namespaces' Leases.
+        try:
+            leases = await self._store.list(Selection(LEASE, name=OPERATOR))
+        except StoreError:
+            return  # The wait for our own Lease tells of an outage.
+        for renewal in map(Renewal.of, leases):
+            if (home := renewal.key.namespace) != self._namespace and renewal.is_held(client.now()):
+                raise BadTarget(
+                    f"an operator already runs in namespace {home}, and two would conflict",
+                    f"stop it first, or pass --install-namespace {home} to stand by for it",
+                )
 
     async def _lead(self) -> None:
         """Starts afresh after a restore of etcd, so that no pass acts on what that undid."""
