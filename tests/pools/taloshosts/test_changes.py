@@ -169,3 +169,20 @@ async def test_a_machine_that_cannot_be_called_rolls_no_revision_back(site, faul
     await site.roll_out(site.layer(sysctls={"vm.swappiness": "10"}), reason="InvalidConfig")
     await site.apply(*site.objects())
     await site.reaches("RolledOut")
+
+
+async def test_a_faulty_patch_is_named_by_its_layer(site):
+    site.talos.add("w")
+    good, bad = "machine: {sysfs: {a.b: '1'}}", "machine: {sysctls: {a.b: {$patch: delete}}}"
+    elsewhere = site.layer("15-other", hosts=["other"], talosPatches=[good])
+    await site.adopt(site.pool(), site.layer(talosPatches=[good]), elsewhere)
+    layer = site.layer("20-bad", hosts=["w"], talosPatches=[good, bad])
+    named = "machineconfig/20-bad, talosPatches[1]: cannot delete"
+    for offline in (False, True):
+        assert named in (await site.plan(layer, offline=offline)).blocks[0].fault.seen
+    await site.roll_out(layer, reason="InvalidConfig", says=named)
+
+    site.talos.add("new")
+    unknown = site.layer("20-bad", talosPatches=["{apiVersion: v1alpha1, kind: KubeletConfig}"])
+    plan = await site.plan(site.host("new"), site.pool(version="v1.13.6"), unknown, offline=True)
+    assert "machineconfig/20-bad, talosPatches[0]: KubeletConfig" in plan.warnings[0].fault.seen

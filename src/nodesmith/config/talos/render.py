@@ -23,7 +23,7 @@ from nodesmith.formats.redact import KnownSecrets
 # A revision keeps it beside its settings in one Secret, which holds 1 MiB.
 MAX_CONFIG_SIZE = 400 * 2**10
 # A revision does not say which layer a patch came from.
-_PATCH_NUMBER = "talosPatches[{}] of the merged layers".format
+PATCH_NUMBER = "talosPatches[{}] of the merged layers".format
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def render_config(
     base: Config | None,
     settings: NodeConfig,
     target: TalosMachines,
-    patch_source: Callable[[int], str] = _PATCH_NUMBER,
+    patch_source: Callable[[int], str] = PATCH_NUMBER,
 ) -> TalosRendering:
     """The checked config, or with no `base` the patches for the one that the provider generates."""
     _check_versions(target)
@@ -143,7 +143,7 @@ def require_small(*texts: str) -> None:
 
 
 def parsed_patches(
-    settings: NodeConfig, source: Callable[[int], str] = _PATCH_NUMBER
+    settings: NodeConfig, source: Callable[[int], str] = PATCH_NUMBER
 ) -> list[Patch]:
     return [
         parse_patch(each.content if isinstance(each, SensitivePatch) else each, source(index))

@@ -30,6 +30,7 @@ from nodesmith.pools.taloshosts.waits import Waits
 from nodesmith.runtime.controller import Controller, Pass
 from nodesmith.runtime.jobs import JobRunning
 from nodesmith.runtime.outcome import Outcome, ready, waiting
+from nodesmith.store.reader import LiveReader
 
 if TYPE_CHECKING:
     from nodesmith.pools.taloshosts.converging import VisitResult
@@ -80,6 +81,14 @@ class TalosHostController(Controller[AddressedHost]):
             return None
         if result.changing:
             self._changing.add(subject.key)
+        if pools and result.fault:
+            from nodesmith.pools.taloshosts.patch_names import with_layer_named  # it loads Talos
+
+            # The layers are no inputs of a Host, so they are read apart from the pass.
+            reader = LiveReader(run.store, run.install_namespace)
+            result.fault = await with_layer_named(
+                result.fault, reader, pools[0], subject.to_json(), goal.settings
+            )
         if result.fault is None:
             run.again_in(self._waits.when_ready)
         elif result.fault.waiting and not result.unknown:

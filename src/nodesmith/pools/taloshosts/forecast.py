@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from nodesmith.api.conditions import cause_of
 from nodesmith.api.kinds import Json
+from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig
 from nodesmith.config.impact import Impact
@@ -18,6 +19,7 @@ from nodesmith.pools.taloshosts.access import (
     talos_pools_of,
     talosconfig_of,
 )
+from nodesmith.pools.taloshosts.patch_names import with_layer_named
 from nodesmith.pools.taloshosts.record import MachineRecord, record_key
 from nodesmith.pools.taloshosts.work import as_text, remaining_work
 from nodesmith.store.protocol import Forbidden
@@ -50,6 +52,11 @@ async def forecast_machine(
 ) -> tuple[Impact, Fault | None]:
     """Gives what the machine goes through, and what it stalls with. It changes nothing."""
     host, why = AddressedHost.parse(obj), "the plan is offline"
+    pools: list[NodePool] = []
+
+    async def named(fault: Fault) -> Fault:
+        return await with_layer_named(fault, reader, pools[0], obj, config) if pools else fault
+
     try:
         if not (pools := await talos_pools_of(reader, host)):
             await refuse_linux_pool(reader, host)
@@ -71,7 +78,9 @@ async def forecast_machine(
     except Forbidden:
         why = "its Secrets may not be read"
     except Fault as fault:
-        return Impact(), fault.but(subject=None)
+        return Impact(), await named(fault.but(subject=None))
+    if general.likely_refusal:
+        general = replace(general, likely_refusal=await named(general.likely_refusal))
     drifted = cause_of(obj) if (obj.get("status") or {}).get("drifted") else None
     doubts = (f"the machine was not asked, as {why}",) if general.causes else ()
     return replace(general, doubts=doubts), drifted and drifted.but(subject=None)
