@@ -6,6 +6,7 @@ from typing import Generic
 
 from nodesmith.api.base import Cause
 from nodesmith.api.conditions import full_name
+from nodesmith.api.hints import commands_in
 from nodesmith.api.history import FailedRevision, KeptRevision, RolloutStatus, Soak
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
@@ -197,10 +198,13 @@ class RolloutPass(Generic[R]):
             return None
         if good.entry == choice.rendered.entry:  # it only withdraws trust
             return None
+        # Going back ends the failure that a Host asks a decision on.
+        moot = tuple(f"`{one}`" for one in commands_in(fault.fix) if "resolve" in one.words[:2])
+        fix = "; ".join(part for part in fault.fix.split("; ") if not part.endswith(moot))
         cause = Cause(
             reason=fault.reason,
             seen=redact(fault.seen)[:_LONGEST_CAUSE],
-            fix=redact(fault.fix)[:_LONGEST_CAUSE],
+            fix=redact(fix)[:_LONGEST_CAUSE],
             subject=full_name(fault.subject or self._pool.key),
         )
         self._set(rolled_back=FailedRevision(revision=self._name, cause=cause), soak=None)

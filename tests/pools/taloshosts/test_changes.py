@@ -186,3 +186,14 @@ async def test_a_faulty_patch_is_named_by_its_layer(site):
     unknown = site.layer("20-bad", talosPatches=["{apiVersion: v1alpha1, kind: KubeletConfig}"])
     plan = await site.plan(site.host("new"), site.pool(version="v1.13.6"), unknown, offline=True)
     assert "machineconfig/20-bad, talosPatches[0]: KubeletConfig" in plan.warnings[0].fault.seen
+
+
+async def test_a_pool_that_was_rolled_back_offers_only_the_retry_that_works(site):
+    machine = site.talos.add("cp", "controlplane", install_exit_code=1)
+    rollout = {"onFailure": "RollBack"}
+    await site.adopt(site.pool(rollout=rollout))
+    await site.apply(site.pool(rollout=rollout, version="v1.13.9"))
+    said = (await site.reaches("RolledBack")).message
+    assert "talosctl logs" in said and "onFailure: Halt" in said and "--retry" not in said
+    machine.install_exit_code = 0
+    await site.roll_out(site.pool(rollout={"onFailure": "Halt"}, version="v1.13.9"))
