@@ -197,3 +197,11 @@ async def test_a_pool_that_was_rolled_back_offers_only_the_retry_that_works(site
     assert "talosctl logs" in said and "onFailure: Halt" in said and "--retry" not in said
     machine.install_exit_code = 0
     await site.roll_out(site.pool(rollout={"onFailure": "Halt"}, version="v1.13.9"))
+
+
+async def test_a_drain_that_could_not_begin_leaves_nothing_to_undo(site):
+    site.talos.add("w")
+    await site.adopt()
+    await site.apply(site.layer(**PROXY))
+    await site.reaches("DrainBlocked", says="no endpoint of the talosconfig")
+    await site.roll_out(site.layer(sysctls={"vm.swappiness": "10"}))

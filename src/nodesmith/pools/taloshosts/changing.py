@@ -193,6 +193,10 @@ async def _make_way(visit: Visit, *, reboots: bool) -> None:
             raise fault from None
     await visit.take_turn()
     if node := visit.reading.node_name:
+        if not visit.progress.drained:
+            # Only the cluster can end a noted drain, so none is noted until the cluster answers.
+            async with visit.cluster() as cluster:
+                await cluster.node(node)
         await visit.note(drained=node)
         async with visit.cluster() as cluster:
             await cluster.drain(node, visit.context.install_namespace, visit.now)

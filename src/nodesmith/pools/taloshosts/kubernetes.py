@@ -34,9 +34,12 @@ class MachineCluster:
     def __init__(self, store: KubeStore) -> None:
         self._store = store
 
+    async def node(self, name: str) -> Json | None:
+        return await self._store.get(Key(NODE, "", name))
+
     async def drain(self, name: str, install_namespace: str, now: float) -> None:
         """Takes one step of a drain. It returns only once the Node is empty."""
-        if (obj := await self._store.get(Key(NODE, "", name))) is None:
+        if (obj := await self.node(name)) is None:
             return
         node, client = Node.parse(obj), self._store.client
         if not node.spec.unschedulable:
@@ -49,7 +52,7 @@ class MachineCluster:
 
     async def uncordon(self, name: str, boot_id: str) -> None:
         """Lets pods back, once the kubelet of this boot has reported. Another's cordon stays."""
-        if (obj := await self._store.get(Key(NODE, "", name))) is None:
+        if (obj := await self.node(name)) is None:
             return
         if _info(obj).get("bootID") != boot_id or not node_is_ready(obj):
             raise _waiting(f"node/{name} has not reported Ready since the machine booted")
@@ -96,7 +99,7 @@ class MachineCluster:
     async def require_running(self, name: str, program: str, version: str) -> None:
         """Waits until Kubernetes itself shows the new API server or kubelet on that Node."""
         if program == KUBELET.name:
-            node = await self._store.get(Key(NODE, "", name)) or {}
+            node = await self.node(name) or {}
             running = _info(node).get("kubeletVersion") if node_is_ready(node) else None
         else:
             running = (await self._api_servers()).get(name)
