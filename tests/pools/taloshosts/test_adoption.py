@@ -133,8 +133,15 @@ async def test_an_upgrade_by_hand_is_named_where_the_pool_would_undo_it(site):
     await site.adopt(site.pool(version="v1.13.6"))
     machine.installed = "v1.13.9", machine.schematic
     machine.power_cycle()
-    assert "from v1.13.6" in (await site.stalls("w", Reason.DRIFTED)).seen
+    fault = await site.stalls("w", Reason.DRIFTED)
+    assert "from v1.13.6" in fault.seen and "--overwrite" in fault.fix
     await site.roll_out(site.pool(version="v1.13.9"))
+
+    machine.installed = "v1.14.0", machine.schematic
+    machine.power_cycle()
+    fault = await site.stalls("w", Reason.DRIFTED)
+    assert "--overwrite" not in fault.fix and "talosctl rollback --nodes" in fault.fix
+    await site.roll_out(site.pool(version="v1.14.0"))
     assert site.talos.changes == []
 
 

@@ -15,7 +15,7 @@ from nodesmith.formats.digest import short_digest
 from nodesmith.formats.terminal import some
 from nodesmith.pools.taloshosts.reading import MachineReading
 from nodesmith.pools.taloshosts.record import MachineRecord, machine_config
-from nodesmith.pools.taloshosts.upgrades import differs
+from nodesmith.pools.taloshosts.upgrades import differs, lowers_minor
 from nodesmith.pools.taloshosts.work import as_text, with_layers
 
 
@@ -26,6 +26,7 @@ class HandEdit:
     staged: list[Place]
     os: str = ""  # how it was upgraded
     is_repairable: bool = False  # undoing it disrupts nothing, so it needs no budget and no window
+    undo: str = ""  # how to undo it, where `--overwrite` cannot
 
     @property
     def names(self) -> list[str]:
@@ -47,7 +48,7 @@ class HandEdit:
         if repairs and self.is_repairable:
             return Fault(Reason.DRIFTED, f"{seen}, which is being undone", waiting=True)
         seen += ", and onDrift repairs only what can be undone live" if repairs else ""
-        return Fault(Reason.DRIFTED, seen, joined(keep, overwrite))
+        return Fault(Reason.DRIFTED, seen, joined(keep, self.undo or overwrite))
 
 
 def find_hand_edit(
@@ -69,18 +70,23 @@ def find_hand_edit(
             running = (
                 running if changed_places(with_layers(record, settings), reading.config) else []
             )
+    wanted = (settings and settings.talos) or TalosVersions()
     upgraded = (
         reading.stage == "running"
         and not (progress.reboot and progress.reboot.into)
         and reading.os != progress.os
-        and differs(reading.os, (settings and settings.talos) or TalosVersions())
+        and differs(reading.os, wanted)
     )
     if not (running or staged or upgraded):
         return None
     os = f"from {progress.os} to {reading.os}" if upgraded else ""
     undoing = effects(running, reading.config, applied).values()
     is_live = not (staged or os) and all(effect.why == LIVE.why for effect in undoing)
-    return HandEdit(short_digest([*digests, os, record.version]), running, staged, os, is_live)
+    undo = ""
+    if upgraded and lowers_minor(reading.os, wanted):
+        undo = hint("to undo it, run {}", "talosctl", "rollback", "--nodes", reading.host)
+    question = short_digest([*digests, os, record.version])
+    return HandEdit(question, running, staged, os, is_live, undo)
 
 
 def keeping(

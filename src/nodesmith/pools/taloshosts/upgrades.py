@@ -47,15 +47,19 @@ def differs(os: TalosOs, wanted: TalosVersions) -> bool:
     )
 
 
+def lowers_minor(os: TalosOs, wanted: TalosVersions) -> bool:
+    return minor_of(wanted.version or os.version) < os.minor
+
+
 def talos_upgrade(os: TalosOs, config: Config, wanted: TalosVersions) -> TalosOs | None:
     """Tells what the machine should run after an upgrade, if it needs one."""
     if not differs(os, wanted):
         return None
     version = wanted.version or os.version
-    if (minor := minor_of(version)) > os.minor + 1:
+    if minor_of(version) > os.minor + 1:
         seen = f"it runs Talos {os.version}, and an upgrade to {version} would skip a minor version"
         raise Fault(Reason.VERSION_SKEW, seen, f"go through the latest v1.{os.minor + 1} first")
-    if minor < os.minor:
+    if lowers_minor(os, wanted):
         seen = f"it runs Talos {os.version}, whose config {version} may not be able to read"
         fix = f"raise {_FIELD}.version, or roll the machine back with talosctl"
         raise Fault(Reason.VERSION_SKEW, seen, fix)
