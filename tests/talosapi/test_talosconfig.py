@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.talosapi.faults import network_fault
 from nodesmith.talosapi.talosconfig import MAX_SIZE, Talosconfig
 from tests.lab.parts import program
 from tests.lab.pki import make_ca
@@ -90,3 +91,10 @@ def test_a_damaged_context_names_its_field(entry, changes, words):
 )
 def test_another_kind_of_file_is_refused(text, words):
     assert words in refusal(text)
+
+
+@pytest.mark.parametrize(("url", "named"), [("socks5://me:hunter2@a", True), ("direct", False)])
+def test_a_proxy_that_is_not_used_is_named_when_a_machine_is_out_of_reach(entry, url, named):
+    talosconfig = Talosconfig.parse(file_of(entry, **{"proxy-url": url}), "prod.yaml")
+    said = network_fault(TimeoutError(), "192.0.2.1", 50000, talosconfig).message
+    assert ("does not use the proxy-url in prod.yaml" in said) is named and "hunter2" not in said

@@ -51,7 +51,11 @@ def network_fault(error: BaseException, host: str, port: int, talosconfig: Talos
     if isinstance(error, OSError):
         if error.errno and not isinstance(error, socket.gaierror):
             error = OSError(error.errno, os.strerror(error.errno))  # asyncio's words omit the cause
-        return connection_fault(error, host, port, None)
+        fault = connection_fault(error, host, port, None)
+        if talosconfig.names_proxy:
+            fix = f"nodesmith does not use the proxy-url in {talosconfig.source}, so run it where"
+            return fault.but(fix=f"{fix} the machine can be reached directly")
+        return fault
     seen = f"{endpoint} closed the connection, or does not speak the Talos API"
     return Fault(Reason.CONNECTION_FAILED, seen, "check the machine and the port", waiting=True)
 

@@ -50,6 +50,7 @@ class Talosconfig:
 
     source: str
     endpoints: tuple[str, ...]
+    names_proxy: bool = field(repr=False)
     ca: str = field(repr=False)
     certificate: bytes = field(repr=False)
     roles: list[str] = field(repr=False, compare=False)
@@ -88,7 +89,10 @@ def _parse(text: str, source: str, context: str | None) -> Talosconfig:
     except (IndexError, ValueError, ssl.SSLError):
         raise _invalid(place, "crt and key are not a matching pair", _AS_WRITTEN) from None
     endpoints = _endpoints(entry, place)
-    return Talosconfig(source, endpoints, ca, certificate.der, roles, certificate.not_after, tls)
+    names_proxy = entry.get("proxy-url") not in (None, "", "direct")
+    return Talosconfig(
+        source, endpoints, names_proxy, ca, certificate.der, roles, certificate.not_after, tls
+    )
 
 
 def _organizations(name: bytes) -> list[str]:
