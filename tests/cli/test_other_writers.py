@@ -142,3 +142,19 @@ def test_plan_blocks_the_edits_of_secrets_and_config_maps_that_the_server_refuse
     run("apply", *files(after), "--no-wait", *there, expect=int(bool(refused)))
 
     assert [one["message"].split()[0] for one in blocks] == ([refused] if refused else [])
+
+
+@pytest.mark.parametrize("how", [(), ("--server-side",)], ids=["client-side", "server-side"])
+def test_plan_knows_that_apply_leaves_the_frozen_fields_of_others(site, there, tmp_path, how):
+    theirs = (
+        unplaced("Secret", "typed", type="example.com/token", data={"a": "YQ=="}),
+        unplaced("ConfigMap", "frozen", immutable=True, data={"a": "1"}),
+    )
+    site.kubectl("apply", *how, "-n", there[-1], "-f", str(write(tmp_path, *theirs)))
+    ours = unplaced("Secret", "typed", data={"a": "YQ=="}), unplaced("ConfigMap", "frozen")
+    files = "-f", write(tmp_path, *ours)
+
+    planned = data("plan", *files, *there)
+    run("apply", *files, "--no-wait", *there)
+
+    assert not planned["blocks"] and "typed" not in str(planned["objects"])

@@ -17,13 +17,12 @@ from nodesmith.manifests.provenance import dropped, marked, to_prune
 from nodesmith.manifests.replacement import as_declared
 from nodesmith.manifests.result import Manifests
 from nodesmith.manifests.selection import FileSelection
-from nodesmith.store.applied import has_path
+from nodesmith.store.applied import CLI_MANAGER, has_path
 from nodesmith.store.bulk import Group, Listings, list_each, read_all
 from nodesmith.store.kube.ownership import left_by_others
 from nodesmith.store.protocol import NotServed, Store, StoreError
 from nodesmith.store.sqlite.store import SqliteStore
 
-MANAGER = "nodesmith"
 _MOST_LINES = 40
 
 
@@ -87,7 +86,7 @@ async def store_change(
         await tell_of_releases(store, target, manifests.objects, deletions)
     before = await read_all(store, map(Key.of, manifests.objects), listings)
     objects = marked(store, manifests, before)
-    after = await store.apply_all(objects, manager=MANAGER, live=before)
+    after = await store.apply_all(objects, manager=CLI_MANAGER, live=before)
     for key in deletions:
         await store.delete(key)
     results = {Key.of(obj): _result(before.get(Key.of(obj)), obj) for obj in after}
@@ -106,7 +105,7 @@ async def store_change(
 def _warn_if_not_as_declared(obj: Json, stored: Json) -> None:
     if "deletionTimestamp" in stored["metadata"]:
         warn(f"{Key.of(obj)} is being deleted, which this does not stop; apply it again afterwards")
-    if not (left := left_by_others(obj, stored, MANAGER)):
+    if not (left := left_by_others(obj, stored, CLI_MANAGER)):
         return
     from nodesmith.api.models import MODELS
 

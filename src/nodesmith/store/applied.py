@@ -7,6 +7,7 @@ from nodesmith.formats.digest import short_digest
 from nodesmith.formats.mergepatch import merge_patch
 
 APPLIED = f"{GROUP}/applied"
+CLI_MANAGER = "nodesmith"  # owns the fields that the apply command sets
 # Lists in metadata to which each manager adds its own items.
 SHARED_LISTS = ("finalizers", "ownerReferences")
 

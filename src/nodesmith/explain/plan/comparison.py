@@ -29,7 +29,9 @@ from nodesmith.explain.limited_reader import LimitedReader
 from nodesmith.explain.plan.result import ObjectChange, ValueChange
 from nodesmith.explain.plan.values import ConfigValues
 from nodesmith.formats.mergepatch import merge_patch
+from nodesmith.store.applied import CLI_MANAGER
 from nodesmith.store.bulk import read_all
+from nodesmith.store.kube.ownership import left_by_others
 from nodesmith.store.kube.store import KubeStore
 from nodesmith.store.protocol import Forbidden, Live, Store
 from nodesmith.store.reader import Overlay
@@ -56,7 +58,7 @@ class Comparison:
     ) -> Self:
         cluster = isinstance(reader.store, KubeStore)
         live = await read_all(reader.store, map(Key.of, objects))
-        given = {Key.of(obj): await _keeping_rollout(reader.store, obj, live) for obj in objects}
+        given = {Key.of(obj): await _as_stored(reader.store, obj, live) for obj in objects}
         changes = []
         for key, obj in given.items():
             if key not in live:
@@ -142,11 +144,20 @@ def _fields(key: Key, old: Json, new: Json) -> tuple[ValueChange, ...]:
     return tuple(before.changes_to(after))
 
 
-async def _keeping_rollout(store: Store, obj: Json, live: Live) -> Json:
-    """Keeps what a rollout or a `rollout` command has written in a spec, as an apply does."""
+async def apply_removes(store: Store, obj: Json, live: Json, path: tuple[str, ...]) -> bool:
+    """Whether a field of a Secret or ConfigMap that `obj` lacks would go. Another's would stay."""
+    theirs = left_by_others({"data": {}, "binaryData": {}} | obj, live, CLI_MANAGER)
+    return path not in theirs and await store.was_applied(live, path)
+
+
+async def _as_stored(store: Store, obj: Json, live: Live) -> Json:
+    """Keeps what a rollout has written, and a Secret's type that others set, as an apply does."""
     key = Key.of(obj)
-    if key.kind not in (HOST, NODE_POOL) or not (old := live.get(key)):
+    if key.kind not in (HOST, NODE_POOL, SECRET) or not (old := live.get(key)):
         return obj
+    if key.kind == SECRET:
+        stays = "type" in old and not await apply_removes(store, obj, old, ("type",))
+        return {"type": old["type"]} | obj if stays else obj
     if key.kind == NODE_POOL:
         stored, given = (one["spec"].get("rollout") or {} for one in (old, obj))
         for name in {"pin", "paused"} & stored.keys() - given.keys():

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from nodesmith.api.kinds import CONFIG_MAP, SECRET, Json
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.explain.plan.comparison import Comparison
+from nodesmith.explain.plan.comparison import Comparison, apply_removes
 from nodesmith.explain.plan.result import Remark
 from nodesmith.formats.field_paths import field_path
 from nodesmith.formats.terminal import some
@@ -18,12 +18,13 @@ async def frozen_edits(comparison: Comparison) -> AsyncIterator[Remark]:
     for key in (change.key for change in comparison.changes if change.action == "update"):
         if key.kind not in (SECRET, CONFIG_MAP) or not (live := await reader.get_raw(key)):
             continue
-        old, new = _values(live), _values(comparison.given[key])
+        given = comparison.given[key]
+        old, new = _values(live), _values(given)
         edited = [
             field_path(path)
             for path in (old | new if live.get("immutable") else [("type",)])
             if old.get(path, _DEFAULTS.get(path)) != new.get(path, _DEFAULTS.get(path))
-            and (path in new or await reader.store.was_applied(live, path))
+            and (path in new or await apply_removes(reader.store, given, live, path))
         ]
         if edited:
             what = f"{'an immutable' if live.get('immutable') else 'a'} {key.kind.name}"
