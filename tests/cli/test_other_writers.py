@@ -158,3 +158,15 @@ def test_plan_knows_that_apply_leaves_the_frozen_fields_of_others(site, there, t
     run("apply", *files, "--no-wait", *there)
 
     assert not planned["blocks"] and "typed" not in str(planned["objects"])
+
+
+def test_plan_blocks_objects_for_a_namespace_that_nothing_makes(site, tmp_path):
+    nowhere, ours = (f"--kubeconfig={site.kubeconfig}", "-n", "nowhere"), unplaced("ConfigMap", "a")
+    files = "-f", write(tmp_path, ours)
+
+    (block,) = data("plan", *files, *nowhere, expect=1)["blocks"]
+    run("apply", *files, "--no-wait", *nowhere, expect=1)
+    assert "has no namespace nowhere" in block["message"]
+
+    theirs = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "nowhere"}}
+    run("plan", "-f", write(tmp_path, ours, theirs), "--strict", *nowhere)

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, replace
 from itertools import filterfalse
 
-from nodesmith.api.kinds import DISK
+from nodesmith.api.kinds import DISK, NAMESPACE
 from nodesmith.cli.main import CHANGES_FOUND, NOT_READY
 from nodesmith.cli.output import show, show_data, show_document, warn, warn_unseen
 from nodesmith.cli.plan_comment import plan_comment, refusal_comment
@@ -12,6 +12,7 @@ from nodesmith.cli.plans import plan_for, plan_lines
 from nodesmith.cli.reading import for_looking, load_manifests
 from nodesmith.cli.target import Target
 from nodesmith.explain.plan.files import add_reading, compare_files
+from nodesmith.explain.plan.namespaces import check_namespaces
 from nodesmith.explain.plan.result import Plan
 from nodesmith.formats.terminal import count
 from nodesmith.manifests.files import holds_no_manifest
@@ -75,6 +76,9 @@ async def _against_store(manifests: Manifests, request: PlanRequest, target: Tar
             offline=request.offline,
             encrypted=encrypted,
         )
+        # Whatever applies the Namespaces in the files may make the one that is missing.
+        if target.is_cluster and NAMESPACE.name not in manifests.skipped:
+            await check_namespaces(store, plan, target.install_namespace)
     plan.kept = [key for key in left if key.kind == DISK or not request.prune]
     if request.prune:
         plan.unseen = list(dict.fromkeys([*plan.unseen, *unseen]))

@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
-from nodesmith.api.kinds import NAMESPACE, Key
 from nodesmith.cli.output import note, paint
 from nodesmith.cli.target import Target
 from nodesmith.explain.archive import ArchiveStore
-from nodesmith.explain.limited_reader import ForgivingReader
+from nodesmith.explain.limited_reader import ForgivingReader, lacks_namespace
 from nodesmith.formats.duration import format_age
 from nodesmith.formats.terminal import one_line
-from nodesmith.store.protocol import BadTarget, Forbidden, Store
+from nodesmith.store.protocol import BadTarget, Store
 
 
 @asynccontextmanager
@@ -22,10 +21,9 @@ async def open_read_only(target: Target) -> AsyncIterator[ForgivingReader]:
 
 
 async def require_namespace(store: Store, target: Target) -> None:
-    if (namespace := target.given_namespace) and target.is_cluster:
-        with suppress(Forbidden):
-            if await store.get(Key(NAMESPACE, "", namespace)) is None:
-                raise BadTarget(f"{store.description} has no namespace {namespace}", "check -n")
+    namespace = target.given_namespace
+    if namespace and target.is_cluster and await lacks_namespace(store, namespace):
+        raise BadTarget(f"{store.description} has no namespace {namespace}", "check -n")
 
 
 def reader_of(store: Store, target: Target) -> ForgivingReader:

@@ -4,13 +4,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 
-from nodesmith.api.kinds import GROUP, INSTALL_NAMESPACE, Json, Key, Kind
+from nodesmith.api.kinds import GROUP, INSTALL_NAMESPACE, NAMESPACE, Json, Key, Kind
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.terminal import some
 from nodesmith.store.protocol import Forbidden, NotFound, Selection, Store, Unavailable
 from nodesmith.store.reader import LiveReader
 
 _CRD = Kind("apiextensions.k8s.io", "CustomResourceDefinition", namespaced=False)
+
+
+async def lacks_namespace(cluster: Store, name: str) -> bool:
+    """A tenant may not read Namespaces, and then it is taken to be there."""
+    with suppress(Forbidden):
+        return await cluster.get(Key(NAMESPACE, "", name)) is None
+    return False
 
 
 class LimitedReader(LiveReader):
