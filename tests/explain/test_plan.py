@@ -325,6 +325,13 @@ def test_a_host_that_would_fail_is_blocked_with_the_message_that_apply_gives(oth
     assert data("get", "host/a")["status"]["conditions"][0]["message"] == block["message"]
 
 
+def test_a_root_that_a_host_of_another_namespace_has_is_blocked_with_that_namespace():
+    ours = host_pool("red"), host("a", "red"), motd()
+    apply(*ours)
+    theirs = [obj | {"metadata": obj["metadata"] | {"namespace": "other"}} for obj in ours]
+    assert "Host a in namespace default has the root" in plan(*theirs, expect=1)["text"]
+
+
 def test_a_layer_for_one_host_shows_its_values_under_that_host():
     apply(*WORKERS, motd())
     planned = plan(*WORKERS, motd(), layer("20-b", hosts=["b"], sysctls={"vm.swappiness": "1"}))

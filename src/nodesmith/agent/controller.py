@@ -206,8 +206,9 @@ async def own_directory(reader: Reader, host: Host, state: Path | None) -> str:
         )
     directory = os.path.realpath(host.spec.root)
     sharing = await reader.find(Host, by_root, directory, spec_only=True)
-    if others := [other.name for other in sharing if other.key != host.key]:
-        seen = f"Host {others[0]} has the root {directory} too"
+    if other := next((one for one in sharing if one.key != host.key), None):
+        place = "" if other.namespace == host.namespace else f" in namespace {other.namespace}"
+        seen = f"Host {other.name}{place} has the root {directory} too"
         fix = "give each Host its own spec.root, or delete the old one after a change of name"
         raise Fault(Reason.OWNED_ELSEWHERE, seen, fix)
     if state and (fault := left_root(state, directory)):
