@@ -1,7 +1,10 @@
 """Writes that are whole or absent after a crash."""
 
+import errno
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -19,15 +22,30 @@ def publish(finished: Path, destination: Path) -> None:
     sync_directory(destination.parent)
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name[:64]}.")
-    partial = Path(name)
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Makes an error name `path` and the fix, and not a temporary file."""
     try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
-            partial.chmod(mode)
-            os.fsync(descriptor)
-        publish(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        seen = error.strerror
+        if error.errno == errno.ENOENT:
+            seen = f"{seen}; make the directory {path.parent} first"
+        elif error.errno in (errno.EACCES, errno.EROFS):
+            seen = f"{seen}; make the directory {path.parent} writable, or use another"
+        raise OSError(error.errno, seen, str(path)) from None
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
+    with writing(path):
+        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name[:64]}.")
+        partial = Path(name)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(content)
+                file.flush()
+                partial.chmod(mode)
+                os.fsync(descriptor)
+            publish(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)

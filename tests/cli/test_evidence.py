@@ -1,5 +1,6 @@
 """Commands say who vouches for a status, and do not take a Ready that nobody stands behind."""
 
+import errno
 import os
 import shlex
 import signal
@@ -355,3 +356,15 @@ def test_a_conversion_webhook_that_is_down_hides_only_its_own_kind(make_cluster,
     assert "conversion webhook" in gathered(tmp_path, target)[1]
     offline = by_reason(data("why", "--archive", tmp_path / "case.tar.gz", expect=1))
     assert offline["ServerError"] == live["ServerError"]
+
+
+def test_an_archive_that_cannot_be_written_is_named_with_the_fix(tmp_path, monkeypatch):
+    state, archive = ("--state", tmp_path / "state"), tmp_path / "case.tar.gz"
+    run("apply", "-f", write(tmp_path, resource("ConfigMap", "a")), *state)
+
+    def refuse(**place):  # Permissions would not stop root, who may run these tests.
+        raise OSError(errno.EACCES, "Permission denied", f"{place['dir']}/{place['prefix']}x")
+
+    monkeypatch.setattr("tempfile.mkstemp", refuse)
+    said = " ".join(run("gather", "-o", archive, *state, expect=1).err.split())
+    assert f"{archive}: Permission denied; make the directory {tmp_path} writable" in said

@@ -176,6 +176,12 @@ def test_secrets_go_only_into_a_new_private_file(tmp_path):
     assert "File exists" in nodesmith(*command, "--secrets", file, expect=1).stderr
 
 
+def test_secrets_for_a_directory_that_is_missing_say_to_make_it(tmp_path):
+    file = tmp_path / "no" / "secrets.yaml"
+    done = nodesmith("import", "talhelper", PROJECTS / "talhelper", "--secrets", file, expect=1)
+    assert f"make the directory {file.parent} first" in done.stderr
+
+
 def test_secrets_that_cannot_be_written_leave_no_file_in_the_way(tmp_path):
     command, file = ("import", "talhelper", PROJECTS / "talhelper"), tmp_path / "secrets.yaml"
     small = partial(setrlimit, RLIMIT_FSIZE, (16, 16))

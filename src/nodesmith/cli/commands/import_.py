@@ -185,18 +185,19 @@ def _import_project(
 
 def _write_new(path: Path, text: str) -> None:
     """Never writes over another file, which may be the project's only copy of its keys."""
-    from nodesmith.durable import write_atomically
+    from nodesmith.durable import write_atomically, writing
 
     try:
-        path.touch(0o600, exist_ok=False)
+        with writing(path):
+            path.touch(0o600, exist_ok=False)
     except FileExistsError as error:
         seen = f"{error.strerror}; give --secrets a new name, or remove the file"
         raise OSError(error.errno, seen, path) from None
     try:
         write_atomically(path, text.encode())
-    except OSError as error:
+    except OSError:
         path.unlink()
-        raise OSError(error.errno, error.strerror, path) from None
+        raise
 
 
 def _show(
