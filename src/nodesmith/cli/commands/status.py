@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import click
 
 from nodesmith.api.conditions import State
-from nodesmith.api.hints import hint
+from nodesmith.api.hints import hint, install_hint, joined
 from nodesmith.api.kinds import NODE_POOL
 from nodesmith.cli.causes import lapse_lines
 from nodesmith.cli.main import NOT_READY
@@ -62,13 +62,12 @@ async def command(watch: bool, full: bool, output: str | None, target: Target) -
 
     async with open_read_only(target) as reader:
         if not await reader.served_version(NODE_POOL):
+            advice = "{} works without it, and so does plan"
             raise NotServed(
                 f"nodesmith is not installed in {reader.store.description}",
-                hint(
-                    "{} works without it, and so does plan",
-                    "nodesmith",
-                    "why",
-                    *target.namespace_flag,
+                joined(
+                    install_hint(target.install_namespace),
+                    hint(advice, "nodesmith", "why", *target.namespace_flag),
                 ),
             )
         freshness = await Freshness.of(reader.store, reader.install_namespace)
