@@ -20,9 +20,13 @@ def bundle():
 
 def modules_of_apply(directory, *objects):
     (directory / "objects.json").write_text(json.dumps(objects))
+    return modules_of(directory, "apply", "-f", "objects.json")
+
+
+def modules_of(directory, *words):
     list_modules = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); "
     program = list_modules + "import runpy; runpy.run_module('nodesmith', run_name='__main__')"
-    command = [sys.executable, "-c", program, "apply", "-f", "objects.json", "--state", "state"]
+    command = [sys.executable, "-c", program, *words, "--state", "state"]
     done = subprocess.run(command, cwd=directory, capture_output=True, text=True, timeout=DEADLINE)
     assert done.returncode == 0, done.stderr
     return [name.removeprefix("nodesmith.") for name in done.stdout.splitlines()[-1].split()]
@@ -32,6 +36,10 @@ def test_applying_only_a_trust_bundle_loads_nothing_of_images_or_pools(tmp_path)
     modules = modules_of_apply(tmp_path, bundle())
     assert "trust.controller" in modules
     assert [name for name in modules if name.startswith((*OF_POOLS, "images", "api.images"))] == []
+
+
+def test_get_loads_nothing_of_archives_unless_it_reads_one(tmp_path):
+    assert not {"explain.archive", "tarfile"} & {*modules_of(tmp_path, "get", "disks")}
 
 
 def test_applying_an_imported_image_loads_nothing_of_pools_cdi_or_downloads(tmp_path):

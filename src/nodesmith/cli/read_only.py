@@ -3,14 +3,17 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, cast
 
 from nodesmith.cli.output import note, paint
 from nodesmith.cli.target import Target
-from nodesmith.explain.archive import ArchiveStore
 from nodesmith.explain.limited_reader import ForgivingReader, lacks_namespace
 from nodesmith.formats.duration import format_age
 from nodesmith.formats.terminal import one_line
 from nodesmith.store.protocol import BadTarget, Store
+
+if TYPE_CHECKING:
+    from nodesmith.explain.archive import ArchiveStore
 
 
 @asynccontextmanager
@@ -29,8 +32,8 @@ async def require_namespace(store: Store, target: Target) -> None:
 def reader_of(store: Store, target: Target) -> ForgivingReader:
     """Gives a reader, whose `home` is the namespace that a command takes when it is given none."""
     home = target.home
-    if isinstance(store, ArchiveStore):
-        gathered = store.gathered
+    if target.archive:
+        gathered = cast("ArchiveStore", store).gathered
         if gathered.namespace and target.given_namespace not in (None, gathered.namespace):
             raise BadTarget(
                 f"{target.archive} holds only namespace {gathered.namespace}",
