@@ -123,7 +123,7 @@ class ForgivingReader(LimitedReader):
             with super().noting(kind, namespace):
                 yield
         except Unavailable as error:
-            if not error.code or kind.group in ("", GROUP):  # the cluster itself is in trouble
+            if error.code < 500 or kind.group in ("", GROUP):  # the cluster itself is in trouble
                 raise
             self.failed[kind, namespace or None] = error.seen
             raise Forbidden(error.seen, error.fix) from None
