@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nodesmith.api.reasons import Fault, Reason
 from nodesmith.pools.rollout.members import IN_FLIGHT, Member, Members, MemberState
 from nodesmith.pools.rollout.schedule import Goal, Step, next_step
 
@@ -43,6 +46,17 @@ def test_a_fix_goes_to_the_failed_host_before_any_healthy_one():
 def test_a_fix_goes_to_the_host_that_a_rollout_broke_before_one_that_broke_by_itself():
     hosts = Member("a", MemberState.FAILED), host("z", MemberState.FAILED, on="bad", since=100)
     assert step(*hosts).admit == ("z",)
+
+
+def test_a_control_plane_that_waits_for_etcd_makes_room_for_no_worker():
+    unsafe = Fault(Reason.ETCD_UNSAFE, "a member lags", waiting=True)
+    waiting = replace(host("cp-1", MemberState.HELD, on="new"), fault=unsafe, in_etcd=True)
+    worker = host("a-worker", MemberState.FAILED)
+    sick = replace(host("cp-2", MemberState.UNREADY), in_etcd=True)
+    assert step(waiting, worker).admit == ()
+    assert step(waiting, worker, sick).admit == ("cp-2",)
+    assert step(waiting, worker, sick, budget=2).admit == ("a-worker", "cp-2")
+    assert step(waiting, host("w", MemberState.CHANGING, on="new"), sick).admit == ()
 
 
 def test_a_revert_touches_only_the_failed_host():

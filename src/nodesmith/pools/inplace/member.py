@@ -18,6 +18,7 @@ from nodesmith.api.rollout import (
     EARLIER_REVISIONS,
     NEXT_REVISION,
 )
+from nodesmith.api.taloshosts import CONTROL_PLANE, talos_role
 from nodesmith.formats.duration import format_time, parse_time
 from nodesmith.pools.rollout.members import Member, MemberState
 
@@ -148,7 +149,16 @@ def _at_rest(host: Json, node_ready: bool) -> Member:
         fault = fault.but(seen=seen, subject=key)
     name = host["metadata"]["name"]
     since = _time(condition(host, "Ready").get("lastTransitionTime"))
-    return Member(name, state, _reported(host), desired, desired, fault=fault, healthy_since=since)
+    return Member(
+        name,
+        state,
+        _reported(host),
+        desired,
+        desired,
+        fault=fault,
+        healthy_since=since,
+        in_etcd=talos_role(host) == CONTROL_PLANE,
+    )
 
 
 def _state_at_rest(host: Json, node_ready: bool) -> tuple[MemberState, Fault | None]:

@@ -40,6 +40,7 @@ class Member:
     since: float = math.inf  # when its deadline began; one that has none sorts last
     fault: Fault | None = None  # why it is not available, with the machine at fault as subject
     healthy_since: float = 0.0  # by its own clock, where it says
+    in_etcd: bool = False  # a control plane, which others may be waiting for
     joining: bool = False  # the pool has yet to give it a revision
     # Where hosts have layers of their own, a revision of the pool is made of one for each host.
     # These two name the pool's revisions that `target` and `reported` are a part of.

@@ -73,12 +73,14 @@ def _next_members(members: Members, goal: Goal) -> tuple[str, ...]:
     changing = members.find(*IN_FLIGHT, off=goal.revision)
 
     # A broken member has spent its share of the budget, and this revision may be its cure. Still,
-    # no more than the budget try an unproven revision at once, apart from those that wait for etcd.
-    # A silent member waits: after an outage, all that had been given a revision would apply it at
-    # the same moment.
-    waiting = sum(map(_waits_for_etcd, members.find(MemberState.HELD)))
-    slots = max(goal.budget - members.count(*IN_FLIGHT) + waiting, 0)
-    broken = islice(members.find(*_BROKEN, off=goal.revision), slots)
+    # no more than the budget try an unproven revision at once. A silent member waits: after an
+    # outage, all that had been given a revision would apply it at the same moment.
+    candidates = members.find(*_BROKEN, off=goal.revision)
+    slots = goal.budget - members.count(*IN_FLIGHT)
+    broken = list(islice(candidates, max(slots, 0)))
+    # One that waits for etcd lends its slot, but only to a control plane, as those take turns.
+    lent = sum(map(_waits_for_etcd, members.find(MemberState.HELD))) + min(slots, 0)
+    broken += islice((member for member in candidates if member.in_etcd), max(lent, 0))
 
     unavailable = len(members) - members.count(MemberState.AVAILABLE)
     spare = 0 if goal.hold else max(goal.budget - unavailable, 0)
