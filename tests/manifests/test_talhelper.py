@@ -276,6 +276,7 @@ def test_what_is_left_out_is_listed(small):
         ({"nodes": [{"ipAddress": "192.0.2.1"}]}, r"nodes\[0\].hostname"),
         ({"nodes": [{"hostname": "a"}, {"hostname": "A"}]}, r"nodes\[1\]: a is also in .*nodes\[0"),
         ({"node": {"ipAddress": "${IP}"}}, r"ipAddress: \$\{IP\} .* give --var IP=VALUE"),
+        ({"node": {"nodeLabels": {"${ZONE}": [1]}}}, r"nodeLabels\.\$\{ZONE\}: expected text"),
         ({"node": {"ipAddress": "192.0.2.1/24"}}, r"nodes\[0\]: .*not an address"),
         ({"patches": ["@./none.yaml"]}, r"patches\[0\]: .*none.yaml is not a file"),
         ({"patches": ["machine: {sysctl: {}}"]}, r"patches\[0\]: .*did you mean sysctls"),

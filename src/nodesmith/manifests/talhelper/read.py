@@ -64,7 +64,8 @@ class _TalconfigReader:
         self._fields, self._origin = read_mapping(text, str(file))
         problems: list[Problem] = []
         if not (cluster := validate(Talconfig, self._fields, self._origin, problems)):
-            refuse(*(replace(p, message=self._withheld.labelled(p.message)) for p in problems))
+            label = self._withheld.labelled
+            refuse(*(replace(p, field=label(p.field), message=label(p.message)) for p in problems))
         manifests = self._contents(cluster.inline_manifests, "contents", ("inlineManifests",))
         self._cluster = cluster.model_copy(update={"inline_manifests": manifests})
         self._minor = self._read_minor()
