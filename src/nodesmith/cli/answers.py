@@ -56,16 +56,19 @@ class Diagnosis:
         return sum(not cause.waiting for cause in self.causes) + bool(self.freshness.stopped)
 
     @property
+    def all_hidden(self) -> bool:
+        return bool(self.unseen) and not self.saw_anything
+
+    @property
     def ok(self) -> bool:
-        saw_nothing = self.unseen and not self.saw_anything
-        return not (saw_nothing or self.freshness.lapsed or self.faults)
+        return not (self.all_hidden or self.freshness.lapsed or self.faults)
 
     def text(self, where: str, scope: str | None) -> str:
         """Objects outside `scope` are shown with their namespace."""
         if self.causes or self.freshness.lapsed:
             return paragraphs(lapse_lines(self.freshness), cause_lines(self.causes, scope))
         doubt, where = paint("?", "yellow"), paint(where)
-        if self.unseen and not self.saw_anything:
+        if self.all_hidden:
             return f"{doubt} found nothing that you may read in {where}"
         if self.unseen:
             return f"{doubt} no fault found in what you may read of {where}"

@@ -12,7 +12,6 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import RenderedConfig
 from nodesmith.api.revision_names import pool_of
 from nodesmith.api.rollout import HostPool
-from nodesmith.api.taloshosts import CONTROL_PLANE, talos_role
 from nodesmith.config.controlplane.pool import one_at_a_time
 from nodesmith.formats.terminal import some
 from nodesmith.pools.inplace.disruption import Moves
@@ -145,7 +144,7 @@ class PoolHosts:
             self._unplaced[name], self.objects[name] = member, host
             if warnings := (host.get("status") or {}).get("warnings"):
                 self._warnings[name] = warnings
-            if talos_role(host) == CONTROL_PLANE:
+            if member.in_etcd:
                 self._control_planes.add(name)
             if member.reported:
                 self._reported[name] = member.reported
