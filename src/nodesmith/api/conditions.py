@@ -62,12 +62,17 @@ def cause_of(obj: Json) -> Fault | None:
     # A writer that knows only conditions may have left an earlier cause in place.
     if not cause or reason == Reason.NOT_RECONCILED or (own and cause["reason"] != reason):
         return Fault(Reason.read(reason), message, waiting=waiting)
+    return read_cause(cause, Key.of(obj), waiting=waiting)
+
+
+def read_cause(cause: Json, reporter: Key, *, waiting: bool) -> Fault:
+    """Reads back what `cause_json` spelled."""
     return Fault(
         Reason.read(cause["reason"]),
         cause["seen"],
         read_hint(cause.get("fix", ""), cause.get("commands", ())),
         waiting=waiting,
-        subject=None if own else named_key(cause["subject"]),
+        subject=None if cause["subject"] == full_name(reporter) else named_key(cause["subject"]),
         server=cause.get("server", ""),
         of_setup=cause.get("ofSetup", False),
     )

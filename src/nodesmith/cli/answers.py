@@ -19,7 +19,6 @@ from nodesmith.explain.freshness import Freshness
 from nodesmith.explain.limited_reader import ForgivingReader
 from nodesmith.explain.why import EXPLAINED_KINDS, CauseFinder
 from nodesmith.formats.terminal import some
-from nodesmith.store.protocol import NotServed
 
 
 @dataclass(frozen=True)
@@ -91,8 +90,7 @@ async def answer_why(target: Target, names: Sequence[str], output: str | None) -
             namespace = namespace or reader.store.gathered.namespace
         scope = namespace or reader.home
         keys = [key._replace(namespace=scope or "") for key in named]
-        local = not (target.is_cluster or target.archive)
-        objects = [await _require(reader, key, local=local) for key in keys]
+        objects = [await reader.existing(key) for key in keys]
         found = await Diagnosis.of(reader, namespace, objects)
     if output:
         causes = [cause.to_json() for cause in found.causes]
@@ -104,10 +102,3 @@ async def answer_why(target: Target, names: Sequence[str], output: str | None) -
             warn(found.caveat)
         warn_unseen(found.unseen)
     return 0 if found.ok else NOT_READY
-
-
-async def _require(reader: ForgivingReader, key: Key, *, local: bool) -> Json:
-    if not await reader.served_version(key.kind):
-        fix = "add --cluster" if local else "check the context"
-        raise NotServed(f"{reader.store.description} has no {key.kind.plural}", fix)
-    return await reader.existing(key)

@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import NoReturn
 
+from nodesmith.api.conditions import cause_json, full_name
 from nodesmith.api.kinds import DEFAULT_NAMESPACE, SECRET, Json, Key, Kind
+from nodesmith.api.reasons import Fault
 from nodesmith.formats.duration import format_time
 from nodesmith.store.protocol import Event, Forbidden, Listed, Rejected, Selection, Unavailable
 from nodesmith.store.table import name_of
@@ -36,6 +38,7 @@ class Gathered:
     refused: set[tuple[Kind, str | None]] = field(default_factory=set)
     evidence: Json = field(default_factory=dict)  # who vouched for it, as `status` gives that
     failed: dict[tuple[Kind, str | None], str] = field(default_factory=dict)  # the server's errors
+    outdated: dict[Key, Fault] = field(default_factory=dict)  # in place of these objects' statuses
     texts: dict[str, str] = field(default_factory=dict)  # by path in the archive
 
 
@@ -61,6 +64,10 @@ def pack(gathered: Gathered) -> bytes:
         "failed": [
             [_label(kind), scope or "", seen] for (kind, scope), seen in gathered.failed.items()
         ],
+        "outdated": {
+            full_name(key): cause_json(fault, key) | {"waiting": fault.waiting}
+            for key, fault in gathered.outdated.items()
+        },
     }
     files = {"index.json": json.dumps(index, indent=2), **gathered.texts}
     for kind, objects in by_kind.items():

@@ -26,6 +26,7 @@ from nodesmith.api.kinds import (
 from nodesmith.explain.archive import Gathered
 from nodesmith.explain.freshness import Freshness, heartbeats
 from nodesmith.explain.limited_reader import ForgivingReader
+from nodesmith.explain.outdated import find_outdated
 from nodesmith.explain.scrubbing import Scrubber, scrub_text
 from nodesmith.explain.why import EXPLAINED_KINDS, CauseFinder
 from nodesmith.store.bulk import for_each
@@ -60,6 +61,8 @@ _LOG_TAIL = {"tailLines": "2000", "limitBytes": str(2**20)}
 
 class _Collector(ForgivingReader):
     """Keeps all that is read, in any namespace, so that `why` finds it in the archive too."""
+
+    reads_secrets = False
 
     def __init__(self, store: Store, install_namespace: str, home: str) -> None:
         super().__init__(store, install_namespace, home=home)
@@ -119,6 +122,11 @@ async def gather(
     gathered.objects = {key: scrubber.scrub(obj) for key, obj in reader.kept.items()}
     gathered.refused = reader.refused
     gathered.failed = {scope: scrubber.text(seen) for scope, seen in reader.failed.items()}
+    gathered.outdated = {
+        key: fault.but(seen=scrubber.text(fault.seen), fix=scrubber.text(fault.fix))
+        for key, fault in (await find_outdated(reader)).items()
+        if key in gathered.objects
+    }
     return gathered, reader.unseen
 
 

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 
-from nodesmith.api.kinds import GROUP, INSTALL_NAMESPACE, NAMESPACE, Json, Key, Kind
+from nodesmith.api.hints import install_hint
+from nodesmith.api.kinds import GROUP, INSTALL_NAMESPACE, NAMESPACE, NODE_KINDS, Json, Key, Kind
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.terminal import some
-from nodesmith.store.protocol import Forbidden, NotFound, Selection, Store, Unavailable
+from nodesmith.store.protocol import Forbidden, NotFound, NotServed, Selection, Store, Unavailable
 from nodesmith.store.reader import LiveReader
+from nodesmith.store.sqlite.store import SqliteStore
 
 _CRD = Kind("apiextensions.k8s.io", "CustomResourceDefinition", namespaced=False)
 
@@ -22,6 +24,8 @@ async def lacks_namespace(cluster: Store, name: str) -> bool:
 
 class LimitedReader(LiveReader):
     """Records each refusal, and raises it too: what may not be read is not absent."""
+
+    reads_secrets = True
 
     def __init__(
         self, store: Store, install_namespace: str = INSTALL_NAMESPACE, *, home: str | None = None
@@ -51,8 +55,22 @@ class LimitedReader(LiveReader):
         selection = await self.listable(kind, namespace)
         return await self.list_raw(kind, selection.namespace) if selection else []
 
+    async def require_served(self, kind: Kind) -> None:
+        if await self.served_version(kind):
+            return
+        if kind in NODE_KINDS:
+            fix = "only a node's own store has them, so run this there with --state"
+        elif isinstance(self.store, SqliteStore):
+            fix = "add --cluster"
+        elif kind.group == GROUP:
+            fix = f"check the context, or {install_hint(self.install_namespace)}"
+        else:
+            fix = "check the context"
+        raise NotServed(f"{self.store.description} has no {kind.plural}", fix)
+
     async def existing(self, key: Key) -> Json:
         """Reads an object that a user named, or else says which one they may have meant."""
+        await self.require_served(key.kind)
         if obj := await self.get_raw(key):
             return obj
         raise NotFound(

@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Self
 
 from nodesmith.api.conditions import (
@@ -18,7 +17,6 @@ from nodesmith.api.conditions import (
 )
 from nodesmith.api.kinds import (
     CATALOG_LABEL,
-    DISK,
     GOLDEN_IMAGE,
     HOST,
     IMAGE_CATALOG,
@@ -32,8 +30,6 @@ from nodesmith.api.revision_names import pool_of
 from nodesmith.explain.limited_reader import LimitedReader
 from nodesmith.formats.redact import redact
 from nodesmith.store.protocol import Changed, Listed, Selection, Store
-from nodesmith.store.sqlite.locations import has_relocated, left_root, left_volume
-from nodesmith.store.sqlite.store import SqliteStore
 
 _URGENCY = {State.STALLED: 0, State.WAITING: 1, State.READY: 2}
 
@@ -93,7 +89,7 @@ def as_tree(objects: Iterable[tuple[Key, Json | None, Health | Fault]]) -> list[
     branches = {key: (_branch(key, obj, verdict), obj) for key, obj, verdict in objects}
     roots: list[Branch] = []
     for key, (branch, obj) in branches.items():
-        parent = _parent(key, obj) if obj else None
+        parent = parent_of(key, obj) if obj else None
         (branches[parent][0].children if parent in branches else roots).append(branch)
     for root in roots:
         root.children.sort(key=_order)
@@ -107,6 +103,7 @@ class Overview:
         self._store = store
         self._selections = [selection for selection, _ in found]
         self._objects = {selection.kind: _by_key(objects) for selection, objects in found}
+        self._outdated: Mapping[Key, Fault] = {}
         self._tree: list[Branch] | None = None
 
     @classmethod
@@ -119,13 +116,16 @@ class Overview:
     def tree(self) -> list[Branch]:
         if self._tree is None:
             objects = [item for of_kind in self._objects.values() for item in of_kind.items()]
-            state = relocated_state(self._store)
-            left = left_behind(state, (obj for _, obj in objects)) if state else {}
             self._tree = as_tree(
-                (key, obj, held_in_deletion(obj) or overruled(obj, left) or health(obj))
+                (key, obj, held_in_deletion(obj) or self._outdated.get(key) or health(obj))
                 for key, obj in objects
             )
         return self._tree
+
+    def overrule(self, outdated: Mapping[Key, Fault]) -> None:
+        """Shows these faults in place of their objects' statuses."""
+        if outdated != self._outdated:
+            self._outdated, self._tree = outdated, None
 
     async def follow(self) -> None:
         await asyncio.gather(*map(self._follow, self._selections))
@@ -139,45 +139,6 @@ class Overview:
             else:
                 self._objects[selection.kind].pop(Key.of(event.obj), None)
             self._tree = None
-
-
-def relocated_state(store: Store) -> Path | None:
-    """The directory of a local store that has been moved or copied."""
-    if isinstance(store, SqliteStore) and has_relocated(store.directory):
-        return store.directory
-    return None
-
-
-async def find_left_behind(store: Store) -> dict[Key, Fault]:
-    if not (state := relocated_state(store)):
-        return {}
-    kinds = (HOST, GOLDEN_IMAGE, DISK)
-    return left_behind(state, [obj for kind in kinds for obj in await store.list(Selection(kind))])
-
-
-def left_behind(state: Path, objects: Iterable[Json]) -> dict[Key, Fault]:
-    """Finds the objects whose evidence is about the directory that the store has left."""
-    found: dict[Key, Fault] = {}
-    for obj in objects:
-        key = Key.of(obj)
-        if fault := _left_fault(state, key, obj):
-            found[key] = fault
-            found.setdefault(_parent(key, obj) or key, fault.about(key))
-    return found
-
-
-def _left_fault(state: Path, key: Key, obj: Json) -> Fault | None:
-    if key.kind == HOST and (root := (obj.get("spec") or {}).get("root")):
-        return left_root(state, root)
-    if key.kind in (GOLDEN_IMAGE, DISK) and (path := (obj.get("status") or {}).get("path")):
-        return left_volume(state, Path(path))
-    return None
-
-
-def overruled(obj: Json, left: Mapping[Key, Fault]) -> Fault | None:
-    """Only a Ready is overruled, since any other status has a cause of its own."""
-    fault = left.get(Key.of(obj)) if left else None
-    return fault if fault and health(obj).state is State.READY else None
 
 
 def _by_key(objects: Iterable[Json]) -> dict[Key, Json]:
@@ -203,7 +164,7 @@ def _order(branch: Branch) -> tuple[int, str, int, str]:
     return branch.urgency, branch.key.namespace, place, branch.key.name
 
 
-def _parent(key: Key, obj: Json) -> Key | None:
+def parent_of(key: Key, obj: Json) -> Key | None:
     if key.kind == GOLDEN_IMAGE:
         catalog = (obj["metadata"].get("labels") or {}).get(CATALOG_LABEL, "")
         return Key(IMAGE_CATALOG, key.namespace, catalog)

@@ -3,17 +3,8 @@
 from contextlib import suppress
 
 from nodesmith.api.base import Foreign
-from nodesmith.api.conditions import (
-    State,
-    cause_of,
-    health,
-)
-from nodesmith.api.kinds import (
-    MACHINE_CONFIG,
-    NODE_POOL,
-    Json,
-    Key,
-)
+from nodesmith.api.conditions import State, cause_of, full_name, health, inputs
+from nodesmith.api.kinds import MACHINE_CONFIG, NODE_POOL, Json, Key
 from nodesmith.api.machineconfig import LayerReach
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.rollout import AWAITED_POOL
@@ -51,9 +42,14 @@ async def awaiting_in_vain(reader: LimitedReader, host: Json) -> Fault | None:
     return None
 
 
-async def layers_in_sight(reader: LimitedReader, pool: Foreign) -> list[LayerReach]:
+async def unread_layers(reader: LimitedReader, obj: Json) -> list[Key]:
+    """Finds the layers that reach a pool, and that its status does not mention."""
+    pool, seen = Foreign.parse(obj), inputs(obj)
+    # A pool that stalled before it read any layer will not read a new one either.
+    if not seen and health(obj).state is State.STALLED:
+        return []
     layers = []
     for namespace in (reader.install_namespace, pool.namespace):
         with suppress(Forbidden):  # a tenant may not read the platform's layers
             layers += await reaching_from(reader, namespace, pool)
-    return layers
+    return [layer.key for layer in layers if full_name(layer.key) not in seen]

@@ -1,12 +1,10 @@
 """Whether objects have settled, on evidence about their present spec and present inputs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
 
-from nodesmith.api.base import Foreign
 from nodesmith.api.conditions import (
     Health,
     State,
@@ -14,7 +12,6 @@ from nodesmith.api.conditions import (
     health,
     health_of,
     held_in_deletion,
-    input_key,
     inputs,
 )
 from nodesmith.api.kinds import (
@@ -31,8 +28,8 @@ from nodesmith.api.kinds import (
     Key,
 )
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.api.sharing import recorded_as
 from nodesmith.explain.limited_reader import LimitedReader
+from nodesmith.explain.unread import InputHashes, has_not_read
 from nodesmith.manifests.replacement import replacement
 from nodesmith.store.bulk import read_all
 from nodesmith.store.protocol import Forbidden, Store
@@ -72,8 +69,7 @@ class Settling:
         self._inputs = [key for key in applied if key.kind in (TRUST_BUNDLE, SECRET, CONFIG_MAP)]
         self._keys = [key for key in keys if key.kind in READY_KINDS]
         self._install_namespace = install_namespace
-        # For each input: from what a status recorded, what it would record now.
-        self._hashes: dict[Key, Callable[[str], str]] = {}
+        self._hashes = InputHashes(store)
         self._corrections: dict[Key, str | None] = dict.fromkeys(applied)
 
     async def look(self) -> list[ObjectHealth]:
@@ -92,7 +88,7 @@ class Settling:
                         objects.setdefault(Key.of(golden), golden)
         for user in await self._users(reader):
             found.setdefault(Key.of(user), objects.setdefault(Key.of(user), user))
-        await self._learn_hashes(obj for obj in objects.values() if obj)
+        await self._hashes.learn(obj for obj in objects.values() if obj)
         pools = [obj for key, obj in objects.items() if obj and key.kind == NODE_POOL]
         read_by = Counter(name for pool in pools for name in inputs(pool))
         verdicts = {
@@ -137,24 +133,11 @@ class Settling:
                     users += await reader.find_raw(kind, by_input, full_name(key), scope)
         return users
 
-    async def _learn_hashes(self, objects: Iterable[Json]) -> None:
-        """Reads an input again only while some status disagrees about it."""
-        doubtful = {
-            key
-            for obj in objects
-            for name, seen in inputs(obj).items()
-            if (key := input_key(name))
-            and (key not in self._hashes or self._hashes[key](seen) != seen)
-        }
-        live = await read_all(self._store, doubtful)
-        for key in doubtful:  # one that is not ours to read is taken to be as recorded
-            self._hashes[key] = cache(partial(recorded_as, obj=live[key])) if key in live else str
-
     async def _health(self, reader: LimitedReader, obj: Json, read_by: int) -> Health | Fault:
         """`read_by` counts the pools that say they have read the object."""
         if deleting := held_in_deletion(obj):
             return deleting
-        verdict, seen, kind = health(obj), inputs(obj), Key.of(obj).kind
+        verdict, kind = health(obj), Key.of(obj).kind
         if verdict.reason == Reason.NOT_RECONCILED:
             return verdict
         if verdict[:2] == (State.WAITING, Reason.UNASSIGNED):
@@ -164,19 +147,9 @@ class Settling:
         is_ready_layer = kind == MACHINE_CONFIG and verdict.state is State.READY
         if is_ready_layer and obj["status"].get("pools", 0) < read_by:
             return Fault(Reason.NOT_RECONCILED, "has not yet seen all its pools", waiting=True)
-        behind = [
-            key
-            for name, recorded in seen.items()
-            if (key := input_key(name)) and self._hashes[key](recorded) != recorded
-        ]
-        # A pool that stalled before it read any layer will not read a new one either.
-        if kind == NODE_POOL and (seen or verdict.state is not State.STALLED):
-            from nodesmith.explain.pool_waits import layers_in_sight
+        unread = self._hashes.changed(obj)
+        if kind == NODE_POOL:
+            from nodesmith.explain.pool_waits import unread_layers
 
-            layers = await layers_in_sight(reader, Foreign.parse(obj))
-            behind += [layer.key for layer in layers if full_name(layer.key) not in seen]
-        if behind:
-            return Fault(
-                Reason.NOT_RECONCILED, f"has not yet read the latest {behind[0]}", waiting=True
-            )
-        return verdict
+            unread += await unread_layers(reader, obj)
+        return has_not_read(unread[0]) if unread else verdict

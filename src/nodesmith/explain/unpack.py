@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any
 
+from nodesmith.api.conditions import named_key, read_cause
 from nodesmith.api.kinds import Json, Key, Kind
 from nodesmith.explain.archive import FORMAT, INDEX, Gathered
 from nodesmith.formats.duration import parse_time
@@ -82,6 +83,10 @@ def unpack(path: Path) -> Gathered:
             {
                 (_kind(label), scope or None): str(seen)
                 for label, scope, seen in index.get("failed", ())
+            },
+            {
+                named_key(name): read_cause(cause, named_key(name), waiting=cause["waiting"])
+                for name, cause in index.get("outdated", {}).items()
             },
         )
     except _DAMAGE:

@@ -38,7 +38,7 @@ from nodesmith.config.layerstatus import pools_reached
 from nodesmith.explain.freshness import Freshness
 from nodesmith.explain.helmrelease import released_objects, with_release
 from nodesmith.explain.limited_reader import LimitedReader
-from nodesmith.explain.overview import find_left_behind, overruled
+from nodesmith.explain.outdated import find_outdated
 from nodesmith.formats.duration import parse_time
 from nodesmith.images.cdi.diagnosis import BARE_TRUST, diagnose
 from nodesmith.images.cdi.objects import MADE_FOR
@@ -85,7 +85,7 @@ class CauseFinder:
         self._reader, self._freshness = reader, freshness
         self._drivers = Drivers()
         self._answers: dict[Key, list[Fault]] = {}
-        self._left: dict[Key, Fault] | None = None
+        self._outdated: dict[Key, Fault] | None = None
 
     @property
     def saw_anything(self) -> bool:
@@ -155,7 +155,7 @@ class CauseFinder:
         if key.kind == HELM_RELEASE:
             parts = await released_objects(self._reader, obj)
             return with_release(obj, await self._all_about(parts))
-        if finding := held_in_deletion(obj) or overruled(obj, await self._left_behind()):
+        if finding := held_in_deletion(obj) or await self._if_outdated(key):
             if finding.subject:
                 finding = finding.but(subject=None).under(finding.subject, finding.reason)
             return [finding.under(key, finding.reason)]
@@ -175,10 +175,11 @@ class CauseFinder:
         causes = [fault for fault in deeper if patient or not fault.waiting] or [own]
         return [fault.under(key, status.reason) for fault in causes]
 
-    async def _left_behind(self) -> dict[Key, Fault]:
-        if self._left is None:
-            self._left = await find_left_behind(self._reader.store)
-        return self._left
+    async def _if_outdated(self, key: Key) -> Fault | None:
+        if self._outdated is None:
+            self._outdated = await find_outdated(self._reader)
+        fault = self._outdated.get(key)
+        return fault and fault.but(waiting=False)  # nothing is running that would correct it
 
     async def _with_failing_source(self, faults: list[Fault], pool: Json) -> list[Fault]:
         """Gives waiting clones their source's error, which a tenant sees only in the pool."""

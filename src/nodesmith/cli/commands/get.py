@@ -5,8 +5,7 @@ import time
 import click
 
 from nodesmith.api.conditions import State, condition, health
-from nodesmith.api.hints import hint
-from nodesmith.api.kinds import NODE_KINDS, READY_KINDS, SECRET, Json, Key, Kind
+from nodesmith.api.kinds import READY_KINDS, SECRET, Json, Key, Kind
 from nodesmith.cli.options import (
     complete_kind,
     output_option,
@@ -19,7 +18,7 @@ from nodesmith.cli.read_only import reader_of
 from nodesmith.cli.target import Target
 from nodesmith.explain.limited_reader import LimitedReader
 from nodesmith.formats.duration import format_age, parse_time
-from nodesmith.store.protocol import NotServed, Selection, Store
+from nodesmith.store.protocol import Selection
 
 
 @click.command("get")
@@ -51,7 +50,7 @@ async def command(
         scope = target.scope and (target.given_namespace or reader.home)
         keys = [key._replace(namespace=scope or "") for key in named]
         found = await _read(reader, Selection(kinds[0], scope), keys)
-        await _warn_of_move(store, found)
+        await _warn_if_outdated(reader, found)
     if output:
         objects = [_shown(obj, show_secrets) for obj in found]
         listing = {"apiVersion": "v1", "kind": "List", "items": objects}
@@ -65,25 +64,20 @@ async def command(
 
 
 async def _read(reader: LimitedReader, selection: Selection, keys: list[Key]) -> list[Json]:
-    store = reader.store
-    if not await store.served_version(selection.kind):
-        fix = hint("see {}", "nodesmith", "manifests", "--help")
-        if selection.kind in NODE_KINDS:
-            fix = "only a node's own store has them, so run this there with --state"
-        raise NotServed(f"{store.description} has no {selection.kind.plural}", fix)
-    if not keys:
-        return list(await store.list(selection))
-    return [await reader.existing(key) for key in dict.fromkeys(keys)]
+    if keys:
+        return [await reader.existing(key) for key in dict.fromkeys(keys)]
+    await reader.require_served(selection.kind)
+    return list(await reader.store.list(selection))
 
 
-async def _warn_of_move(store: Store, objects: list[Json]) -> None:
-    """What is stored is shown as it is, but in a copy its paths lead to the original's files."""
-    from nodesmith.explain.overview import find_left_behind, overruled
+async def _warn_if_outdated(reader: LimitedReader, objects: list[Json]) -> None:
+    """What is stored is shown as it is, even where a copy's paths lead to the original's files."""
+    from nodesmith.explain.outdated import find_outdated
 
-    left = await find_left_behind(store)
-    for obj in objects:
-        if fault := overruled(obj, left):
-            warn(f"{Key.of(obj)}: {fault.message}")
+    outdated = await find_outdated(reader)
+    for key in map(Key.of, objects):
+        if key in outdated:
+            warn(f"{key}: {outdated[key].message}")
 
 
 def _shown(obj: Json, show_secrets: bool) -> Json:

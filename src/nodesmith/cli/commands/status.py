@@ -33,6 +33,7 @@ from nodesmith.cli.target import Target
 from nodesmith.cli.tree import summary, tree_lines
 from nodesmith.explain.freshness import Freshness
 from nodesmith.explain.limited_reader import LimitedReader
+from nodesmith.explain.outdated import find_outdated
 from nodesmith.explain.overview import Overview, count_states, tree_faults
 from nodesmith.formats.redact import redact
 from nodesmith.store.protocol import NotServed, Unavailable
@@ -72,6 +73,7 @@ async def command(watch: bool, full: bool, output: str | None, target: Target) -
             )
         freshness = await Freshness.of(reader.store, reader.install_namespace)
         overview = await Overview.of(reader, target.given_namespace)
+        overview.overrule(await find_outdated(reader))
         freshness = await freshness.with_agents(reader.store, tree_faults(overview.tree))
         view = _View(reader, overview, freshness, full, output)
         if watch:
@@ -132,8 +134,9 @@ class _View:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             try:
-                store = self.reader.store
-                freshness = await Freshness.of(store, self.reader.install_namespace)
+                store, namespace = self.reader.store, self.reader.install_namespace
+                freshness = await Freshness.of(store, namespace)
+                self.overview.overrule(await find_outdated(LimitedReader(store, namespace)))
                 self.freshness = await freshness.with_agents(store, tree_faults(self.overview.tree))
                 self.outage = None
             except Unavailable as error:
