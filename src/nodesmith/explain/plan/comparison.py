@@ -38,6 +38,8 @@ from nodesmith.store.reader import Overlay
 from nodesmith.store.table import Entry, everything
 from nodesmith.trust.bundles import feeds_other_namespaces
 
+UNSET_VALUES: dict[tuple[str, ...], object] = {("type",): "Opaque", ("immutable",): False}
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -137,7 +139,7 @@ async def _hosts_to_come(reader: LimitedReader) -> list[Json]:
 def _fields(key: Key, old: Json, new: Json) -> tuple[ValueChange, ...]:
     if key.kind not in (IMAGE_CATALOG, DISK, NODE_POOL, HOST, TRUST_BUNDLE):
         return ()
-    specs = [_content(old), _content(new)]
+    specs = [_spec(old), _spec(new)]
     if key.kind == TRUST_BUNDLE:  # its certificates are shown with the pools that get them
         specs = [{name: spec[name] for name in spec.keys() - {"sources"}} for spec in specs]
     before, after = map(ConfigValues.of_spec, specs)
@@ -168,14 +170,23 @@ async def _as_stored(store: Store, obj: Json, live: Live) -> Json:
     return {**obj, "spec": theirs | obj.get("spec", {})}
 
 
-def _content(obj: Json) -> Json:
-    if model := MODELS.get(Kind.of(obj)):
-        try:  # through the model, since a server fills in defaults
-            return dict(model.parse(obj).canonical().get("spec", {}))
-        except Fault:
-            return dict(obj.get("spec", {}))
-    content = {field: obj.get(field) or None for field in ("data", "binaryData", "immutable")}
-    return content | {"type": obj.get("type") or "Opaque"}
+def values_by_path(obj: Json) -> dict[tuple[str, ...], object]:
+    """All that a Secret or ConfigMap sets."""
+    values = {path: obj[path[0]] or unset for path, unset in UNSET_VALUES.items() if path[0] in obj}
+    for field in ("data", "binaryData"):
+        values |= {(field, name): value for name, value in (obj.get(field) or {}).items()}
+    return values
+
+
+def _content(obj: Json) -> object:
+    return _spec(obj) if Kind.of(obj) in MODELS else UNSET_VALUES | values_by_path(obj)
+
+
+def _spec(obj: Json) -> Json:
+    try:  # through the model, since a server fills in defaults
+        return dict(MODELS[Kind.of(obj)].parse(obj).canonical().get("spec", {}))
+    except Fault:
+        return dict(obj.get("spec", {}))
 
 
 def _relabelled(old: Json, new: Json, cluster: bool) -> bool:

@@ -2,14 +2,18 @@
 
 from collections.abc import AsyncIterator
 
-from nodesmith.api.kinds import CONFIG_MAP, SECRET, Json
+from nodesmith.api.kinds import CONFIG_MAP, SECRET
 from nodesmith.api.reasons import Fault, Reason
-from nodesmith.explain.plan.comparison import Comparison, apply_removes
+from nodesmith.explain.plan.comparison import (
+    UNSET_VALUES,
+    Comparison,
+    apply_removes,
+    values_by_path,
+)
 from nodesmith.explain.plan.result import Remark
 from nodesmith.formats.field_paths import field_path
 from nodesmith.formats.terminal import some
 
-_DEFAULTS: dict[tuple[str, ...], object] = {("type",): "Opaque", ("immutable",): False}
 _FIX = "undo the change, give the object a new name, or delete it first"
 
 
@@ -19,21 +23,14 @@ async def frozen_edits(comparison: Comparison) -> AsyncIterator[Remark]:
         if key.kind not in (SECRET, CONFIG_MAP) or not (live := await reader.get_raw(key)):
             continue
         given = comparison.given[key]
-        old, new = _values(live), _values(given)
+        old, new = values_by_path(live), values_by_path(given)
         edited = [
             field_path(path)
             for path in (old | new if live.get("immutable") else [("type",)])
-            if old.get(path, _DEFAULTS.get(path)) != new.get(path, _DEFAULTS.get(path))
+            if old.get(path, UNSET_VALUES.get(path)) != new.get(path, UNSET_VALUES.get(path))
             and (path in new or await apply_removes(reader.store, given, live, path))
         ]
         if edited:
             what = f"{'an immutable' if live.get('immutable') else 'a'} {key.kind.name}"
             seen = f"{some(edited)} would change, which a cluster refuses for {what}"
             yield Remark(key, Fault(Reason.IMMUTABLE_FIELD, seen, _FIX))
-
-
-def _values(obj: Json) -> dict[tuple[str, ...], object]:
-    values = {path: obj[path[0]] for path in _DEFAULTS if path[0] in obj}
-    for field in ("data", "binaryData"):
-        values |= {(field, name): value for name, value in (obj.get(field) or {}).items()}
-    return values
