@@ -198,6 +198,18 @@ def test_a_link_leads_where_it_did_at_the_ref(repository, path):
     assert changes("-f", path) == [("10-corp", "update")]
 
 
+@pytest.mark.parametrize("absolute", [True, False])
+def test_an_edit_behind_a_link_is_a_change(repository, absolute):
+    repository.write("common/layer.yaml", layer(sysctls={"vm.swappiness": "1"}))
+    Path("prod").mkdir()
+    Path("prod/layer.yaml").symlink_to(
+        (Path.cwd() if absolute else Path("..")) / "common/layer.yaml"
+    )
+    repository.commit()
+    repository.write("common/layer.yaml", layer(sysctls={"vm.swappiness": "2"}))
+    assert changes("-f", "prod") == [("10-corp", "update")]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "path"),
     [

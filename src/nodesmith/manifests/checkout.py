@@ -49,6 +49,7 @@ def check_out(top: Path, ref: str, tree: Path) -> list[Problem]:
                 _write(top, commit, tree)
     except ProgramFailed as failure:
         raise refusal(f"cannot be checked out, as {failure}") from None
+    _keep_links_inside(top, tree)
     return [
         Problem(
             str(commit.path), None, f"lacks the commit {commit.name[:12]}; fetch this submodule"
@@ -95,3 +96,11 @@ def _write(top: Path, commit: _Commit, tree: Path) -> None:
     git = "git", "-C", str(top / commit.path), *settings
     output_of(*git, "read-tree", "--no-recurse-submodules", commit.name, env=env)
     output_of(*git, "checkout-index", "--all", f"--prefix={tree / commit.path}/", env=env)
+
+
+def _keep_links_inside(top: Path, tree: Path) -> None:
+    """An absolute link into the repository would lead to today's file, and so hide its edits."""
+    for link in list(filter(Path.is_symlink, tree.rglob("*"))):
+        if (target := link.readlink()).is_relative_to(top):
+            link.unlink()
+            link.symlink_to(tree / target.relative_to(top))
