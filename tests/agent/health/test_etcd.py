@@ -10,6 +10,7 @@ from nodesmith.api.controlplane import ControlPlane
 from nodesmith.api.reasons import Fault
 from nodesmith.config.controlplane.pods import control_plane_pods
 from tests.agent.hosts import lay_out
+from tests.lab.imageserver import ImageServer
 from tests.lab.pki import make_ca
 
 CA = make_ca()
@@ -30,7 +31,11 @@ def etcd():
 
 @pytest.fixture
 def node(tmp_path, etcd):
-    external = {"endpoints": [f"https://127.0.0.1:{etcd.getsockname()[1]}"]}
+    return node_with_etcd_at(tmp_path, etcd.getsockname()[1])
+
+
+def node_with_etcd_at(tmp_path, port):
+    external = {"endpoints": [f"https://127.0.0.1:{port}"]}
     plane = ControlPlane.model_validate({"kubernetesVersion": "v1.34.3", "etcd": external})
     pods = {pod["metadata"]["name"]: ExpectedPod(pod) for pod in control_plane_pods(plane, "n")}
     return LocalNode(Root(tmp_path), "n", KubeletSetup(), pods)
@@ -54,3 +59,17 @@ async def test_a_bad_file_of_this_host_is_named_and_etcd_is_not_blamed(tmp_path,
     with pytest.raises(Fault, match=name) as fault:
         await checks.etcd(node)
     assert "member" not in fault.value.message
+
+
+@pytest.mark.parametrize(
+    ("served", "reason", "fix"),
+    [
+        (make_ca("Other Root").leaf(), "UnknownAuthority", "to /etc/kubernetes/pki/etcd/ca.crt"),
+        (CA.leaf("etcd.example"), "NameMismatch", "use a name that it lists"),
+    ],
+)
+async def test_a_refused_certificate_of_etcd_is_explained(tmp_path, served, reason, fix):
+    lay_out(tmp_path, {f"/etc/kubernetes/pki/{at}": held for at, held in PKI.items()})
+    with ImageServer(served.server_context()) as server, pytest.raises(Fault) as fault:
+        await checks.etcd(node_with_etcd_at(tmp_path, server.port))
+    assert fault.value.reason == reason and fix in fault.value.fix

@@ -7,6 +7,7 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from urllib.parse import urlsplit
 
 from nodesmith.agent.health.expiry import certificates_in_use, judge_expiry
 from nodesmith.agent.health.node import ExpectedPod, LocalNode
@@ -21,11 +22,12 @@ from nodesmith.api.podspec import pod_id
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.staticpods import StaticPodReport
 from nodesmith.formats.terminal import count, one_line, some
-from nodesmith.formats.tls import client_context
+from nodesmith.formats.tls import CertificateRefused, client_context
 from nodesmith.store.kube.client import KubeClient
 from nodesmith.store.kube.kubeconfig import find_connection
 from nodesmith.store.protocol import StoreError
 from nodesmith.threads import in_thread
+from nodesmith.trust.handshake import handshake_fault
 
 _TIMEOUT = 30
 
@@ -148,7 +150,11 @@ def _ask_etcd(node: LocalNode, url: str) -> probes.Reply:
         seen = f"{files} cannot be used ({probes.describe(error)})"
         fix = "restore the API server's files for etcd, and run this as root"
         raise Fault(Reason.INPUT_MISSING, seen, fix) from None
-    return probes.get(url, context)
+    try:
+        return probes.get(url, context)
+    except CertificateRefused as error:
+        at, fix = urlsplit(url), f"add its CA to {ca or 'the system store'}"
+        raise handshake_fault(error, at.hostname or "", at.port or 443, fix=fix, pem=pem) from None
 
 
 async def api_server(node: LocalNode) -> Passed:
