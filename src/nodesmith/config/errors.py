@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nodesmith.api.reasons import Fault, Reason
 
-_MOST_LISTED = 5
+MOST_LISTED = 5
 
 
 class ConfigError(Fault):
@@ -22,7 +22,7 @@ def combined(errors: Sequence[ConfigError]) -> ConfigError:
     """One error for several, in which each problem and its fix have the same number."""
     if len(errors) == 1:
         return errors[0]
-    listed = list(enumerate(errors[:_MOST_LISTED], 1))
+    listed = list(enumerate(errors[:MOST_LISTED], 1))
     seen = " ".join(f"({number}) {error.seen}" for number, error in listed)
     fixes = " ".join(f"({number}) {error.fix}" for number, error in listed)
     return ConfigError(f"{len(errors)} problems: {seen}", fixes)

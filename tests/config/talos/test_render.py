@@ -343,12 +343,27 @@ async def test_a_config_that_allows_scheduling_on_control_planes_gets_no_documen
 
 
 async def test_two_problems_stay_two_and_each_has_its_own_fix():
-    patch = "machine: {type: controlplane, network: {nameservers: [dns.example]}}"
-    fault = await refusal(layer(talosPatches=[patch]))
+    patches = ["machine: {type: controlplane}", "machine: {network: {nameservers: [dns.example]}}"]
+    fault = await refusal(layer(talosPatches=patches))
     assert fault.seen == (
-        "2 problems: (1) machine.type is not valid (2) machine.network.nameservers.0 is not valid"
+        "2 problems: (1) machineconfig/10-corp, talosPatches[0]: machine.type is not valid "
+        "(2) machineconfig/10-corp, talosPatches[1]: machine.network.nameservers.0 is not valid"
     )
     assert fault.fix == "(1) it must be worker: a pool holds workers (2) it must be an IP address"
+
+
+@pytest.mark.parametrize("place", range(6))
+async def test_a_problem_of_the_merged_config_names_the_patch_that_brought_it(place):
+    patches = [f"machine: {{network: {{nameservers: [192.0.2.{n}]}}}}" for n in range(5)]
+    patches.insert(place, "machine: {network: {nameservers: [dns.example]}}")
+    fault = await refusal(layer(talosPatches=patches))
+    assert fault.seen.startswith(f"machineconfig/10-corp, talosPatches[{place}]: machine.network")
+
+
+async def test_no_patch_is_blamed_for_a_problem_of_the_join_config():
+    base = worker_config().replace("type: worker", "type: init")
+    fault = await refusal(join_secret(base), layer(talosPatches=["machine: {sysfs: {a.b: '1'}}"]))
+    assert fault.seen == "machine.type is not valid"
 
 
 @pytest.mark.parametrize(

@@ -182,6 +182,11 @@ async def test_a_faulty_patch_is_named_by_its_layer(site):
         assert named in (await site.plan(layer, offline=offline)).blocks[0].fault.seen
     await site.roll_out(layer, reason="InvalidConfig", says=named)
 
+    two = ["machine: {sysctls: {a: '1'}}", good, "machine: {certSANs: ['a b']}"]
+    seen = (await site.plan(site.layer("20-bad", talosPatches=two))).blocks[0].fault.seen
+    assert "(1) machineconfig/20-bad, talosPatches[2]: machine.certSANs" in seen
+    assert "(2) machineconfig/20-bad, talosPatches[0]: 'a' in machine.sysctls" in seen
+
     site.talos.add("new")
     unknown = site.layer("20-bad", talosPatches=["{apiVersion: v1alpha1, kind: KubeletConfig}"])
     plan = await site.plan(site.host("new"), site.pool(version="v1.13.6"), unknown, offline=True)

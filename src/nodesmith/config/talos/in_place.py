@@ -1,19 +1,21 @@
 """From a running machine's own config and its pool's settings to the config that it should run."""
 
+from functools import partial
+
 from nodesmith.api.revision import NodeConfig
 from nodesmith.api.talos import minor_of
 from nodesmith.api.taloshosts import TalosVersions
 from nodesmith.config.disruption import Disruption, Effect
-from nodesmith.config.errors import ConfigError, combined
-from nodesmith.config.talos import checks, masking, schema, spelling
+from nodesmith.config.errors import ConfigError
+from nodesmith.config.talos import checks, schema, spelling
 from nodesmith.config.talos.changes import changed_places
 from nodesmith.config.talos.corrections import find_corrections
 from nodesmith.config.talos.documents import Config, legacy
 from nodesmith.config.talos.draft import Draft
 from nodesmith.config.talos.effects import effects, of_deletion, of_talos_upgrade
 from nodesmith.config.talos.merge import apply_patches, deletions_of
+from nodesmith.config.talos.problems import refusal
 from nodesmith.config.talos.render import parsed_patches
-from nodesmith.formats.redact import KnownSecrets
 
 NEWEST_MINOR = max(schema.KUBERNETES_MINORS)
 MAY_REBOOT = Effect(Disruption.REBOOT, "may need a reboot", "the config")
@@ -32,14 +34,17 @@ def render_in_place(
     spelt_for = spelt_for or minor
     draft = Draft(base)
     spelling.write_settings(draft, settings, spelt_for)
-    config = apply_patches(draft.finished(), parsed_patches(settings), minor, partial=not base)
-    _check(base, config, settings)
+    patches = parsed_patches(settings)
+    patched = partial(apply_patches, draft.finished(), minor=minor, partial=not base)
+    config, problems = patched(patches), partial(_new_problems, base, settings)
+    if errors := problems(config):
+        raise refusal(errors, patches, lambda some: problems(patched(some)), settings)
     corrections = find_corrections(config, settings, spelt_for, taints=False)
     return apply_patches(config, [correction.patch for correction in corrections], minor)
 
 
-def _check(base: Config, config: Config, settings: NodeConfig) -> None:
-    """Refuses only what the layers bring, since the machine already runs its base."""
+def _new_problems(base: Config, settings: NodeConfig, config: Config) -> list[ConfigError]:
+    """Finds only what the layers bring, since the machine already runs its base."""
     kubelet = settings.kubelet.config if settings.kubelet else {}
 
     def problems(of: Config) -> list[ConfigError]:
@@ -53,10 +58,7 @@ def _check(base: Config, config: Config, settings: NodeConfig) -> None:
         found = [problem for problem in found if problem.seen not in known]
     if base and _TYPE.read(config) != _TYPE.read(base):
         found.append(ConfigError(f"a patch changes {_TYPE}, which takes a reset", "remove it"))
-    if found:
-        error = combined(list(dict.fromkeys(found)))
-        secrets = KnownSecrets(masking.sensitive_values(settings))
-        raise ConfigError(secrets.redact(error.seen), error.fix)
+    return found
 
 
 def without_base(settings: NodeConfig, spelt_for: int | None = None) -> Config:

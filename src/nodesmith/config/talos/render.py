@@ -8,7 +8,7 @@ from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig, SensitivePatch
 from nodesmith.api.talos import minor_of
-from nodesmith.config.errors import ConfigError, combined
+from nodesmith.config.errors import ConfigError
 from nodesmith.config.secrets import public_contents
 from nodesmith.config.talos import checks, masking, schema, spelling
 from nodesmith.config.talos.conflicts import conflicting_places
@@ -17,8 +17,8 @@ from nodesmith.config.talos.documents import Body, Config, bodies, dump_document
 from nodesmith.config.talos.draft import Draft
 from nodesmith.config.talos.generated import deciding_documents, with_other_documents
 from nodesmith.config.talos.merge import Patch, apply_patches, check_documents, parse_patch
+from nodesmith.config.talos.problems import refusal
 from nodesmith.formats.digest import short_digest
-from nodesmith.formats.redact import KnownSecrets
 
 # A revision keeps it beside its settings in one Secret, which holds 1 MiB.
 MAX_CONFIG_SIZE = 400 * 2**10
@@ -91,15 +91,18 @@ def render_config(
     sensitive = masking.sensitive_values(settings)
     generated = target.generated and not whole
     known = with_other_documents(ours, minor) if generated else ours
-    config = apply_patches(known, patches, minor, partial=not whole)
-    problems = [
-        *checks.problems(config, whole=whole, generated=generated),
-        *checks.resolver_problems(config, target.talos_version),
-        *checks.kubelet_problems(config, settings.kubelet.config if settings.kubelet else {}),
-    ]
-    if problems:
-        error = combined(list(dict.fromkeys(problems)))
-        raise ConfigError(KnownSecrets(sensitive).redact(error.seen), error.fix)
+    patched = partial(apply_patches, known, minor=minor, partial=not whole)
+
+    def problems(of: Config) -> list[ConfigError]:
+        return [
+            *checks.problems(of, whole=whole, generated=generated),
+            *checks.resolver_problems(of, target.talos_version),
+            *checks.kubelet_problems(of, settings.kubelet.config if settings.kubelet else {}),
+        ]
+
+    config = patched(patches)
+    if errors := problems(config):
+        raise refusal(errors, patches, lambda some: problems(patched(some)), settings)
     _check_kubelet(config, target)
 
     def packed(config: Config, patches: list[Patch]) -> TalosRendering:

@@ -19,11 +19,11 @@ async def with_layer_named(
 ) -> Fault:
     """Leaves the fault as it is if the layers no longer give these patches, as under a pin."""
     patches = settings.talos_patches if settings else []
-    for index in range(len(patches)):
-        if (number := PATCH_NUMBER(index)) in fault.seen:
-            with suppress(Fault, Forbidden):
-                layers = await read_layers(reader, pool, System.TALOS)
-                merged = await layers.merge(reader, HostLayers(layers.reaches).of(host))
-                if merged.config.talos_patches == patches:
-                    return fault.but(seen=fault.seen.replace(number, merged.patch_names[index]))
+    if told := [index for index in range(len(patches)) if PATCH_NUMBER(index) in fault.seen]:
+        with suppress(Fault, Forbidden):
+            layers = await read_layers(reader, pool, System.TALOS)
+            merged = await layers.merge(reader, HostLayers(layers.reaches).of(host))
+            for index in told if merged.config.talos_patches == patches else ():
+                seen = fault.seen.replace(PATCH_NUMBER(index), merged.patch_names[index])
+                fault = fault.but(seen=seen)
     return fault
