@@ -162,6 +162,13 @@ def test_what_kubectl_get_prints_reads_as_what_was_applied():
     assert read(json.dumps({"items": [host, host | {"kind": "RenderedConfig"}]})) == [clean]
 
 
+def test_the_items_of_a_typed_list_are_of_its_kind():
+    clean = read(manifest("ConfigMap", "data: {a: b}"))
+    served = {"apiVersion": "v1", "items": [{"metadata": {"name": "a"}, "data": {"a": "b"}}]}
+    assert read(json.dumps(served | {"kind": "ConfigMapList"})) == clean
+    assert "kind: is required" in problems(json.dumps(served | {"kind": "List"}))[0]
+
+
 def test_a_directory_gives_its_manifests_once_without_backups_or_subdirectories():
     names = ["a.yaml", "b\n.YML", "a.yaml~", "a.yaml.bak", ".#a.yaml", "._a.yaml", "a.schema.json"]
     for index, name in enumerate([*names, "kustomization.yaml", "sub/c.json", ".git/d.yaml"]):

@@ -170,6 +170,11 @@ def objects_in(value: Any, origin: ObjectLocation) -> Iterator[tuple[Any, Object
         items, prefix = value, origin.prefix
     elif isinstance(value, dict) and _is_list(value):
         items, prefix = value["items"] or [], (*origin.prefix, "items")
+        # In its lists of built-in kinds, the API server leaves the kind out of each item.
+        if kind := str(value.get("kind", "")).removesuffix("List"):
+            for item in items:
+                if isinstance(item, dict) and "kind" not in item:
+                    item.update(apiVersion=value.get("apiVersion"), kind=kind)
     else:
         yield value, origin
         return
