@@ -122,6 +122,15 @@ async def test_a_missing_key_names_the_layer_that_wants_it_and_where_to_add_it()
         await merged(shared, secret(b"platform", INSTALL_NAMESPACE), secret(b"tenant"))
 
 
+async def test_a_missing_key_tells_a_tenant_nothing_of_the_other_keys():
+    shared = layer("1", INSTALL_NAMESPACE, namespaces=["*"], files=[SECRET_FILE])
+    holder = secret(b"platform", INSTALL_NAMESPACE) | {"data": {"billing-root": "YQ=="}}
+    with pytest.raises(Fault) as refusal:
+        await merged(shared, holder)
+    assert "billing-root" not in str(refusal.value)
+    assert f"`nodesmith get secret/s -n {INSTALL_NAMESPACE} -o yaml`" in refusal.value.fix
+
+
 async def test_a_field_that_the_os_cannot_honour_is_an_error():
     with pytest.raises(Fault, match=r"machineconfig/1 sets spec\.certSANs") as refusal:
         await merged(layer("1", certSANs=["a.example"]))

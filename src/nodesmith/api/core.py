@@ -5,6 +5,7 @@ import base64
 from pydantic import Field
 
 from nodesmith.api.base import Foreign
+from nodesmith.api.hints import hint
 from nodesmith.api.kinds import CONFIG_MAP, SECRET
 from nodesmith.api.reasons import Fault, Reason
 
@@ -16,11 +17,12 @@ class KeyValues(Foreign):
     def value(self, key: str) -> bytes:
         values = self.values()
         if key not in values:
-            others = ", ".join(sorted(values)) or "none"
+            # This reaches the status of objects whose readers may not see the other keys.
+            fix = f"add it in namespace {self.key.namespace}, or name a key that {{}} shows"
             raise Fault(
                 Reason.INPUT_MISSING,
                 f"{self.key} has no key {key!r}",
-                f"add it in namespace {self.key.namespace}, or name one that it has ({others})",
+                hint(fix, "nodesmith", "get", self.key, "-o", "yaml"),
             )
         return values[key]
 
