@@ -313,3 +313,30 @@ def test_sops_and_placeholders_are_found_however_a_file_is_saved(
 
     assert read_valid(selection, None).objects == clean
     assert clean[-1]["spec"]["files"][0]["content"] == "north"
+
+
+def test_an_empty_document_stays_empty_through_sops(repository, keys):
+    Path("token.yaml").write_text(f"{dump(token())}---\n# gone\n---\n")
+    keys.encrypt("token.yaml")
+    assert names(data("plan", "-f", "token.yaml")) == ["default/token"]
+    keys.at_hand(False)
+    assert "is left out" not in run("plan", "-f", "token.yaml").err
+
+
+def test_an_encrypted_list_lacks_only_the_key(repository, keys):
+    keys.encrypt(path := repository.write("all.yaml", {"kind": "List", "items": [token()]}))
+    keys.at_hand(False)
+    assert [one["name"] for one in data("plan", "-f", path)["unknown"]] == ["token"]
+    assert "sops has no key" in run("apply", "-f", path, expect=2).err
+
+
+def test_input_with_no_objects_says_what_was_left_out(repository, keys):
+    keys.encrypt(path := repository.write("token.yaml", token()), only=None)
+    keys.at_hand(False)
+    assert "sops has no key" in run("plan", "-f", path, expect=2).err
+
+
+def test_a_key_that_was_renamed_after_sops_is_named_as_the_cause(repository, keys):
+    keys.encrypt(path := repository.write("token.yaml", token()))
+    path.write_text(path.read_text().replace(" token: ENC", " other: ENC"))
+    assert "a key was renamed without sops" in run("plan", "-f", path, expect=2).err

@@ -99,7 +99,8 @@ def read_valid(
         raise ManifestError(problems)
     if not (manifests.sources or may_be_empty):
         whose = " that nodesmith manages" if manifests.skipped else ""
-        raise ManifestError([Problem(", ".join(selection.paths), None, f"holds no objects{whose}")])
+        said = "; ".join((f"holds no objects{whose}", *manifests.warnings[:1]))
+        raise ManifestError([Problem(", ".join(selection.paths), None, said)])
     return manifests
 
 
@@ -146,11 +147,14 @@ class _Reading:
         if values := self._selection.variables:
             file = variables.fill_in(file, values)
         for number, document in enumerate(self._documents(file)):
+            fields = set(document.value) if isinstance(document.value, dict) else set()
+            if document.value == {} or fields == {"sops"}:
+                continue  # sops makes these of an empty document, such as one after a last `---`
             top = ObjectLocation(document, has_lines=not file.built, secrets=secrets)
             for obj, origin in objects_in(document.value, top):
                 if self._skips(obj, file):
                     continue
-                if failure and isinstance(obj, dict) and "sops" in obj:
+                if failure and isinstance(obj, dict) and ("sops" in obj or "sops" in fields):
                     self._add_encrypted(obj, origin, failure)
                 elif (key := self._add(obj, origin, file)) and key.kind == kinds.IMAGE_CATALOG:
                     self.manifests.catalogs[key] = file, number, origin.prefix

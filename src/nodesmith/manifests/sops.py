@@ -22,6 +22,9 @@ _EDITED = "it was edited without sops; restore it, and edit it with sops"
 _CAUSES = {
     "Input string": _EDITED,
     "MAC mismatch": _EDITED,
+    "message authentication failed": (
+        "a key was renamed without sops, or two encrypted files were joined; undo that"
+    ),
     "sops metadata not found": "its file also holds a plain object; move it to a file of its own",
 }
 
