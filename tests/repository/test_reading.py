@@ -340,3 +340,13 @@ def test_a_key_that_was_renamed_after_sops_is_named_as_the_cause(repository, key
     keys.encrypt(path := repository.write("token.yaml", token()))
     path.write_text(path.read_text().replace(" token: ENC", " other: ENC"))
     assert "a key was renamed without sops" in run("plan", "-f", path, expect=2).err
+
+
+def test_a_mode_that_sops_has_respelled_is_refused(repository, keys):
+    file = {"path": "/etc/a", "content": "a", "mode": "MODE"}
+    Path("a.yaml").write_text(
+        f"{dump(token())}---\n{dump(layer(files=[file]))}".replace("MODE", "0500")
+    )
+    keys.encrypt("a.yaml")
+    said = run("plan", "-f", "a.yaml", expect=2).err
+    assert "from sops as the number 320, which may have been 0500; quote it" in said

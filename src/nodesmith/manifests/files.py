@@ -32,6 +32,7 @@ class SourceFile:
     named: bool = True  # otherwise it was found in a directory
     through: str = STDIN  # the path that was given to -f or -k
     built: bool = False  # by kustomize, so its lines are not the user's
+    decrypted: bool = False  # by sops, which writes each number anew
     escaped: frozenset[str] = frozenset()  # placeholders that are meant as text
 
     @cached_property

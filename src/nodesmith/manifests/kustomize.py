@@ -59,12 +59,12 @@ def _without_values(said: str) -> str:
     return said
 
 
-def respelled_modes(layer: Json, origin: ObjectLocation) -> Iterator[Problem]:
-    """Takes out each mode that may have been octal, since kustomize prints 0500 as 320."""
+def respelled_modes(layer: Json, origin: ObjectLocation, program: str) -> Iterator[Problem]:
+    """Takes out each mode that may have been octal, since kustomize and sops print 0500 as 320."""
     for path, file in mappings_at(layer, ("spec", "files", EACH)):
         if type(mode := file.get("mode")) is int and not 0o777 < mode < 1000:
             del file["mode"]
-            seen = f"comes from kustomize as the number {mode}, which may have been 0{mode:o}"
+            seen = f"comes from {program} as the number {mode}, which may have been 0{mode:o}"
             yield origin.problem((*path, "mode"), f'{seen}; quote it, as in "0644"')
 
 

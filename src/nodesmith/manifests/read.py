@@ -258,8 +258,8 @@ class _Reading:
         if kind == kinds.SECRET:
             blank = (origin.problem(path, _BLANK) for path in blank_values(obj))
             self.manifests.warnings.extend(map(str, blank))
-        elif kind == kinds.MACHINE_CONFIG and file.built:
-            self.problems += respelled_modes(obj, origin)
+        elif kind == kinds.MACHINE_CONFIG and (file.built or file.decrypted):
+            self.problems += respelled_modes(obj, origin, "kustomize" if file.built else "sops")
 
     def _validated(self, model: type[Resource], obj: Json, origin: ObjectLocation) -> Json:
         """Returns the object in its normal form, or as it is if it is invalid."""

@@ -44,7 +44,7 @@ def decrypted(file: SourceFile, revealed: set[str]) -> SourceFile:
         return file
     form = "json" if data.lstrip().startswith(b"{") else "yaml"
     # kustomize edits an object, which spoils its checksum. Flux ignores that too.
-    plain = replace(file, data=_decrypt(data, form, check=not file.built))
+    plain = replace(file, data=_decrypt(data, form, check=not file.built), decrypted=True)
     for before, after in zip(read_documents(file, []), read_documents(plain, []), strict=False):
         revealed.update(_revealed(before.value, after.value))
     return plain
