@@ -350,3 +350,10 @@ def test_a_mode_that_sops_has_respelled_is_refused(repository, keys):
     keys.encrypt("a.yaml")
     said = run("plan", "-f", "a.yaml", expect=2).err
     assert "from sops as the number 320, which may have been 0500; quote it" in said
+
+
+def test_a_layers_file_that_stays_encrypted_is_a_warning(repository, keys):
+    Path("app.env").write_text(f"TOKEN={TOKEN}\n")
+    keys.encrypt("app.env", only=None)
+    path = repository.write("a.yaml", layer(files=[{"path": "/etc/app.env", "file": "app.env"}]))
+    assert "spec.files[0].file: is encrypted by sops" in run("plan", "-f", path).err

@@ -25,6 +25,7 @@ from nodesmith.api.reasons import Fault
 from nodesmith.formats.field_paths import FieldPath
 from nodesmith.formats.files import read_limited
 from nodesmith.formats.text import TextError, decode_text
+from nodesmith.manifests.files import CIPHERTEXT
 from nodesmith.manifests.problems import ObjectLocation, Problem
 
 if TYPE_CHECKING:
@@ -32,6 +33,10 @@ if TYPE_CHECKING:
 
 MAX_CONTENT_SIZE = 2**20
 _PRIVATE_KEY = re.compile(rb"^\s{0,80}-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY", re.MULTILINE)
+_STAYS_ENCRYPTED = (
+    "is encrypted by sops, and machines get it that way; for its plain text, put that in a "
+    "Secret, and encrypt that Secret's manifest"
+)
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ def _inline_content(reference: _FileReference) -> tuple[str, ...]:
         reference.replace("content", data.decode())
     else:
         reference.replace("contentBase64", base64.b64encode(data).decode())
-    return ()
+    return (_STAYS_ENCRYPTED,) if CIPHERTEXT.encode() in data else ()
 
 
 def _inline_patch(reference: _FileReference) -> tuple[str, ...]:
