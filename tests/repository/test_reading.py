@@ -357,3 +357,9 @@ def test_a_layers_file_that_stays_encrypted_is_a_warning(repository, keys):
     keys.encrypt("app.env", only=None)
     path = repository.write("a.yaml", layer(files=[{"path": "/etc/app.env", "file": "app.env"}]))
     assert "spec.files[0].file: is encrypted by sops" in run("plan", "-f", path).err
+
+
+def test_a_variable_that_was_given_is_not_asked_for_again(repository):
+    path = repository.write("a.yaml", layer(searchDomains=["${SITE,,}.example"]))
+    said = run("plan", "-f", path, "--var", "SITE=BER", expect=2).err
+    assert "write plain ${SITE}" in said and "--var" not in said

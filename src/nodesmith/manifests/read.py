@@ -225,15 +225,15 @@ class _Reading:
             self.problems.append(origin.problem(path, _NO_METADATA))
             return None
         self._check_spelling(kind, obj, origin, file)
-        unfilled = variables.unfilled(obj, file)
+        unfilled, given = variables.unfilled(obj, file), self._selection.variables
         obj = self._validated(model, obj, origin)
         warnings = resolve_references(kind, obj, origin, file.directory, self.problems)
         self.manifests.warnings.extend(map(str, warnings))
         valid = len(self.problems) == earlier
         if unfilled and not valid:
-            self.problems.append(origin.problem((), variables.advice(unfilled)))
-        elif unfilled and kind.group and (file.built or self._selection.variables):
-            said = f"its placeholders are taken as text; {variables.advice(unfilled)}"
+            self.problems.append(origin.problem((), variables.advice(unfilled, given)))
+        elif unfilled and kind.group and (file.built or given):
+            said = f"its placeholders are taken as text; {variables.advice(unfilled, given)}"
             self.manifests.warnings.append(str(origin.problem((), said)))
         if not name:
             return None

@@ -53,6 +53,8 @@ def unfilled(obj: Json, file: SourceFile) -> list[str]:
     )
 
 
-def advice(names: list[str]) -> str:
-    shown = ", ".join(f"${{{name}}}" for name in names[:3])
-    return f"if Flux fills in {shown}, give plan, render or apply --var {names[0]}=VALUE"
+def advice(names: list[str], given: Mapping[str, str]) -> str:
+    if not (missing := [name for name in names if name not in given]):
+        return f"string functions are not applied; write plain ${{{names[0]}}}, or the result"
+    shown = ", ".join(f"${{{name}}}" for name in missing[:3])
+    return f"if Flux fills in {shown}, give plan, render or apply --var {missing[0]}=VALUE"
