@@ -363,3 +363,12 @@ def test_a_variable_that_was_given_is_not_asked_for_again(repository):
     path = repository.write("a.yaml", layer(searchDomains=["${SITE,,}.example"]))
     said = run("plan", "-f", path, "--var", "SITE=BER", expect=2).err
     assert "write plain ${SITE}" in said and "--var" not in said
+
+
+def test_pin_leaves_an_encrypted_file_to_sops(repository, keys):
+    Path("a.raw").write_bytes(bytes(4096))
+    catalog = resource("ImageCatalog", "base", {"images": [{"name": "a", "file": "a.raw"}]})
+    keys.encrypt(path := repository.write("a.yaml", token(), catalog))
+    before = path.read_bytes()
+    assert "so edit it with sops; its checksum is" in run("pin", "-f", path, expect=1).out
+    assert path.read_bytes() == before

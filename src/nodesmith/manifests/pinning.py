@@ -82,6 +82,8 @@ def write_checksums(checksums: Mapping[CatalogEntry, str]) -> dict[CatalogEntry,
 
 def _rewrite(file: SourceFile, edits: list[Edit]) -> None:
     assert file.path is not None
+    if file.decrypted:
+        raise ValueError("is encrypted, so edit it with sops")
     path = file.path.resolve()  # a symlink stays one
     if read_limited(path, MAX_SIZE) != file.data:
         raise ValueError("was edited during the download, so it is left alone")
