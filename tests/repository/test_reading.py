@@ -59,6 +59,17 @@ def test_an_overlay_is_planned_rendered_applied_and_pruned(repository, on_path, 
     assert "machineconfig/10-corp pruned" in run("apply", "-k", "prod", "--prune", "--no-wait").err
 
 
+def test_reading_a_kustomizations_files_warns_only_if_it_would_change_them(repository):
+    repository.write("prod/all.yaml", POOL)
+    repository.kustomization("prod", kind="Kustomization", resources=["all.yaml"])
+    assert "kustomization" not in run("plan", "-f", "prod").err
+    repository.kustomization("prod", resources=["all.yaml"], namespace="prod", patches=[])
+    said = "prod/kustomization.yaml: -f does not apply its namespace, patches; for that, use -k"
+    assert said in run("plan", "-f", "prod").err
+    Path("prod/kustomization.yaml").write_text("{")
+    run("plan", "-f", "prod")
+
+
 def test_a_kustomization_that_cannot_be_built_is_named(repository, on_path):
     repository.kustomization("prod", resources=["gone.yaml"])
     on_path()

@@ -3,10 +3,13 @@
 import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from nodesmith.api.kinds import CONFIG_MAP, SECRET, Json, Key
+from nodesmith.formats.files import read_limited
 from nodesmith.formats.terminal import some
+from nodesmith.formats.yaml import MAX_SIZE, load_all
 from nodesmith.manifests.files import SourceFile, split_documents
 from nodesmith.manifests.problems import ObjectLocation, Problem
 from nodesmith.manifests.programs import ProgramFailed, output_of
@@ -14,6 +17,7 @@ from nodesmith.manifests.references import EACH, mappings_at
 from nodesmith.manifests.uses import users_by_input
 
 _NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+_ONLY_LISTING = {"apiVersion", "kind", "metadata", "resources"}
 _GENERATED_NAME = re.compile(r"(.+)-[2456789bcdfghkmt]{10}")
 # Errors in which kustomize repeats what may be a secret, each with what to say in its place.
 _QUOTING = {
@@ -24,6 +28,16 @@ _QUOTING = {
 
 def kustomization_in(directory: Path) -> Path | None:
     return next((directory / name for name in _NAMES if (directory / name).is_file()), None)
+
+
+def unused_kustomizations(paths: Iterable[str]) -> Iterator[str]:
+    """Warns where `-f` reads a directory whose kustomization does more than list its files."""
+    for name in paths:
+        with suppress(OSError, ValueError):  # such a file is for kustomize to judge
+            path = kustomization_in(Path(name))
+            match path and load_all(read_limited(path, MAX_SIZE), name):
+                case [dict(fields)] if unused := sorted(map(str, fields.keys() - _ONLY_LISTING)):
+                    yield f"{path}: -f does not apply its {some(unused)}; for that, use -k"
 
 
 def build_all(directories: Iterable[str], problems: list[Problem]) -> Iterator[SourceFile]:

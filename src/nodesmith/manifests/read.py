@@ -40,7 +40,12 @@ from nodesmith.manifests.kinds import (
     unknown_kind,
     user_model,
 )
-from nodesmith.manifests.kustomize import build_all, missed_renames, respelled_modes
+from nodesmith.manifests.kustomize import (
+    build_all,
+    missed_renames,
+    respelled_modes,
+    unused_kustomizations,
+)
 from nodesmith.manifests.problems import ManifestError, ObjectLocation, Problem
 from nodesmith.manifests.programs import ProgramFailed
 from nodesmith.manifests.references import resolve_references
@@ -121,6 +126,7 @@ def read_selection(
         problems[earlier:] = sorted(problems[earlier:], key=lambda problem: problem.line or 0)
     order = list(KIND_NAMED)
     manifests.objects.sort(key=lambda obj: order.index(obj["kind"]))
+    manifests.warnings.extend(unused_kustomizations(selection.files))
     if selection.kustomizations:
         manifests.warnings.extend(missed_renames(manifests.sources, manifests.objects))
     return manifests, problems
