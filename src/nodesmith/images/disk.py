@@ -11,7 +11,7 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.quantity import format_quantity, to_bytes
 from nodesmith.images.backend import DiskVolumes
 from nodesmith.images.drift import VolumeAction, decide_disk, with_record
-from nodesmith.images.tracking import follow, starting_over
+from nodesmith.images.tracking import follow, starting_over, taken_over
 from nodesmith.images.use import GOLDEN_INPUTS, source_of
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.controller import FinalizingController, Pass
@@ -108,9 +108,8 @@ def _report(disk: Disk, volume: Volume, run: Pass) -> Outcome:
                 status.model_copy(update={"warnings": [_NO_ORIGIN]}),
             )
         return ready(Reason.PROVISIONED, f"{size} at {volume.location}, {made}", status)
-    report = follow(
-        disk.key, disk.status.transfer, volume.transfer, disk.spec.stall_timeout, run.now
-    )
+    before = taken_over(disk, volume.transfer, run.input_hashes)
+    report = follow(disk.key, before, volume.transfer, disk.spec.stall_timeout, run.now)
     if report.look_again_in:
         run.again_in(report.look_again_in)
     status = status.model_copy(update={"progress": report.percent, "transfer": report.status})

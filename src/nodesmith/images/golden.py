@@ -26,7 +26,13 @@ from nodesmith.images.drift import Decision, VolumeAction, decide_golden, differ
 from nodesmith.images.entries import is_listed
 from nodesmith.images.resolving import Resolver, pin_advice
 from nodesmith.images.sources import IDENTITY_FIELDS, image_source
-from nodesmith.images.tracking import TransferReport, follow, forget_failures, starting_over
+from nodesmith.images.tracking import (
+    TransferReport,
+    follow,
+    forget_failures,
+    starting_over,
+    taken_over,
+)
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.controller import FinalizingController, Pass
 from nodesmith.runtime.outcome import Outcome, ready, stalled
@@ -145,7 +151,7 @@ class GoldenController(FinalizingController[GoldenImage]):
             if busy is not serving:  # it finished during this pass, and the next publishes it
                 raise Fault(Reason.IMPORTING, "importing (Finishing)", waiting=True)
             return _imported(golden, busy)
-        before = golden.status.transfer
+        before = taken_over(golden, busy.transfer, run.input_hashes)
         if before and not busy.transfer.in_process and golden.status.inputs != run.input_hashes:
             before = forget_failures(before, run.now)
         report = follow(golden.key, before, busy.transfer, golden.spec.stall_timeout, run.now)

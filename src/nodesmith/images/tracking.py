@@ -1,7 +1,10 @@
 """Judges an unfinished transfer without flapping, by remembering what each retry erases."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from nodesmith.api.disk import Disk
+from nodesmith.api.golden import GoldenImage
 from nodesmith.api.hints import hint
 from nodesmith.api.images import Failure, TransferStatus
 from nodesmith.api.kinds import Key
@@ -42,6 +45,20 @@ def forget_failures(status: TransferStatus, now: float) -> TransferStatus:
     """Forgets the failures so far, after a change that may have cured them."""
     fresh = {"overcome": status.failures, "failure": None, "last_progress_time": format_time(now)}
     return status.model_copy(update=fresh)
+
+
+def taken_over(
+    subject: GoldenImage | Disk, transfer: Transfer, inputs: Mapping[str, str]
+) -> TransferStatus | None:
+    """The record to go on from. A new process keeps the last one's failure, unless after an edit.
+
+    It may end before its own try does, and the cause would be lost.
+    """
+    status, before = subject.status, subject.status.transfer
+    same = (status.observed_generation, status.inputs) == (subject.metadata.generation, inputs)
+    if before and before.failure and same and transfer.in_process and before.id != transfer.id:
+        return before.model_copy(update={"id": transfer.id, "failures": 0, "overcome": 0})
+    return before
 
 
 def retry_delay(fault: Fault | None, failures: int) -> float:
@@ -103,6 +120,8 @@ def _judge(
         reason = Reason(failure.reason) if known else Reason.IMPORT_FAILED
         # Release 0.1.0 stored only the message.
         seen, fix = failure.seen or failure.message, failure.fix or ""
+        if not in_a_row:  # it was an earlier process that failed
+            seen, patient = f"trying again after this: {seen}", True
         return Fault(reason, seen, fix, waiting=patient, server=failure.server or "")
     if in_a_row >= FAILURES_TO_STALL:
         erased = "it keeps restarting, and the restart has erased its error message"

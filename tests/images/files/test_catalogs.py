@@ -330,3 +330,26 @@ async def test_delete_takes_the_volumes_but_not_from_under_a_user(world, server)
     await world.store.delete(Key.of(unfinished))
     await gone(world, Key.of(base))
     assert not path.parent.exists()
+
+
+async def test_a_new_process_keeps_the_cause_while_it_tries_again_unless_the_url_changed(
+    start, server, contents
+):
+    base = catalog(image("a", server.url + "/late"))
+    async with start() as world:
+        await world.apply(base)
+        await world.stalled(golden("a"), "NotFound")
+    gate = threading.Event()
+    server.add("/late", contents[0][1], gate=gate)
+
+    for _ in range(2):  # each is a command that waits for something else
+        async with start() as world:
+            await world.idle()
+            said = message(await world.waiting(golden("a"), "NotFound"))
+            assert said.count("trying again") == 1 and "404" in said
+
+    async with start() as world:
+        await world.apply(catalog(image("a", server.add("/other", contents[0][1], gate=gate))))
+        await world.waiting(golden("a"), "Importing")
+        gate.set()
+        await world.ready(golden("a"))
