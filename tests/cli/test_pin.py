@@ -1,5 +1,6 @@
 import hashlib
 import json
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -90,6 +91,22 @@ def test_refresh_replaces_checksums_but_never_with_that_of_a_login_page(server, 
     assert (debian["reason"], talos["result"]) == ("NotADiskImage", "replaced")
     text = (tmp_path / "m.yaml").read_text()
     assert (text.count("a" * 64), text.count(hashlib.sha256(image).hexdigest())) == (2, 1)
+
+
+@pytest.mark.parametrize("form", ["vmdk", "vdi", "vhdx", "vpc", "vpc -o subformat=fixed"])
+def test_a_format_that_only_cdi_imports_is_pinned_unless_it_is_a_local_file(server, tmp_path, form):
+    made = tmp_path / "disk"
+    subprocess.run(
+        [disks.program("qemu-img"), "create", "-qf", *form.split(), made, "1M"], check=True
+    )
+    server.add("/disk.xz", made)
+    text = manifest(server).replace(f"url: {server.url}/disk.xz  #", "file: disk  #")
+    (tmp_path / "m.yaml").write_text(text)
+
+    local, served, _ = results(expect=1)
+
+    assert local["reason"] == "NotADiskImage"
+    assert served["checksum"] == f"sha256:{hashlib.sha256(made.read_bytes()).hexdigest()}"
 
 
 def test_refresh_keeps_a_checksum_of_another_algorithm_that_still_fits(server, image, tmp_path):

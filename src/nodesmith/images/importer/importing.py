@@ -66,6 +66,7 @@ class ImageFetch:
     stall_timeout: float = 600
     job: Job = field(default_factory=Job)
     _needs_qemu: bool = False
+    _may_need_cdi: bool = False
     _content: Content | None = None
     _compression: Compression | None = None
 
@@ -88,6 +89,7 @@ class ImageFetch:
     def checksums(self, algorithms: Iterable[str] = ()) -> list[str]:
         """Those to pin, sha256 first. It refuses a page or a cut file, which a pin vouches for."""
         wanted = dict.fromkeys(("sha256", *algorithms))
+        self._may_need_cdi = not isinstance(self.source, Path)  # the catalog may be for a cluster
         fix = "set TMPDIR to a writable directory with room for the unpacked image"
         with (
             storage_faults(Path(tempfile.gettempdir()), fix),
@@ -173,7 +175,8 @@ class ImageFetch:
             if size < stated:
                 raise CutShort(f"it holds {size} bytes of a disk that says it has {stated}")
             file.seek(size - 512)
-            check_tail(file.read(512))
+            with self._sparing_what_cdi_converts():
+                check_tail(file.read(512))
             return FetchedImage("raw", self._compression, transfer.size, size, digests)
 
     def _transfer(self, payload: _Payload, *wanted: str) -> ReadAhead:
@@ -204,15 +207,25 @@ class ImageFetch:
         return output.size
 
     def _inspect(self, head: bytes) -> int:
-        self._content = identify(head)
         limit = self.size_limit or DEFAULT_SIZE_LIMIT
-        if (self._content.stated_size or 0) > limit:
-            raise TooLarge
-        if self._content.format == "raw":
-            return limit
+        self._content = Content("raw", None)  # of a format that only CDI reads, nothing is known
+        with self._sparing_what_cdi_converts():
+            self._content = identify(head)
+            if (self._content.stated_size or 0) > limit:
+                raise TooLarge
+            if self._content.format == "raw":
+                return limit
         if self._needs_qemu:
             qemu.find_qemu_img()
         return 2 * limit + 64 * _MIB  # room for its tables, and a snapshot
+
+    @contextmanager
+    def _sparing_what_cdi_converts(self) -> Iterator[None]:
+        try:
+            yield
+        except NotADisk as error:
+            if not (error.needs_conversion and self._may_need_cdi):
+                raise
 
     def _verify(self, payload: _Payload, digests: dict[str, str]) -> None:
         if not payload.checksum:
