@@ -114,6 +114,27 @@ def test_a_full_state_directory_is_named_and_more_room_is_enough(room, state, wi
     assert motds() == ["roomy"] * 2
 
 
+@pytest.mark.parametrize("room", [0, 32 << 10], ids=["for nothing", "only to read"])
+def test_prune_makes_room_in_a_full_state_directory(room, state, within):
+    state.mkdir()
+    run(*within, "mount", "-t", "tmpfs", "-o", "size=16m,mode=700", "none", state)
+    images = [{"name": name, "file": "site/demo.raw.xz"} for name in ("new", "old", "older")]
+    for listed in images, images[:1]:
+        Path("base.json").write_text(
+            json.dumps(resource("ImageCatalog", "base", {"images": listed}))
+        )
+        command("apply", "-f", "base.json", "--yes", within=within)
+    run(*within, "sh", "-c", f"cat /dev/zero >state/ballast; truncate -s -{room} state/ballast")
+
+    assert "nodesmith prune" in command("delete", "imagecatalog/base", within=within, expect=1)
+    assert command("prune", "--dry-run", within=within).count("would be pruned") == 2
+    assert command("prune", within=within).count("pruned") == 2
+
+    assert "old" not in command("get", "goldens", within=within)
+    assert run(*within, "ls", state / "goldens/default").split() == ["base.new"]
+    command("wait", within=within)
+
+
 def test_ctrl_c_during_a_rollout_leaves_whole_hosts_and_the_next_apply_goes_on():
     labels, count = {"role": "worker"}, 40
     hosts = [

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from nodesmith.api.kinds import DISK, HOST, Key
-from nodesmith.store.protocol import Changed, NotServed, Rejected, Selection, Unavailable
+from nodesmith.store.protocol import Changed, NotServed, Rejected, Selection, StoreFull, Unavailable
 from nodesmith.store.sqlite import file
-from nodesmith.store.sqlite.database import FILE_NAME, SCHEMA_VERSION
+from nodesmith.store.sqlite.database import FILE_NAME, SCHEMA_VERSION, connect
 from nodesmith.store.sqlite.objects import ObjectRows
 from nodesmith.store.sqlite.runner import has_runner, runner_lock
 from nodesmith.store.sqlite.store import SqliteStore
@@ -251,3 +251,24 @@ async def test_a_write_to_a_database_that_was_removed_is_refused(local_store):
     (local_store.directory / FILE_NAME).unlink()
     with pytest.raises(Unavailable, match="has been removed"):
         await local_store.apply(resource("Host", "a", {}), manager="user")
+
+
+async def test_a_store_opened_on_a_full_filesystem_sees_the_writes_that_come_later(
+    tmp_path, monkeypatch
+):
+    first, second = (resource("Disk", name, {"storage": "1Mi"}) for name in "ab")
+    with SqliteStore(tmp_path) as store:
+        await store.apply(first, manager="any")
+
+    def only_frozen(directory, *, create, frozen=False):
+        if not frozen:
+            raise StoreFull("no room")
+        return connect(directory, create=create, frozen=True)
+
+    with monkeypatch.context() as full:
+        full.setattr(file, "connect", only_frozen)
+        reader = SqliteStore(tmp_path, create=False)
+        assert await reader.get(Key.of(first))
+    with reader, SqliteStore(tmp_path) as other:
+        await other.apply(second, manager="any")
+        assert await reader.get(Key.of(second))

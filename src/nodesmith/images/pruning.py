@@ -1,8 +1,8 @@
 """Finds goldens that no catalog lists and volumes that were replaced, once nothing uses them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodesmith.api.conditions import State, health
 from nodesmith.api.golden import GoldenImage
@@ -84,6 +84,13 @@ async def remove_unused(store: Store, backend: Backend, unused: Unused) -> bool:
         for volume in unused.volumes:
             await backend.goldens.remove(store, volume)
     return True
+
+
+async def make_room(store: Store, backend: Backend, found: Iterable[Unused]) -> None:
+    """Removes only the volumes, since a full store cannot even record that a golden is deleted."""
+    for unused in found:
+        with suppress(Fault):  # it is told when that golden's turn comes
+            await remove_unused(store, backend, replace(unused, retired=False))
 
 
 async def _has_changed(store: Store, unused: Unused) -> bool:

@@ -52,6 +52,10 @@ class Unavailable(StoreError):
     """The store cannot be reached or used just now."""
 
 
+class StoreFull(Unavailable):
+    """The filesystem of a local store has no room for a write."""
+
+
 @dataclass(frozen=True)
 class Selection:
     kind: Kind

@@ -28,9 +28,9 @@ async def command(dry_run: bool, output: str | None, target: Target) -> int:
     from nodesmith.explain.backends import backend_of
     from nodesmith.formats.redact import redact
     from nodesmith.formats.terminal import printable
-    from nodesmith.images.pruning import find_unused, remove_unused
+    from nodesmith.images.pruning import find_unused, make_room, remove_unused
     from nodesmith.pools.unused import prune_orphaned_revisions
-    from nodesmith.store.protocol import Rejected
+    from nodesmith.store.protocol import Rejected, StoreFull
     from nodesmith.store.reader import LiveReader
 
     pruned = []
@@ -44,9 +44,15 @@ async def command(dry_run: bool, output: str | None, target: Target) -> int:
     async with target.open() as store:
         note(f"{'Looking in' if dry_run else 'Pruning'} {printable(store.description)}")
         reader, backend = LiveReader(store, target.install_namespace), backend_of(store)
-        for unused in await find_unused(reader, backend, target.scope, skipped):
+        found = await find_unused(reader, backend, target.scope, skipped)
+        for unused in found:
             try:
-                if dry_run or await remove_unused(store, backend, unused):
+                try:
+                    gone = dry_run or await remove_unused(store, backend, unused)
+                except StoreFull:
+                    await make_room(store, backend, found)
+                    gone = await remove_unused(store, backend, unused)
+                if gone:
                     tell(unused.golden, str(unused))
             except Fault as fault:
                 skipped[unused.golden] = fault

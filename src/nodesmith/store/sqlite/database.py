@@ -1,5 +1,6 @@
 """Opens the database file, at the current schema."""
 
+import errno
 import os
 import sqlite3
 import stat
@@ -8,10 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nodesmith.store.protocol import Rejected, Unavailable
+from nodesmith.api.hints import hint
+from nodesmith.store.protocol import Rejected, StoreFull, Unavailable
 
 FILE_NAME = "nodesmith.db"
 _BUSY_SECONDS = 30
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", errno.ENOSPC, errno.EDQUOT)
 
 # Step N takes the schema from version N to N + 1. A released step is never edited.
 _MIGRATIONS = (
@@ -38,7 +41,14 @@ def explained(directory: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
-        damaged = getattr(error, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+        code = getattr(error, "sqlite_errorname", None) or getattr(error, "errno", None)
+        if code in _NO_ROOM:
+            sentence = "free some ({} lists unused golden images), or choose another --state"
+            raise StoreFull(
+                f"cannot use the state directory {directory}: there is not enough free space",
+                hint(sentence, "nodesmith", "prune", "-A", "--dry-run"),
+            ) from error
+        damaged = code in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
         fix = (
             f"restore {FILE_NAME} from a backup, or move it away and apply your manifests again"
             if damaged
@@ -48,15 +58,18 @@ def explained(directory: Path) -> Iterator[None]:
         raise Unavailable(f"cannot use the state directory {directory}: {cause}", fix) from error
 
 
-def connect(directory: Path, *, create: bool) -> sqlite3.Connection:
-    """Without `create`, a store that does not exist reads as empty and stays absent."""
+def connect(directory: Path, *, create: bool, frozen: bool = False) -> sqlite3.Connection:
+    """Without `create`, a store that does not exist reads as empty and stays absent.
+
+    A `frozen` connection needs no room, but only reads the file as it is now, without its log.
+    """
     path = directory / FILE_NAME
     with explained(directory):
         if create:
             _make_private(directory)
             if not path.exists():
                 path.touch(mode=0o600)
-        location = _location(path, create=create)
+        location = _location(path, create=create, frozen=frozen)
         database = sqlite3.connect(
             location, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
@@ -79,11 +92,19 @@ def transaction(database: sqlite3.Connection, mode: str = "IMMEDIATE") -> Iterat
             database.execute("ROLLBACK")
 
 
-def _location(path: Path, *, create: bool) -> str:
+def has_log(directory: Path) -> bool:
+    """Whether there may be writes that the file itself does not hold yet."""
+    try:
+        return (directory / f"{FILE_NAME}-wal").stat().st_size > 0
+    except FileNotFoundError:
+        return False
+
+
+def _location(path: Path, *, create: bool, frozen: bool) -> str:
     if not path.exists():
         return ":memory:"
     # SQLite makes its log even to read. Where it cannot and there is none, the file is complete.
-    frozen = not (create or os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists())
+    frozen |= not (create or os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists())
     return path.absolute().as_uri() + ("?immutable=1" if frozen else "")
 
 

@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from nodesmith.store.protocol import Unavailable
+from nodesmith.store.protocol import StoreFull, Unavailable
 from nodesmith.store.sqlite.database import (
     FILE_NAME,
     connect,
     explained,
+    has_log,
     readable_version,
     transaction,
 )
@@ -48,6 +49,7 @@ class DatabaseFile:
         # The connection that wrote last, and the file as it then was. It goes with the log.
         self._writer: tuple[sqlite3.Connection, _Stamp | None] | None = None
         self._writing = asyncio.Lock()  # or our own writes would poll for SQLite's lock
+        self._frozen = False  # the reader was opened on a full filesystem, and sees no later write
         self.reader = self._open(create=create)
         self._stamp = self._stamp_now()  # None: there is no file, and the store is in memory
 
@@ -100,7 +102,7 @@ class DatabaseFile:
 
         self._close_writer()
         with suppress(Unavailable), explained(self._directory):
-            if (self._directory / f"{FILE_NAME}-wal").stat().st_size:
+            if has_log(self._directory):
                 async with self._writing:
                     await self._on_thread(checkpoint)
 
@@ -145,14 +147,17 @@ class DatabaseFile:
 
     def _follow(self) -> None:
         """Takes up a file that was replaced or overwritten, which SQLite would not notice."""
-        if self._stamp is None or (stamp := self._stamp_now()) == self._stamp:
+        if self._stamp is None:
+            return
+        stamp = self._stamp_now()
+        if stamp == self._stamp and not (self._frozen and has_log(self._directory)):
             return
         if stamp is None:
             raise Unavailable(
                 f"{self._path} has been removed or emptied",
                 "restore it from a backup, or apply your manifests again",
             )
-        if stamp.inode == self._stamp.inode:
+        if stamp.inode == self._stamp.inode and not self._frozen:
             self.reader.execute("PRAGMA shrink_memory")  # which drops the cached pages
         else:
             self.close()
@@ -160,7 +165,12 @@ class DatabaseFile:
         self._stamp = stamp
 
     def _open(self, *, create: bool) -> sqlite3.Connection:
-        database = connect(self._directory, create=create)
+        try:
+            database, self._frozen = connect(self._directory, create=create), False
+        except StoreFull:  # `prune` has to read the store before it can make room
+            if create or has_log(self._directory):
+                raise
+            database, self._frozen = connect(self._directory, create=False, frozen=True), True
         database.execute("PRAGMA busy_timeout = 0")  # `read` waits on a thread instead
         return database
 
