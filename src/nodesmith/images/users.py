@@ -27,7 +27,7 @@ async def users_of(
     users = _entitled(naming, golden, sharing)
     for volume in volumes:
         users += await users_of_volume(reader, golden, sharing, volume)
-    return users
+    return list(dict.fromkeys(users))
 
 
 async def users_of_volume(reader: Reader, golden: Key, sharing: Sharing, volume: str) -> list[str]:
@@ -37,7 +37,11 @@ async def users_of_volume(reader: Reader, golden: Key, sharing: Sharing, volume:
     # CDI admits a clone only from someone who may make it, so each one counts.
     clones = await reader.find(DataVolume, _by_cloned_claim, claim)
     unfinished = [_named(clone.key) for clone in clones if not clone.finished]
-    return [*_entitled(templates, golden, sharing), *unfinished]
+    # A clone of the golden's DataSource does not say which volume it began with.
+    name = f"{golden.namespace}/{golden.name}"
+    indirect = await reader.find(DataVolume, _by_data_source, name)
+    naming = [*templates, *(clone.to_json() for clone in indirect if not clone.finished)]
+    return [*_entitled(naming, golden, sharing), *unfinished]
 
 
 def _entitled(naming: Iterable[Json], golden: Key, sharing: Sharing) -> list[str]:
@@ -65,7 +69,14 @@ def _by_template_claim(obj: Json) -> Iterable[str]:
 
 
 def _by_cloned_claim(obj: Json) -> Iterable[str]:
-    source = ((obj.get("spec") or {}).get("source") or {}).get("pvc")
+    return _referenced(obj, ((obj.get("spec") or {}).get("source") or {}).get("pvc"))
+
+
+def _by_data_source(obj: Json) -> Iterable[str]:
+    return _referenced(obj, (obj.get("spec") or {}).get("sourceRef"))
+
+
+def _referenced(obj: Json, source: Json | None) -> Iterable[str]:
     if not source:
         return ()
     return (f"{source.get('namespace') or obj['metadata']['namespace']}/{source.get('name')}",)

@@ -241,6 +241,21 @@ def test_prune_spares_a_volume_that_a_template_or_an_unfinished_clone_names(env)
     assert len(env.cluster.list("DataVolume", env.home)) == 1
 
 
+def test_prune_spares_a_golden_that_is_being_cloned_through_its_data_source(env):
+    env.imported(image("a", URL), image("b", URL), image("c", URL), sharedWith=[env.tenant])
+    env.cdi.hold("copy")
+    for name, namespace in ("a", env.home), ("b", env.tenant):
+        clone = data_volume("copy", namespace, {})
+        pointer = {"kind": "DataSource", "namespace": env.home, "name": f"base.{name}"}
+        env.apply(merge_patch(clone, {"spec": {"source": None, "sourceRef": pointer}}))
+    env.imported(image("a", URL + "2"), onChange="Replace", sharedWith=[env.tenant])
+    assert prune(env) == ["base.c"]
+
+    for namespace in env.home, env.tenant:
+        env.cluster.delete("DataVolume", "copy", namespace)
+    assert prune(env) == ["base.a", "base.b"]
+
+
 @pytest.mark.parametrize("populator", [False, True])
 def test_a_deleted_claim_makes_the_golden_unavailable_until_it_is_refilled(env, populator):
     env.cdi.populator = populator
