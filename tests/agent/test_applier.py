@@ -276,3 +276,69 @@ def test_an_instance_of_the_hosts_template_is_linked_under_its_own_name(applier,
     applier.apply(config(units=[{"name": "t@x.service"}]), "one")
     links = [f"{one.parent.name}/{one.name}" for one in root.glob("etc/systemd/system/*/*")]
     assert links == ["a@x.target.wants/t@x.service"]
+
+
+def linked(root, path, target):
+    """Moves one of the host's files, and leaves a link to it."""
+    (root / target[1:]).parent.mkdir(parents=True, exist_ok=True)
+    (shared := root / path[1:]).rename(root / target[1:])
+    shared.symlink_to(os.path.relpath(root / target[1:], shared.parent))
+    return shared
+
+
+@pytest.mark.parametrize(
+    ("path", "line"),
+    [
+        ("/etc/containerd/config.toml", "oom_score = -999\n"),
+        ("/etc/resolv.conf", "sortlist 10.0.0.0\n"),
+        (f"/{KUBELET}", "readOnlyPort: 2\n"),
+    ],
+)
+def test_others_edits_to_a_shared_file_that_replaced_a_link_outlive_us(root, applier, path, line):
+    lay_out(root, THEIRS)
+    shared = linked(root, path, "/srv/private/file")
+    (root / "srv/private").chmod(0o700)
+    applier.apply(EVERYTHING, "one")
+    shared.write_text(edited := line + shared.read_text())
+    assert applier.apply(EVERYTHING, "one").repaired == []
+    assert shared.read_text() == edited
+    applier.uninstall()
+    assert sorted(shared.read_text().split()) == sorted((line + THEIRS[path]).split())
+    assert picture(root)[path][0] == 0o600
+    assert (root / "srv/private/file").read_text() == THEIRS[path]
+
+
+def test_an_edit_to_our_own_keys_does_not_cost_the_link(root, applier):
+    lay_out(root, THEIRS)
+    shared = linked(root, "/etc/resolv.conf", "/run/resolv.conf")
+    before = picture(root)
+    applier.apply(EVERYTHING, "one")
+    shared.write_text(shared.read_text().replace("192.0.2.53", "192.0.2.54"))
+    assert applier.apply(EVERYTHING, "one").repaired == ["/etc/resolv.conf"]
+    applier.uninstall()
+    assert picture(root) == before
+
+
+def test_our_own_edits_do_not_become_the_hosts_by_moving_behind_a_link(root, applier):
+    lay_out(root, THEIRS)
+    applier.apply(EVERYTHING, "one")
+    shared = linked(root, "/etc/resolv.conf", "/srv/resolv.conf")
+    applier.apply(EVERYTHING, "one")
+    applier.uninstall()
+    assert shared.read_text() == THEIRS["/etc/resolv.conf"]
+
+
+@pytest.mark.parametrize("was_linked", [True, False])
+def test_a_shared_file_that_is_linked_elsewhere_starts_from_there(root, applier, was_linked):
+    lay_out(root, THEIRS | {"/srv/new.toml": "version = 2\noom_score = -999\n"})
+    shared = root / "etc/containerd/config.toml"
+    if was_linked:
+        linked(root, "/etc/containerd/config.toml", "/srv/old.toml")
+    applier.apply(EVERYTHING, "one")
+    for target, kept in (("/srv/absent.toml", "# theirs"), ("/srv/new.toml", "oom_score")):
+        shared.unlink()
+        shared.symlink_to(target)
+        assert applier.apply(EVERYTHING, "one").repaired == ["/etc/containerd/config.toml"]
+        assert kept in shared.read_text() and "certs.d" in shared.read_text()
+    applier.uninstall()
+    assert str(shared.readlink()) == "/srv/new.toml"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from nodesmith.agent.ledger import Ledger, Records, Snapshot
 from nodesmith.agent.root import MAX_LINKS, Root, parents
 from nodesmith.config.linux.plan import Entry, PlannedFile, PlannedLink
-from nodesmith.config.linux.syntax import Syntax, without_our_edits
+from nodesmith.config.linux.syntax import Syntax, same, without_our_edits
 
 
 class RootTree:
@@ -29,21 +29,25 @@ class RootTree:
         # Someone has filled a path that we emptied, or deleted a file that we took a root from.
         if (found and not managed.written) or (not found and managed.syntax is Syntax.PEM):
             return found
-        if (
-            not managed.syntax
-            or not isinstance(found, PlannedFile)
-            or isinstance(original, PlannedLink)
-        ):
+        if not managed.syntax or not found or Snapshot.of(found) == managed.written:
             return original
         written = self._records.entry(managed.written)
-        if Snapshot.of(found) == managed.written or not isinstance(written, PlannedFile):
+        if not isinstance(written, PlannedFile):
             return original
-        if original and found.mode != written.mode:
-            # Whoever adds a password closes the file too. Only a wider right to write is drift.
-            original = replace(original, mode=found.mode & (original.mode | 0o644))
-        base = original.content if original else b""
-        content = without_our_edits(managed.syntax, base, written.content, found.content)
-        return original if content == base else replace(original or found, content=content)
+        if isinstance(found, PlannedLink):
+            # A link to nothing, or to our own file in a new place, brings nothing of theirs.
+            target = self._root.content(path)
+            is_theirs = target is not None and not same(managed.syntax, target, written.content)
+            return found if is_theirs else original
+        if not isinstance(original, PlannedLink):
+            return _with_their_edits(managed.syntax, original, written, found)
+        # Their edits are in the file that replaced the link, so the link cannot come back.
+        others = {name: file for name, file in self._ledger.files.items() if name != path}
+        tree = RootTree(self._root, self._ledger.model_copy(update={"files": others}))
+        target = tree.content(posixpath.join(posixpath.dirname(path), original.target))
+        copy = replace(written, content=target or b"")
+        theirs = _with_their_edits(managed.syntax, copy, written, found)
+        return original if theirs == copy else theirs
 
     def content(self, path: str) -> bytes | None:
         file = self._follow(path)[1]
@@ -97,3 +101,14 @@ class RootTree:
         if path in self._ledger.directories:
             return self.names(path) is None
         return path in self._ledger.files and self.original(path) is None
+
+
+def _with_their_edits(
+    syntax: Syntax, original: PlannedFile | None, written: PlannedFile, found: PlannedFile
+) -> PlannedFile | None:
+    if original and found.mode != written.mode:
+        # Whoever adds a password closes the file too. Only a wider right to write is drift.
+        original = replace(original, mode=found.mode & (original.mode | 0o644))
+    base = original.content if original else b""
+    content = without_our_edits(syntax, base, written.content, found.content)
+    return original if content == base else replace(original or found, content=content)

@@ -150,10 +150,8 @@ class _Withdrawal:
         self._rewrite(path, syntax, document, Action(Verb.TRY_RESTART, unit))
 
     def _rewrite(self, path: str, syntax: Syntax, wanted: Document, *actions: Action) -> None:
-        new = PlannedPath(PlannedFile(b"", _OWN_MODE), syntax=syntax)
-        if self.tree.link_target(path):
-            new = PlannedPath(PlannedFile(b"", self._plan.facts.mode_for_copy(path)))
-        planned = self._plan.files.get(path, new)
+        mode = self._plan.facts.mode_for_copy(path) if self.tree.link_target(path) else _OWN_MODE
+        planned = self._plan.files.get(path, PlannedPath(PlannedFile(b"", mode), syntax=syntax))
         assert isinstance(planned.entry, PlannedFile)
         entry = replace(planned.entry, content=edit(syntax, content_of(self.tree, path), wanted))
         actions = tuple(dict.fromkeys(planned.actions + actions))
