@@ -177,6 +177,14 @@ def test_a_blocked_drain_holds_no_late_joiner_up():
     assert step(blocked, joiner("z"), budget=1, canaries=1).join == ("z",)
 
 
+def test_hosts_that_missed_a_withdrawal_get_it_within_the_budget_unless_the_pool_has_stopped():
+    missed = [host(name, on="older", trusting=True) for name in "yz"]
+    assert step(host("a"), *missed, budget=1, hold=HOLD) == Step(join=("y",))
+    assert step(host("a", SILENT), *missed, budget=1, hold=HOLD) == Step()
+    assert step(host("a"), *missed, hold=HOLD, paused=True) == Step()
+    assert step(host("a", FAILED, "new"), *missed, hold=HOLD) == Step()
+
+
 def test_a_new_host_takes_its_turn_in_a_rollout_that_moves():
     assert step(host("a"), joiner("z"), budget=1) == Step(admit=("a",))
 

@@ -41,7 +41,7 @@ class Pending(NamedTuple):
 
     configs: Sequence[tuple[NodeConfig, NodeConfig]]  # what they run, and what they would get
     disruptive: bool  # one of them would restart, drain, reboot or be replaced
-    trust_is_withdrawn: bool = False  # those that answer have no root left to lose
+    trust_is_withdrawn: bool = False  # none of those that answer needs it to lose a root
 
 
 R = TypeVar("R", bound=Deliverable)  # what the driver renders, and gets back in the later steps

@@ -4,6 +4,7 @@ import asyncio
 from base64 import b64encode
 from dataclasses import replace
 from itertools import combinations
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,6 +19,7 @@ from nodesmith.runtime.outcome import stalled
 from nodesmith.runtime.status import next_status
 from tests.harness import resource
 from tests.pools.clusterapi.samples import ca_pem
+from tests.pools.inplace.fleet import Fleet
 from tests.pools.policy.estate import HOUR, layer, policy, pool, simulated, stage
 from tests.simulation.connection import Weather
 
@@ -384,7 +386,7 @@ async def test_only_a_disruptive_change_waits_for_the_window(estate):
 
 
 @pytest.mark.parametrize("hold", ["WaitingForWindow", "WaitingForStage", "Soaking"])
-def test_a_silent_host_does_not_make_every_edit_after_a_withdrawal_urgent(hold, tmp_path):
+def test_a_host_that_missed_a_withdrawal_makes_no_later_edit_urgent(hold, tmp_path):
     async def test(estate):
         own = {"WaitingForWindow": {"windows": [window(hours_on(estate, 5))]}}.get(hold, {})
         own |= {"soak": "30m"} if hold == "Soaking" else {}
@@ -408,6 +410,14 @@ def test_a_silent_host_does_not_make_every_edit_after_a_withdrawal_urgent(hold, 
 
         assert estate.says("b").reason == hold
         assert [name for _, name in estate.given].count("b") == (hold == "Soaking")
+        withdrawn = estate.get("b-2", "Host")["spec"]["desiredRevision"]
+        estate.given.clear()
+
+        await Fleet(SimpleNamespace(store=estate.server), "b").report("b-3")
+        await asyncio.sleep(60)
+
+        assert estate.says("b").reason == hold and len(estate.given) == 1
+        assert estate.get("b-3", "Host")["status"]["revision"] == withdrawn
 
     simulated(test)(tmp_path, 0)
 

@@ -14,12 +14,18 @@ from nodesmith.formats.digest import canonical_json
 from nodesmith.pools.driver import Pending
 from nodesmith.pools.inplace.host_revisions import HostRevisions
 from nodesmith.pools.inplace.member import is_silent
-from nodesmith.pools.rollout.members import Member
+from nodesmith.pools.rollout.members import Member, MemberState
 from nodesmith.pools.stored_revisions import withdraws_trust
 from nodesmith.store.reader import Reader
 
-# The revision that a host reports, was given, and is to get, and what it says that changes cause.
-_Move = tuple[str, str, str, str]
+
+class _Move(NamedTuple):
+    reported: str
+    desired: str
+    wanted: str
+    facts: str  # what the host says that changes cause
+    gets_good: bool  # while a change waits, it has or is given the last good revision
+    failed: bool
 
 
 class _Effect(NamedTuple):
@@ -37,12 +43,14 @@ class Moves:
         self._hosts: dict[_Move, dict[str, tuple[Member, Json]]] = {}
         self._known: dict[_Move, _Effect] = {}
 
-    def put(self, host: Member, wanted: str, obj: Json) -> None:
+    def put(self, host: Member, wanted: str, obj: Json, *, gets_good: bool) -> None:
         """`obj` is the Host, with the policy that the pool gives it as its spec."""
         facts = [(obj.get("status") or {}).get(name) for name in ("sideEffects", "drifted")]
         if talos := (obj.get("status") or {}).get("talos"):  # each has a config of its own
             facts = [host.name, talos]
-        move = self._by_host[host.name] = host.reported, host.desired, wanted, canonical_json(facts)
+        failed = host.state is MemberState.FAILED
+        move = _Move(host.reported, host.desired, wanted, canonical_json(facts), gets_good, failed)
+        self._by_host[host.name] = move
         self._hosts.setdefault(move, {})[host.name] = host, obj
 
     def discard(self, host: str) -> None:
@@ -53,7 +61,7 @@ class Moves:
 
     async def pending(self, reader: Reader, pool: NodePool, goal: HostRevisions) -> Pending | None:
         for move in self._hosts.keys() - self._known.keys():
-            (host, obj), wanted = next(iter(self._hosts[move].values())), move[2]
+            (host, obj), wanted = next(iter(self._hosts[move].values())), move.wanted
             new = await goal.config(reader, pool, wanted)
             found = await host_impact(reader, pool.namespace, host, wanted, new)
             old = await _config(reader, pool.namespace, host.reported or host.desired)
@@ -63,13 +71,29 @@ class Moves:
         if not (left := [self._known[move] for move in self._hosts]):
             return None
         disruptive = any(effect.disruption >= Disruption.RESTART for effect in left)
-        answering = [
-            self._known[move]
+        answering = {
+            move: self._known[move]
             for move, hosts in self._hosts.items()
             if not all(is_silent(obj) for _, obj in hosts.values())
-        ]
-        withdrawn = bool(answering) and all(effect.keeps_trust for effect in answering)
+        }
+        withdrawn = _is_withdrawn(answering)
         return Pending([(one.old, one.new) for one in left if one.old], disruptive, withdrawn)
+
+
+def _is_withdrawn(moves: dict[_Move, _Effect]) -> bool:
+    """Whether no host needs the change itself to lose a root.
+
+    A host that missed a withdrawal gets it with the last good revision, if others run it already.
+    After a failure the change may be the cure, without which the withdrawal would not go on.
+    """
+    behind = {move: effect.new for move, effect in moves.items() if not effect.keeps_trust}
+    if not behind or any(move.failed for move in moves):
+        return bool(moves) and not behind
+    running = {one.old.trust.distrust: one.old for one in moves.values() if one.old}.values()
+    return all(
+        move.gets_good and any(not withdraws_trust(old, new) for old in running)
+        for move, new in behind.items()
+    )
 
 
 async def host_impact(

@@ -46,6 +46,7 @@ class HostRevisions:
     reaches: Mapping[str, HostReach]  # by the name of each per-host layer
     revisions: dict[str, str]  # by the names of a host's own layers, joined with spaces
     layers: PoolLayers | None = None  # a kept revision has none, so nothing more can be rendered
+    kept: "HostRevisions | None" = None  # the revision that this is, but for withdrawn trust
     # What was rendered in this process, and so may have to be stored.
     built: dict[str, Revision] = field(default_factory=dict)
     configs: dict[str, NodeConfig] = field(default_factory=dict)

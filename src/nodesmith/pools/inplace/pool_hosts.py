@@ -168,16 +168,20 @@ class PoolHosts:
             wanted = goal.of(self.objects[name])
             # The goal comes last, so that it wins where both have the same part.
             parts = {each.of(self.objects[name]): each.name for each in (good, goal) if each}
+            kept = good.kept.of(self.objects[name]) if good and good.kept else None
             placed = replace(
                 member,
                 target_of=parts.get(member.target, ""),
                 reported_of=parts.get(member.reported, ""),
                 unchanged=good is not None and good.name != goal.name and len(parts) == 1,
                 joining=self.is_joining(self.objects[name]),
+                trusting=member.target == kept and kept not in parts,
             )
             self.members.put(placed)
             if member.desired and member.target != wanted:
-                self.moves.put(member, wanted, {**self.objects[name], "spec": self.policy})
+                gets_good = placed.joining or placed.trusting or member.target in parts
+                obj = {**self.objects[name], "spec": self.policy}
+                self.moves.put(member, wanted, obj, gets_good=gets_good)
         self._unplaced.clear()
 
     def prove(self, revision: str) -> bool:

@@ -106,4 +106,5 @@ async def _withdrawn(
     for name, config in own.items():
         derived.add(pool, name, config)
     derived.list_parts(pool)
+    derived.kept = kept
     return derived

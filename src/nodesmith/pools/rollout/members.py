@@ -47,6 +47,7 @@ class Member:
     target_of: str | None = None
     reported_of: str | None = None
     unchanged: bool = False  # its part of the wanted revision is its part of the last good one
+    trusting: bool = False  # it has the last good revision from before a root was withdrawn
 
     @property
     def heading(self) -> str:
@@ -81,10 +82,11 @@ class _Group(NamedTuple):
     state: MemberState
     joining: bool
     unchanged: bool
+    trusting: bool
 
     @classmethod
     def of(cls, member: Member) -> "_Group":
-        return cls(member.heading, member.state, member.joining, member.unchanged)
+        return cls(member.heading, member.state, member.joining, member.unchanged, member.trusting)
 
 
 class _Filter(TypedDict, total=False):
@@ -92,6 +94,7 @@ class _Filter(TypedDict, total=False):
     off: str  # headed for any other
     joining: bool
     unchanged: bool
+    trusting: bool
 
 
 class Members:
@@ -154,4 +157,5 @@ class Members:
             and only.get("on", group.heading) == group.heading != only.get("off")
             and only.get("joining", group.joining) == group.joining
             and only.get("unchanged", group.unchanged) == group.unchanged
+            and only.get("trusting", group.trusting) == group.trusting
         ]

@@ -36,7 +36,7 @@ class Goal:
 class Step:
     admit: tuple[str, ...] = ()  # members to send towards the goal's revision
     withdraw: tuple[str, ...] = ()  # members whose drain ends, since their revision must wait
-    join: tuple[str, ...] = ()  # new members to send towards the last good revision
+    join: tuple[str, ...] = ()  # new members, and those that missed a withdrawal, for the last good
 
 
 def next_step(members: Members, goal: Goal, now: float) -> Step:
@@ -54,6 +54,8 @@ def next_step(members: Members, goal: Goal, now: float) -> Step:
     if goes_on and not goal.canaries and not goal.hold:  # a new member's turn will come
         return Step(admit)
     joiners = late_joiners(members, goal, taken + len(admit))
+    if not (admit or joiners) and (goal.hold or goal.soak_ends < math.inf):
+        joiners = _missed_a_withdrawal(members, goal)
     return Step(admit, join=tuple(name for name in joiners if name not in admit))
 
 
@@ -112,6 +114,15 @@ def late_joiners(members: Members, goal: Goal, taken: int = 0) -> tuple[str, ...
     )
     waiting = members.find(MemberState.AVAILABLE, *_BROKEN, on="", joining=True)
     return tuple(member.name for member in islice(waiting, max(goal.budget - busy - taken, 0)))
+
+
+def _missed_a_withdrawal(members: Members, goal: Goal) -> tuple[str, ...]:
+    """Chooses members to lose a root while an edit waits. The last good revision lacks it too."""
+    slots = max(goal.budget - members.count(*IN_FLIGHT), 0)
+    spare = max(goal.budget - len(members) + members.count(MemberState.AVAILABLE), 0)
+    broken = islice(members.find(*_BROKEN, trusting=True), slots)
+    healthy = islice(members.find(MemberState.AVAILABLE, trusting=True), spare)
+    return tuple(member.name for member in (*broken, *healthy))
 
 
 def _is_joining(member: Member, goal: Goal) -> bool:
