@@ -177,6 +177,13 @@ def test_a_blocked_drain_holds_no_late_joiner_up():
     assert step(blocked, joiner("z"), budget=1, canaries=1).join == ("z",)
 
 
+@pytest.mark.parametrize("had", ["", "rendered-other-1"])
+def test_a_late_joiner_that_is_stuck_holds_the_next_one_up(had):
+    good = "rendered-workers-1"
+    stuck = host("a", HELD, good, Reason.NODE_NOT_READY, reported=had)
+    assert step(stuck, joiner("z"), budget=1, paused=True, good=good) == Step()
+
+
 def test_hosts_that_missed_a_withdrawal_get_it_within_the_budget_unless_the_pool_has_stopped():
     missed = [host(name, on="older", trusting=True) for name in "yz"]
     assert step(host("a"), *missed, budget=1, hold=HOLD) == Step(join=("y",))

@@ -49,6 +49,7 @@ class Estate:
         self.server = Server(directory / "absent", cluster=False)
         self.server.listeners["Host"].append(self._on_host)
         self.failing = set()  # pools whose hosts fail each change
+        self.dead = set()  # hosts that report no more
         self.given, self.applied = [], []  # when, and in which pool, a host got or had a revision
         self._operator = AsyncExitStack()
 
@@ -113,6 +114,8 @@ class Estate:
             self.loop.call_later(5, self._report, Key.of(new), name)
 
     def _report(self, host, name):
+        if host.name in self.dead:
+            return
         fleet = Fleet(SimpleNamespace(store=self.server), host.namespace)
         at_once(fleet.report(host.name, fails=name in self.failing))
         self.applied.append((self.now, name))

@@ -462,3 +462,24 @@ async def test_a_pool_waits_until_its_own_window_and_its_stages_are_both_open(es
     assert opens + HOUR <= estate.began("a") < opens + HOUR + 5
     assert estate.says("c")[:2] == ("Stalled", "InvalidConfig")
     assert "never open together" in estate.says("c").message
+
+
+@pytest.mark.parametrize("way_back", ["revert", "RollBack"])
+def test_a_host_that_a_change_killed_keeps_no_new_host_from_its_config(way_back, tmp_path):
+    async def test(estate):
+        await estate.found(pool("a", "prod", onFailure=way_back.replace("revert", "Halt")))
+        good = estate.get("a")["status"]["revision"]
+        estate.dead.add("a-0")
+        await estate.apply(layer("fatal"))
+        dead = estate.get("a-0", "Host")
+        silence = replace(stalled(Reason.AGENT_SILENT, "no heartbeat", "start it"), unknown=True)
+        status = dead["status"] | next_status(dead, silence, {}, estate.now)
+        await estate.server.write_status(Key.of(dead), status, uid=dead["metadata"]["uid"])
+        await estate.apply(layer("one" if way_back == "revert" else "fatal"), wait=HOUR)
+        assert estate.get("a")["status"]["revision"] == good
+
+        await estate.apply(resource("Host", "new", {}, namespace="a", labels={"pool": "a"}))
+
+        assert estate.get("new", "Host")["spec"].get("desiredRevision") == good
+
+    simulated(test)(tmp_path, 0)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.revision_names import pool_of
 from nodesmith.pools.rollout.members import IN_FLIGHT, Member, Members, MemberState
 
 _BROKEN = (MemberState.FAILED, MemberState.UNREADY)
@@ -112,8 +113,14 @@ def late_joiners(members: Members, goal: Goal, taken: int = 0) -> tuple[str, ...
     busy = members.count(*IN_FLIGHT, on=goal.good) + members.count(
         *IN_FLIGHT, on=goal.revision, unchanged=True
     )
+    busy -= sum(map(_is_stuck_going_back, members.find(MemberState.HELD, on=goal.good)))
     waiting = members.find(MemberState.AVAILABLE, *_BROKEN, on="", joining=True)
     return tuple(member.name for member in islice(waiting, max(goal.budget - busy - taken, 0)))
+
+
+def _is_stuck_going_back(member: Member) -> bool:
+    """A new member that is stuck keeps its share, or every busy machine would be cordoned."""
+    return pool_of(member.target) in map(pool_of, member.revisions - {member.target})
 
 
 def _missed_a_withdrawal(members: Members, goal: Goal) -> tuple[str, ...]:
