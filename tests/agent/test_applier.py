@@ -184,6 +184,18 @@ def test_when_kubeadm_rewrites_the_kubelets_config_only_our_keys_are_put_back(
     assert (root / KUBELET).read_text() == rewritten
 
 
+def test_an_edit_to_a_key_that_the_host_had_right_already_is_drift(root, applier):
+    lay_out(root, THEIRS)
+    wanted = config(nameservers=["10.0.0.1"], kubelet={"config": {"port": 1}})
+    applier.apply(wanted, "one")
+    edits = {"/etc/resolv.conf": "nameserver 10.9.9.9\n", f"/{KUBELET}": KUBEADM[:-2] + "2\n"}
+    lay_out(root, edits)
+    edited = picture(root)
+    assert applier.apply(wanted, "one", repair=False).drifted == list(edits)
+    assert picture(root) == edited
+    assert applier.apply(wanted, "one").repaired == list(edits)
+
+
 def test_a_shared_file_that_was_mangled_is_rebuilt_from_its_original(root, applier):
     lay_out(root, THEIRS)
     applier.apply(EVERYTHING, "one")

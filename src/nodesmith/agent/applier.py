@@ -106,7 +106,7 @@ class Applier:
                     root, config, revision, ledger, daemons, may_edit_runtime
                 ),
             )
-            changes = compare(plan, ledger, self.root, self.machine)
+            changes = compare(plan, ledger, self.root, self.machine, revision)
             drifted = changes.drifted if ledger.revision == revision else []
             if drifted and not repair:
                 return Applied(plan, drifted=drifted, daemons=daemons)
@@ -141,7 +141,7 @@ class Applier:
             paths = ledger.files.keys() & map(self.root.canonical, plan.files)
             files = {path: ledger.files[path] for path in paths}
             ledger = Ledger(files=files, directories=ledger.directories)
-        return Survey(ledger, plan, compare(plan, ledger, self.root, self.machine))
+        return Survey(ledger, plan, compare(plan, ledger, self.root, self.machine, revision))
 
     def uninstall(self) -> list[str]:
         """Restore every original, run what that calls for, and return the paths."""

@@ -72,19 +72,29 @@ class Changes:
         return bool(self.files or self.settings or self.actions)
 
 
-def compare(plan: HostPlan, ledger: Ledger, root: Root, machine: LiveHost | None) -> Changes:
+def compare(
+    plan: HostPlan,
+    ledger: Ledger,
+    root: Root,
+    machine: LiveHost | None,
+    revision: str | None = None,
+) -> Changes:
     """Lists what differs, and writes nothing. Without `machine`, no action will be run."""
     root = RootSnapshot(root.directory)
     changes, tree = Changes(), RootTree(root, ledger)
     changes.corrections = sorted(set(Correction) - plan.uncorrected.keys())
     wanted_files = _by_canonical_path(plan, root)
     withdrawn = all(root.canonical(path) in ledger.files for path in plan.blocks)
+    is_applied = revision is not None and revision == ledger.revision
     for path in sorted({*wanted_files, *ledger.files}):
         found = None if path in ledger.directories else root.read(path)
         managed, original = ledger.files.get(path), tree.original(path)
         if wanted := wanted_files.get(path):
             _compare_file(changes, path, wanted, found, original, managed)
             if wanted.withdraws and withdrawn and not managed:  # the root has come back
+                changes.drifted.append(path)
+            elif is_applied and found and wanted.syntax and not (managed or wanted.on_write):
+                # It needed no edit until now. A config_path is for `runtimeConfig` to allow.
                 changes.drifted.append(path)
         elif managed and found != original:
             changes.files[path], changes.found[path] = original, found
