@@ -1,8 +1,10 @@
+import errno
 import json
 
 import pytest
 
 from nodesmith.agent.applier import AFTER_RESTARTS, Applier
+from nodesmith.agent.root import Root
 from nodesmith.api.reasons import Fault
 from nodesmith.config.linux.system_trust import DEBIAN, RHEL
 from tests.agent.hosts import config, file, lay_out
@@ -114,6 +116,32 @@ def test_a_sysctl_is_set_repaired_and_given_back(host):
     assert live.read_text() == "1\n"
     host.applier.uninstall()
     assert live.read_text() == "60\n"
+
+
+def test_a_sysctl_keeps_its_value_and_its_original_under_another_spelling(host):
+    live = host.root / "proc/sys/vm/swappiness"
+    for name in ("vm/swappiness", "vm.swappiness"):
+        host.applier.apply(config(sysctls={name: "1"}), name)
+        assert live.read_text() == "1\n"
+    host.applier.uninstall()
+    assert live.read_text() == "60\n"
+
+
+@pytest.mark.parametrize("leave", [Applier.uninstall, lambda it: it.apply(config(), "two")])
+def test_a_sysctl_can_leave_although_the_kernel_refuses_its_earlier_value(
+    host, leave, monkeypatch, caplog
+):
+    def refuse(root, path, content):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    lay_out(host.root, {"/proc/sys/vm/dirty_bytes": "0\n"})
+    host.applier.apply(config(sysctls={"vm.dirty_bytes": "8192"}), "one")
+    monkeypatch.setattr(Root, "overwrite", refuse)
+    with pytest.raises(Fault, match="the kernel refused '1'"):
+        host.applier.apply(config(sysctls={"vm.dirty_bytes": "1"}), "wrong")
+    leave(host.applier)
+    assert not (host.root / "etc/sysctl.d").exists()
+    assert "vm.dirty_bytes keeps its value until the next boot" in caplog.text
 
 
 def test_a_unit_is_started_restarted_revived_and_stopped_before_its_file_goes(host):

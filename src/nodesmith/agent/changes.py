@@ -23,7 +23,7 @@ from nodesmith.config.linux.plan import (
 )
 from nodesmith.config.linux.render import refuse_reserved
 from nodesmith.config.linux.syntax import same
-from nodesmith.config.linux.sysctls import SYSCTL_FILE
+from nodesmith.config.linux.sysctls import SYSCTL_FILE, proc_name
 from nodesmith.config.linux.system_trust import FAMILIES
 from nodesmith.formats.terminal import some
 
@@ -35,6 +35,11 @@ class SettingChanges:
     wanted: dict[str, str] = field(default_factory=dict)  # those that must change
     found: dict[str, str] = field(default_factory=dict)  # what each of them is now
     managed: dict[str, ManagedSetting] = field(default_factory=dict)  # the ledger afterwards
+
+    @property
+    def leaving(self) -> set[str]:
+        """Those that get their original value back."""
+        return self.wanted.keys() - self.managed.keys()
 
     def read_back(self, read: Callable[[str], str]) -> dict[str, ManagedSetting]:
         """The ledger's entries, with each changed value as the host now spells it."""
@@ -114,8 +119,13 @@ def compare(
     afresh = root.canonical(SYSCTL_FILE) in changes.files
     values = expanded(root, plan.sysctls, ledger.sysctls, afresh=afresh)
     sysctls = {name: " ".join(value.split()) for name, value in values.items()}
-    # A setting leaves the kernel with its interface or module.
-    known = {n: s for n, s in ledger.sysctls.items() if n in sysctls or has_sysctl(root, n)}
+    # A setting leaves the kernel with its interface or module, and may come in another spelling.
+    spelling = {proc_name(name): name for name in sysctls}
+    known = {
+        name if name in sysctls else spelling.get(proc_name(name), name): setting
+        for name, setting in ledger.sysctls.items()
+        if name in sysctls or has_sysctl(root, name)
+    }
     changes.sysctls = _compare_settings(changes, "sysctl", sysctls, known, machine.sysctl)
     modules = machine.modules.wanted(plan.modules)
     changes.modules = _compare_settings(

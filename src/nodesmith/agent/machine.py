@@ -136,16 +136,27 @@ class LiveHost:
         *,
         modules: Mapping[str, str] | None = None,
         arguments: Sequence[str] = (),
+        leaving: Collection[str] = (),
     ) -> Iterator[tuple[Action | None, Callable[[], object]]]:
         """Yields the calls that make changed files take effect and check it, with their actions."""
+
+        def setting(setter: Callable[[str, str], None], name: str, value: str) -> None:
+            try:
+                setter(name, value)
+            except Fault:
+                # Some only go one way, or start at a value that cannot be written.
+                if name not in leaving:
+                    raise
+                log.warning("%s keeps its value until the next boot", name)
+
         started: list[str] = []
         # A module brings sysctls and devices with it, so it comes first and goes last.
         unloading = [name for name, value in (modules or {}).items() if value == UNLOADED]
         for name, value in (modules or {}).items():
             if name not in unloading:
-                yield None, partial(self.modules.set, name, value)
+                yield None, partial(setting, self.modules.set, name, value)
         for name, value in sysctls.items():
-            yield None, partial(set_sysctl, self.root, name, value)
+            yield None, partial(setting, partial(set_sysctl, self.root), name, value)
         for action in actions:
             if action.verb is Verb.UPDATE_BOOT:
                 yield (

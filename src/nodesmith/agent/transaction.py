@@ -89,6 +89,7 @@ class Transaction:
                     removed,
                     modules=changes.modules.wanted,
                     arguments=changes.arguments,
+                    leaving=changes.sysctls.leaving | changes.modules.leaving,
                 )
                 for action, step in steps:
                     unreached -= {action}
