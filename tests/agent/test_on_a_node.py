@@ -130,6 +130,12 @@ def test_reserved_ports_count_as_set_although_the_kernel_sorts_and_joins_them(no
     assert node.read("/proc/sys/net/ipv4/ip_local_reserved_ports") == "\n"
 
 
+def test_a_sysctl_that_another_one_changes_is_not_taken_for_set(node):
+    sysctls = {"net.ipv4.conf.all.forwarding": "1", "net.ipv4.ip_forward": "0"}
+    (fault,) = apply(node, sysctls=sysctls)["faults"]
+    assert fault.startswith("Overridden: sysctls[net.ipv4.")
+
+
 def test_the_agent_takes_over_from_cloud_init_with_no_restart(node, registry):
     node.run("ln", "-s", "hostname", "/etc/linked")
     fields = {

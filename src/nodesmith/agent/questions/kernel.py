@@ -1,4 +1,4 @@
-"""Asks the running kernel about its command line, its modules and sysctl patterns."""
+"""Asks the running kernel about its command line, its modules and its sysctls."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from nodesmith.formats.kernel_values import flag_as_digit, is_kept
 
 def ask_kernel(asked: Asked) -> Iterator[Answer]:
     for part, given, faults in (
-        ("sysctls", asked.plan.sysctls, _unmatched_patterns),
+        ("sysctls", asked.plan.sysctls, _other_sysctls),
         ("kernelModules", asked.plan.modules, _other_parameters),
         ("kernelArguments", asked.plan.arguments, _other_arguments),
     ):
@@ -20,11 +20,16 @@ def ask_kernel(asked: Asked) -> Iterator[Answer]:
             yield Answer(part, fault=next(faults(asked), None))
 
 
-def _unmatched_patterns(asked: Asked) -> Iterator[Fault]:
-    for name in filter(is_pattern, asked.plan.sysctls):
-        if not matches(asked.machine.root, name):
-            seen = f"sysctls[{name}] matches no setting of this kernel"
-            yield Fault(Reason.RUNTIME_NOT_READING, seen, "correct it, or load its module")
+def _other_sysctls(asked: Asked) -> Iterator[Fault]:
+    for name, value in asked.plan.sysctls.items():
+        if is_pattern(name):
+            if not matches(asked.machine.root, name):
+                seen = f"sysctls[{name}] matches no setting of this kernel"
+                yield Fault(Reason.RUNTIME_NOT_READING, seen, "correct it, or load its module")
+        # Each was read back when it was set, but the kernel ties some to others.
+        elif (found := asked.machine.sysctl(name)) and not is_kept(name, value, found):
+            seen = f"sysctls[{name}] was changed again by another sysctl, or another spelling of it"
+            yield Fault(Reason.OVERRIDDEN, seen, "keep only one of the two in the layers")
 
 
 def _other_parameters(asked: Asked) -> Iterator[Fault]:
