@@ -168,6 +168,23 @@ def test_a_unit_of_the_hosts_own_gets_its_earlier_state_back(host):
     assert host.enabled == {"app.service", "containerd.service"}
 
 
+@pytest.mark.parametrize("unit", [{"enabled": False}, {"mask": True}])
+def test_a_unit_can_leave_the_config_after_its_package_has_left_the_host(host, unit):
+    host.applier.apply(config(units=[{"name": "web", **unit}]), "one")
+    host.installed.remove("web.service")
+    host.take()
+    host.applier.apply(config(), "two")
+    assert "enable web.service" not in host.take()
+
+
+def test_uninstalling_starts_no_unit_that_was_stopped_since(host):
+    host.applier.apply(app("ours", restart=["app", "web"]), "one")
+    host.active["app.service"], host.crashes = "inactive", "app.service".__eq__
+    host.take()
+    assert host.applier.uninstall() == ["/etc/app.conf"]
+    assert host.take() == ["restart web.service"]
+
+
 def test_a_file_can_leave_together_with_the_unit_that_it_restarts(host):
     files = [
         file("/etc/job", onChange={"restart": ["job"]}),

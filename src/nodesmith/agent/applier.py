@@ -31,7 +31,7 @@ from nodesmith.api.agents import HOST_STATE
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig
 from nodesmith.config.linux.facts import HostFacts
-from nodesmith.config.linux.plan import HostPlan
+from nodesmith.config.linux.plan import HostPlan, Verb
 from nodesmith.config.linux.render import render
 from nodesmith.config.revision import known_secrets
 from nodesmith.formats.terminal import some
@@ -149,6 +149,11 @@ class Applier:
             return []
         with self.ledger() as ledger:
             changes = compare(HostPlan(), ledger, self.root, self.machine)
+            # A unit that was stopped, as by `kubeadm reset`, may be unable to start again.
+            changes.actions = {
+                replace(action, verb=Verb.TRY_RESTART) if action.verb is Verb.RESTART else action
+                for action in changes.actions
+            }
             self._reboot_pending(self._transaction.run(changes, ledger, None, "uninstall"))
             self._records.erase()
             return sorted(changes.files)

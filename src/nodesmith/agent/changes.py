@@ -36,11 +36,6 @@ class SettingChanges:
     found: dict[str, str] = field(default_factory=dict)  # what each of them is now
     managed: dict[str, ManagedSetting] = field(default_factory=dict)  # the ledger afterwards
 
-    @property
-    def leaving(self) -> set[str]:
-        """Those that get their original value back."""
-        return self.wanted.keys() - self.managed.keys()
-
     def read_back(self, read: Callable[[str], str]) -> dict[str, ManagedSetting]:
         """The ledger's entries, with each changed value as the host now spells it."""
         return {
@@ -71,6 +66,12 @@ class Changes:
     @property
     def settings(self) -> dict[str, str]:
         return self.sysctls.wanted | self.units.wanted | self.modules.wanted
+
+    @property
+    def leaving(self) -> set[str]:
+        """The settings that get their original value back."""
+        kinds = self.sysctls, self.units, self.modules
+        return {name for kind in kinds for name in kind.wanted if name not in kind.managed}
 
     @property
     def any(self) -> bool:

@@ -166,7 +166,7 @@ class LiveHost:
             elif units.get(action.target) != "disabled":
                 yield action, partial(self._perform, action, removed, started)
         for unit, wanted in units.items():
-            yield None, partial(self._set_enablement, unit, wanted, started)
+            yield None, partial(self._set_enablement, unit, wanted, started, unit in leaving)
         for name in unloading:
             yield None, partial(self.modules.set, name, UNLOADED)
         yield None, partial(self.systemd.require_steady, started, self.settle)
@@ -221,7 +221,9 @@ class LiveHost:
         seen = f"the kubelet did not pass /healthz within {_KUBELET_SECONDS} s of its restart"
         raise Fault(Reason.APPLY_FAILED, seen, see_log(unit))
 
-    def _set_enablement(self, unit: str, wanted: str, started: list[str]) -> None:
+    def _set_enablement(self, unit: str, wanted: str, started: list[str], leaves: bool) -> None:
+        if leaves and not self.systemd.state(unit).exists:
+            return  # its package has been removed since
         if self.systemd.set_enablement(unit, wanted):
             started.append(unit)
 

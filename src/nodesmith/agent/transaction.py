@@ -89,7 +89,7 @@ class Transaction:
                     removed,
                     modules=changes.modules.wanted,
                     arguments=changes.arguments,
-                    leaving=changes.sysctls.leaving | changes.modules.leaving,
+                    leaving=changes.leaving,
                 )
                 for action, step in steps:
                     unreached -= {action}
