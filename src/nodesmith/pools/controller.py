@@ -12,6 +12,7 @@ from nodesmith.api.kinds import (
     RENDERED_CONFIG,
     SECRET,
     TRUST_BUNDLE,
+    Json,
     Key,
 )
 from nodesmith.api.nodepool import NodePool
@@ -53,6 +54,12 @@ class NodePoolController(FinalizingController[NodePool]):
         await run.set_finalizer(subject, present=deletes)
         return await _roll_out(driver, subject, run)
 
+    async def on_invalid(self, subject: Json, run: Pass) -> None:
+        rollout = (subject.get("spec") or {}).get("rollout") or {}
+        if self.drivers.cluster and rollout.get("paused"):
+            for driver in self.drivers.all():
+                await driver.pause(run, Key.of(subject))
+
     async def finalize(self, subject: Deleted, run: Pass) -> Outcome | None:
         deletes = self.drivers.cluster and subject.spec.deletes
         # An invalid spec may no longer tell which driver made the machines.
@@ -82,7 +89,7 @@ class NodePoolController(FinalizingController[NodePool]):
 async def _roll_out(driver: Driver[Any], stored: NodePool, run: Pass) -> Outcome | None:
     pool = await _with_first_history(driver, stored, run)
     if pool.spec.rollout.paused:
-        await driver.pause(run, pool)
+        await driver.pause(run, pool.key)
     golden = await golden_claim(run, pool)
     choice = await _render(driver, pool, run)
 

@@ -68,7 +68,7 @@ class Driver(ABC, Generic[R]):
     async def running_revision(self, run: Pass, pool: NodePool) -> KeptRevision | None:
         """Finds the revision that all machines were last Ready on, in a pool with no history."""
 
-    async def pause(self, run: Pass, pool: NodePool) -> None:
+    async def pause(self, run: Pass, pool: Key) -> None:
         """Stops whatever would go on changing a paused pool's machines if a later step failed."""
 
     @abstractmethod

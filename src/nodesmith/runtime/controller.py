@@ -69,6 +69,9 @@ class Controller(ABC, Generic[R]):
     async def reconcile(self, subject: R, run: "Pass") -> Outcome | None:
         """None leaves status alone. A raised Fault is an outcome that keeps the status fields."""
 
+    async def on_invalid(self, subject: Json, run: "Pass") -> None:
+        """Runs in place of `reconcile` if the subject cannot be parsed, which its status tells."""
+
     async def forget(self, key: Key, run: "Pass") -> None:
         """The subject is gone. This is missed while nothing runs; a finalizer is not."""
 

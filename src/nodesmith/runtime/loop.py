@@ -173,7 +173,7 @@ class Loop:
             ):
                 outcome = await self.controller.finalize(entry.parse(Deleted), run)
             else:
-                outcome = await self.controller.reconcile(entry.parse(self.controller.subject), run)
+                outcome = await self._reconcile(entry, run)
         except JobRunning:
             raise
         except Fault as fault:
@@ -188,6 +188,14 @@ class Loop:
             log.exception("%s failed on %s", self.controller.name, key)
             outcome, error = Outcome.of(internal_error(bug)), bug
         return outcome if self.controller.writes_status else None, error
+
+    async def _reconcile(self, entry: Entry, run: Pass) -> Outcome | None:
+        try:
+            subject = entry.parse(self.controller.subject)
+        except Fault:
+            await self.controller.on_invalid(entry.obj, run)
+            raise
+        return await self.controller.reconcile(subject, run)
 
     def _back_off(self, key: Key, error: Exception) -> float:
         self._failures[key] += 1

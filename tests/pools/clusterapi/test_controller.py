@@ -300,6 +300,21 @@ async def test_a_paused_pool_holds_a_change_back_and_says_that_it_is_pending(lab
         assert lab.references()[0] == status["configTemplate"] != before[0]
 
 
+@both_generations
+async def test_a_pause_reaches_cluster_api_whatever_is_wrong_with_the_spec(lab):
+    def is_paused():
+        return lab.get("MachineDeployment")["spec"].get("paused")
+
+    mistakes = [({"canary": 1}, {}), ({"maxSurge": 0}, {}), ({}, {"cluster": "dmeo"})]
+    async with lab.running() as world:
+        await lab.roll_out(world, lab.pool())
+        for rollout, talos in mistakes:
+            await world.apply(lab.pool(spec={"rollout": rollout | {"paused": True}}, **talos))
+            await eventually(is_paused)
+            await world.apply(lab.pool())
+            await eventually(lambda: not is_paused())
+
+
 @pytest.mark.parametrize(
     ("metadata", "words"),
     [

@@ -39,7 +39,7 @@ from nodesmith.pools.clusterapi.fleet import (
     copied_content,
     read_fleet,
 )
-from nodesmith.pools.clusterapi.osimage import golden_annotation, trust_name
+from nodesmith.pools.clusterapi.osimage import trust_name
 from nodesmith.pools.clusterapi.target import DeploymentTarget
 from nodesmith.runtime.controller import Pass
 from nodesmith.store.applied import is_applied
@@ -49,6 +49,8 @@ _TEMPLATES: tuple[type[Template], ...] = (TalosConfigTemplate, KubevirtMachineTe
 _COUNT_KEEPER = "nodesmith-replicas"
 # Present while the deployment's count is ours, and so would go if we stopped stating it.
 _FIXED = f"{GROUP}/fixed-replicas"
+# Present while a patch of ours pauses the deployment, which no apply would undo.
+_PAUSED = f"{GROUP}/paused"
 _RESTORED = f"{GROUP}/restored-template"
 
 
@@ -82,13 +84,16 @@ async def deliver(run: Pass, target: DeploymentTarget, *, admitted: bool) -> boo
     return live is None or written.metadata.resource_version != live.metadata.resource_version
 
 
-async def pause(run: Pass, pool: ClusterApiPool) -> None:
-    """Stops Cluster API, which goes on replacing machines even while nothing can be rendered."""
-    live = await our_deployment(run, pool)
-    if live and not (live.paused or live.metadata.deletion_timestamp):
-        annotations = golden_annotation(live) | _capacity(live)
-        deployment = machine_deployment(pool, Blueprint.of(live.template), annotations)
-        await _put_deployment(run, pool, deployment, live)
+async def pause(run: Pass, pool: Key) -> None:
+    """Stops Cluster API from replacing machines. It reads no spec, as that may be invalid."""
+    for live in await run.list(MachineDeployment, pool.namespace, {POOL_LABEL: pool.name}):
+        if not (live.paused or live.metadata.deletion_timestamp or other_manager(live, pool.name)):
+            await run.patch(live.key, _pause_patch(paused=True))
+
+
+def _pause_patch(*, paused: bool) -> Json:
+    mark = {_PAUSED: "true" if paused else None}
+    return {"metadata": {"annotations": mark}, "spec": {"paused": paused or None}}
 
 
 def _capacity(live: MachineDeployment) -> dict[str, str]:
@@ -137,6 +142,8 @@ async def _put_deployment(
         version = {"resourceVersion": written["metadata"]["resourceVersion"]}
         patch = {"metadata": version, "spec": {"replicas": pool.replicas(None)}}
         written = await run.patch(Key.of(written), patch, manager=_COUNT_KEEPER)
+    if live and _PAUSED in live.metadata.annotations and not wanted["spec"].get("paused"):
+        written = await run.patch(live.key, _pause_patch(paused=False))
     return MachineDeployment.parse(written)
 
 

@@ -71,10 +71,9 @@ class ClusterApiDriver(Driver[DeploymentTarget]):
         )
         return KeptRevision(revision=status.revision, talos=templates)
 
-    async def pause(self, run: Pass, pool: NodePool) -> None:
+    async def pause(self, run: Pass, pool: Key) -> None:
         if self.cluster:
-            with suppress(Fault):  # rendering raises it too
-                await delivery.pause(run, await ClusterApiPool.read(run, pool))
+            await delivery.pause(run, pool)
 
     async def render(self, run: Pass, pool: NodePool) -> DeploymentTarget:
         try:
