@@ -2,10 +2,12 @@
 
 import asyncio
 import random
+from copy import deepcopy
 
 import pytest
 
 from nodesmith.api.conditions import health
+from nodesmith.api.kinds import Key
 from tests.compatibility.stored import Operator
 from tests.lab.clusterapi import ClusterApi
 from tests.pools.clusterapi import samples
@@ -24,8 +26,8 @@ class Workers:
 
     async def set(self, memory, rollout=None, seconds=30, **talos):
         spec = {"rollout": {"historyLimit": 5} | (rollout or {})}
-        machine = {"cpu": 2, "memory": memory}
-        self.world.apply(samples.pool("md0", NAMESPACE, spec=spec, machine=machine, **talos))
+        talos = {"machine": {"cpu": 2, "memory": memory}} | talos
+        self.world.apply(samples.pool("md0", NAMESPACE, spec=spec, **talos))
         return await self.after(seconds)
 
     async def after(self, seconds):
@@ -74,6 +76,38 @@ def test_an_autoscaler_is_told_of_the_vm_that_it_would_get_and_only_while_it_is_
         assert workers.for_autoscaler()["memory"] == "4096Mi"
         assert (await workers.set("8Gi", pin, replicas=3)).reason == "Pinned"
         assert workers.for_autoscaler() == {}
+
+    play(script)
+
+
+@pytest.mark.parametrize("kept_by", ["pin", "paused"])
+def test_an_autoscaler_that_is_added_later_is_told_only_of_the_vm_that_the_pool_is_kept_on(
+    play, kept_by
+):
+    async def script(workers):
+        await workers.set("4Gi")
+        rollout = {kept_by: workers.revisions()[0] if kept_by == "pin" else True}
+        machine = {"cpu": 2, "memory": "8Gi", "gpus": [{"name": "nvidia.com/AD102GL"}]}
+        await workers.set("8Gi", rollout, machine=machine, **AUTOSCALED)
+        told = workers.for_autoscaler()
+        assert (told.get("memory"), told.get("gpu-count")) == ("4096Mi", None)
+
+    play(script)
+
+
+def test_a_revision_that_was_kept_without_its_size_warns_that_it_cannot_scale_from_zero(play):
+    async def script(workers):
+        await workers.set("4Gi")
+        await workers.set("8Gi")
+        pool = deepcopy(workers.world.get("NodePool", "md0"))
+        pool["status"]["history"][1]["talos"]["annotations"] = {}
+        await workers.world.server.write_status(
+            Key.of(pool), pool["status"], uid=pool["metadata"]["uid"]
+        )
+        pin = {"pin": workers.revisions()[1]}
+        await workers.set("8Gi", pin, replicas=None, autoscale={"min": 0, "max": 5})
+        (warning,) = workers.world.get("NodePool", "md0")["status"]["warnings"]
+        assert "cannot scale up from zero" in warning
 
     play(script)
 

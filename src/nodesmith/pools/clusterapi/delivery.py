@@ -40,7 +40,8 @@ from nodesmith.pools.clusterapi.fleet import (
     read_fleet,
 )
 from nodesmith.pools.clusterapi.osimage import trust_name
-from nodesmith.pools.clusterapi.target import DeploymentTarget
+from nodesmith.pools.clusterapi.sizing import capacity_in
+from nodesmith.pools.clusterapi.target import DeploymentTarget, kept_annotations
 from nodesmith.runtime.controller import Pass
 from nodesmith.store.applied import is_applied
 from nodesmith.store.protocol import Conflict, Selection
@@ -72,7 +73,11 @@ async def deliver(run: Pass, target: DeploymentTarget, *, admitted: bool) -> boo
     if not admitted and not (live and Blueprint.of(live.template) == blueprint):
         if live is None:
             return False
-        blueprint, annotations = Blueprint.of(live.template), annotations | _capacity(live)
+        blueprint = Blueprint.of(live.template)
+        # An autoscaler is told of the machines that the deployment makes now, and of no others.
+        running = (kept_annotations(pool, blueprint) or {}) | live.metadata.annotations
+        annotations = {key: annotations[key] for key in annotations if not key.startswith(CAPACITY)}
+        annotations |= capacity_in(running)
     elif target.output:
         await _put_template(run, target.output.config_template, live)
         await _put_template(run, target.output.machine_template, live)
@@ -94,12 +99,6 @@ async def pause(run: Pass, pool: Key) -> None:
 def _pause_patch(*, paused: bool) -> Json:
     mark = {_PAUSED: "true" if paused else None}
     return {"metadata": {"annotations": mark}, "spec": {"paused": paused or None}}
-
-
-def _capacity(live: MachineDeployment) -> dict[str, str]:
-    """What an autoscaler is told of the machines that the deployment makes now."""
-    annotations = live.metadata.annotations
-    return {key: text for key, text in annotations.items() if key.startswith(CAPACITY)}
 
 
 async def _put_trust(run: Pass, wanted: Json) -> None:

@@ -40,6 +40,7 @@ class RenderedPool:
     blueprint: Blueprint
     machine_template: Json
     deployment: Json
+    capacity: dict[str, str]  # what an autoscaler would be told, even if the pool has none yet
     # Makes what release 0.1.0 rendered, where that differs. Few pools still run that.
     uncorrected: "Callable[[], RenderedPool] | None" = field(default=None, compare=False)
     pending: tuple[str, ...] = ()  # if this is that rendering, what is wrong with it
@@ -102,9 +103,7 @@ async def render_pool(
     size = pool.spec.machine.disk
     require_room(disk, config, size, f"spec.talos.machine.disk is {size}", "make it 10Gi or more")
 
-    annotations = disk.annotations
-    if pool.spec.autoscale:
-        annotations = annotations | sizing.capacity | node_shape(pool, config.merged, disk)
+    capacity = sizing.capacity and sizing.capacity | node_shape(pool, config.merged, disk)
 
     def built(config: TalosRendering, vm: Json) -> RenderedPool:
         blueprint = Blueprint(
@@ -119,7 +118,8 @@ async def render_pool(
             disk,
             blueprint,
             templates.template(pool, KUBEVIRT_MACHINE_TEMPLATE, blueprint.machine_template, vm),
-            machine_deployment(pool, blueprint, annotations),
+            machine_deployment(pool, blueprint, disk.annotations | capacity),
+            capacity,
         )
 
     old_vm = templates.machine_content(pool, disk)

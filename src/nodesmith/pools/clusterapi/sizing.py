@@ -1,6 +1,7 @@
 """How large a pool's VMs are, what the kubelet holds back, and what is left for pods."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
 from nodesmith.api.clusterapi import InstanceType
@@ -12,6 +13,7 @@ from nodesmith.config.talos.documents import Config, select
 from nodesmith.formats.quantity import format_quantity, parse_quantity, to_bytes
 from nodesmith.pools.clusterapi.deployment import CAPACITY, ClusterApiPool
 from nodesmith.pools.clusterapi.osimage import OsDisk
+from nodesmith.store.protocol import Forbidden
 from nodesmith.store.reader import Reader
 
 _MI = 2**20
@@ -25,12 +27,13 @@ class Sizing:
 
 async def size_pool(reader: Reader, pool: TalosPool) -> Sizing:
     machine = pool.machine
-    if not machine.kubelet and not pool.autoscale:
-        return Sizing({}, {})
     gpus = [gpu.name for gpu in machine.gpus]
     cpu, memory = machine.cpu or 0, machine.memory or "0"
     if machine.instance_type:
-        found = await reader.input(InstanceType, "", machine.instance_type)
+        if machine.kubelet or pool.autoscale:
+            found = await reader.input(InstanceType, "", machine.instance_type)
+        elif not (found := await _if_readable(reader, machine.instance_type)):
+            return Sizing({}, {})
         if found is None:
             raise Fault(
                 Reason.INPUT_MISSING,
@@ -48,6 +51,16 @@ async def size_pool(reader: Reader, pool: TalosPool) -> Sizing:
     for vendor, count in Counter(gpu.partition("/")[0] for gpu in gpus).most_common(1):
         capacity |= {"gpu-type": f"{vendor}/gpu", "gpu-count": str(count)}
     return Sizing(config, {f"{CAPACITY}/{name}": value for name, value in capacity.items()})
+
+
+async def _if_readable(reader: Reader, instance_type: str) -> InstanceType | None:
+    with suppress(Forbidden):
+        return await reader.get(InstanceType, "", instance_type)
+    return None
+
+
+def capacity_in(annotations: dict[str, str]) -> dict[str, str]:
+    return {key: text for key, text in annotations.items() if key.startswith(CAPACITY)}
 
 
 def node_shape(pool: ClusterApiPool, config: Config, disk: OsDisk) -> dict[str, str]:

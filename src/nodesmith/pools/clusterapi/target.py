@@ -17,6 +17,7 @@ from nodesmith.config.talos.overruled import overruled, proxied_cluster
 from nodesmith.pools.clusterapi.deployment import ClusterApiPool
 from nodesmith.pools.clusterapi.fleet import Blueprint
 from nodesmith.pools.clusterapi.render import RenderedPool
+from nodesmith.pools.clusterapi.sizing import capacity_in
 from nodesmith.pools.rollout.history import not_kept
 from nodesmith.pools.stored_revisions import stored_revision
 from nodesmith.store.reader import Reader
@@ -44,7 +45,7 @@ class DeploymentTarget:
             **vars(rendered.blueprint),
             talos_version=rendered.disk.talos_version,
             node_revision=rendered.config.digest,
-            annotations=rendered.deployment["metadata"].get("annotations", {}),
+            annotations=_annotations_to_keep(rendered),
         )
         name, settings, trust = rendered.revision.name, rendered.merged.config, rendered.disk.trust
         config, pending = rendered.config.merged, rendered.pending
@@ -65,6 +66,19 @@ class DeploymentTarget:
         return Blueprint.kept(self.templates)
 
 
+def _annotations_to_keep(rendered: RenderedPool) -> dict[str, str]:
+    """Adds the capacity, as the pool may get an autoscaler while it is back on this revision."""
+    written: dict[str, str] = rendered.deployment["metadata"].get("annotations", {})
+    kept = kept_annotations(rendered.pool, rendered.blueprint)
+    # What an earlier release kept stays as it is, so that an upgrade writes nothing.
+    return written if kept == written else written | rendered.capacity
+
+
+def kept_annotations(pool: ClusterApiPool, blueprint: Blueprint) -> dict[str, str] | None:
+    kept = (entry.talos for entry in pool.node_pool.status.history if entry.talos)
+    return next((one.annotations for one in kept if Blueprint.kept(one) == blueprint), None)
+
+
 async def recall_target(
     reader: Reader, pool: NodePool, entry: KeptRevision, latest: DeploymentTarget | None
 ) -> DeploymentTarget:
@@ -75,7 +89,12 @@ async def recall_target(
     target = await ClusterApiPool.read(reader, pool)
     spec = target.spec.model_copy(update={"kubernetes_version": templates.kubernetes_version})
     trust = latest.trust if latest else None
-    return DeploymentTarget(replace(target, spec=spec), entry.config, settings, templates, trust)
+    kept = DeploymentTarget(replace(target, spec=spec), entry.config, settings, templates, trust)
+    if spec.autoscale and not spec.autoscale.min and not capacity_in(templates.annotations):
+        seen = f"{entry.revision} was kept without its VM's size, so it cannot scale up from zero"
+        fix = "raise spec.talos.autoscale.min while the pool runs it"
+        return replace(kept, warnings=(Fault(Reason.INVALID_CONFIG, seen, fix),))
+    return kept
 
 
 async def require_templates(reader: Reader, target: DeploymentTarget) -> None:
