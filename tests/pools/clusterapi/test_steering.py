@@ -39,6 +39,9 @@ class Workers:
     def revisions(self):
         return [kept["revision"] for kept in self.world.get("NodePool", "md0")["status"]["history"]]
 
+    def soak(self):
+        return self.world.get("NodePool", "md0")["status"].get("soak")
+
     def machines(self):
         return {machine["metadata"]["name"] for machine in self.world.server.all("Machine")}
 
@@ -145,6 +148,37 @@ def test_a_pause_is_blamed_only_while_it_holds_a_replacement_back(play):
         workers.capi.stage = "created"
         await workers.set("8Gi")
         assert (await workers.set("8Gi", {"paused": True})).reason == "Paused"
+
+    play(script)
+
+
+def test_a_pool_that_keeps_scaling_finishes_its_soak_and_is_not_rolled_back(play):
+    async def script(workers):
+        rollout = {"onFailure": "RollBack", "progressDeadline": "20s"}
+        await workers.set("4Gi", rollout)
+        rollout["soak"] = "100s"
+        assert (await workers.set("8Gi", rollout)).reason == "Soaking"
+        soak = workers.soak()
+        for replicas in range(3, 12):
+            await workers.set("8Gi", rollout, seconds=4, replicas=replicas)
+        assert workers.soak() == soak
+        assert (await workers.set("8Gi", rollout, seconds=20, replicas=4)).reason == "Soaking"
+        assert (await workers.after(40)).reason == "RolledOut"
+
+    play(script)
+
+
+@pytest.mark.parametrize("which", [min, max], ids=["first", "added"])
+def test_a_machine_that_relapses_while_its_pool_grows_restarts_the_soak(play, which):
+    async def script(workers):
+        rollout = {"soak": "1h"}
+        await workers.set("4Gi", rollout)
+        await workers.set("4Gi", rollout, replicas=3)
+        sick, workers.capi.stage = which(workers.machines()), "created"
+        await workers.set("4Gi", rollout, replicas=4)
+        workers.capi.set_node(sick, ready=False)
+        await workers.after(5)
+        assert "since" not in workers.soak()
 
     play(script)
 

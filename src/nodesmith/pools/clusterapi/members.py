@@ -102,9 +102,10 @@ class _AdmittedDeployment:
         fault = min(faults, key=lambda f: f.reason is Reason.MACHINES_OUTDATED, default=_WAITING)
         if fault.reason is Reason.MACHINES_OUTDATED and now < self._last_progress() + deadline:
             fault = _WAITING
-        stuck = fault.reason in (Reason.PAUSED, Reason.TEMPLATE_MISSING)
-        state = MemberState.FAILED if stuck else MemberState.CHANGING
-        return self._unfinished(fault.but(chain=fault.chain[1:]), state)
+        fault = fault.but(chain=fault.chain[1:])
+        if fault.reason in (Reason.PAUSED, Reason.TEMPLATE_MISSING):
+            return self._unfinished(fault, MemberState.FAILED)
+        return replace(self._unfinished(fault), scaling=self._only_scales())
 
     async def confirmed(self, reader: WorkloadNodes) -> PoolState:
         """Checks that each Node shows the revision, where the workload cluster may be read."""
@@ -142,8 +143,16 @@ class _AdmittedDeployment:
             return replace(self._finished("Loaded"), fresh_from=math.inf)
         reading = Fault(Reason.ROLLING_OUT, "reading the revision on each Node", waiting=True)
         current = last.observed_generation == self.pool.metadata.generation
-        state = self._unfinished(reading, has_deadline=False)
+        state = replace(self._unfinished(reading, has_deadline=False), scaling=self._only_scales())
         return replace(state, keeps_status=unchanged and current and last.evidence is None)
+
+    def _only_scales(self) -> bool:
+        """Whether a pool that soaks has lost no ready machine but those that it no longer wants."""
+        last, progress = self.pool.status, self.progress
+        if not (last.soak and last.soak.since):
+            return False
+        lost = progress.ready < min(last.ready or 0, progress.wanted)
+        return not (lost or is_disrupted(self.fleet, parse_time(last.soak.since)))
 
     def _drifted(self, node: str, revision: str) -> Fault:
         return Fault(

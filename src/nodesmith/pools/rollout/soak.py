@@ -31,6 +31,8 @@ def watch_canaries(
         return replace(goal, canaries=0), last
     given = members.count(on=revision, unchanged=False)
     healthy = members.count(MemberState.AVAILABLE, on=revision, unchanged=False)
+    if state.scaling and last.since:
+        return goal, last
     if healthy < given and (last.since or last.relapsed_at):
         at = last.relapsed_at or format_time(now)
         return replace(goal, relapsed=parse_time(at)), soak.model_copy(update={"relapsed_at": at})

@@ -31,6 +31,7 @@ class PoolState:
     conflict: Fault | None = None  # another pool claims one of its machines
     unreachable: bool = False  # the machines cannot be asked, so Ready is Unknown
     keeps_status: bool = False  # the evidence is being read again, and the last status stands
+    scaling: bool = False  # during a soak, machines come or go, and none has relapsed
     fresh_from: float = 0.0  # before this, the evidence may be from before a restart
     uncounted: Fault | None = None  # a machine belongs to the pool, and is not yet a member
 
