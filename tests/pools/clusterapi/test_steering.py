@@ -16,6 +16,7 @@ from tests.simulation.server import LabApi
 from tests.simulation.world import NAMESPACE
 
 AUTOSCALED = {"replicas": None, "autoscale": {"min": 1, "max": 5}}
+ROLLS_BACK = {"onFailure": "RollBack", "progressDeadline": "60s"}
 
 
 class Workers:
@@ -179,6 +180,35 @@ def test_a_machine_that_relapses_while_its_pool_grows_restarts_the_soak(play, wh
         workers.capi.set_node(sick, ready=False)
         await workers.after(5)
         assert "since" not in workers.soak()
+
+    play(script)
+
+
+@pytest.mark.parametrize("obstacle", ["cluster", "drain", "pause"])
+def test_a_rollout_that_was_held_up_from_outside_gets_a_new_deadline(play, obstacle):
+    async def script(workers):
+        await workers.set("4Gi", ROLLS_BACK)
+        api, old = workers.capi.api, min(workers.machines())
+
+        async def hold(holds):
+            if obstacle == "cluster":
+                api.patch("Cluster", "demo", NAMESPACE, {"spec": {"paused": holds}})
+            elif obstacle == "drain":
+                finalizers = ["cluster.x-k8s.io/drain"] if holds else None
+                api.patch("Machine", old, NAMESPACE, {"metadata": {"finalizers": finalizers}})
+            else:  # with a canary the spec is invalid
+                paused = {"paused": True, "canary": 1} if holds else {}
+                await workers.set("8Gi", ROLLS_BACK | paused, seconds=0)
+            await asyncio.sleep(3)
+
+        draining = workers.capi.condition("DrainingSucceeded", False)
+        healthy = workers.capi.condition("NodeHealthy", True)
+        api.patch_status("Machine", old, NAMESPACE, {"conditions": [healthy, draining]})
+        await workers.set("8Gi", ROLLS_BACK, seconds=4)
+        await hold(True)
+        await (workers.after if obstacle == "drain" else asyncio.sleep)(200)
+        await hold(False)
+        assert (await workers.after(30)).reason == "RolledOut"
 
     play(script)
 

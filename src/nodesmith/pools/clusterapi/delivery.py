@@ -24,6 +24,7 @@ from nodesmith.api.kinds import (
     Key,
 )
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.formats.duration import format_time, parse_time
 from nodesmith.formats.mergepatch import merge_patch
 from nodesmith.pools.clusterapi import templates
 from nodesmith.pools.clusterapi.admission import other_manager
@@ -52,6 +53,7 @@ _COUNT_KEEPER = "nodesmith-replicas"
 _FIXED = f"{GROUP}/fixed-replicas"
 # Present while a patch of ours pauses the deployment, which no apply would undo.
 _PAUSED = f"{GROUP}/paused"
+_RESUMED = f"{GROUP}/resumed-at"
 _RESTORED = f"{GROUP}/restored-template"
 
 
@@ -93,12 +95,21 @@ async def pause(run: Pass, pool: Key) -> None:
     """Stops Cluster API from replacing machines. It reads no spec, as that may be invalid."""
     for live in await run.list(MachineDeployment, pool.namespace, {POOL_LABEL: pool.name}):
         if not (live.paused or live.metadata.deletion_timestamp or other_manager(live, pool.name)):
-            await run.patch(live.key, _pause_patch(paused=True))
+            marks = {"annotations": {_PAUSED: "true"}}
+            await run.patch(live.key, {"metadata": marks, "spec": {"paused": True}})
 
 
-def _pause_patch(*, paused: bool) -> Json:
-    mark = {_PAUSED: "true" if paused else None}
-    return {"metadata": {"annotations": mark}, "spec": {"paused": paused or None}}
+async def _resume(run: Pass, live: MachineDeployment) -> Json:
+    marks = {"annotations": {_PAUSED: None, _RESUMED: format_time(run.now)}}
+    return await run.patch(live.key, {"metadata": marks, "spec": {"paused": None}})
+
+
+def resumed_at(live: MachineDeployment) -> float:
+    """Tells when our last pause ended, of which a stalled pool's status may know nothing."""
+    try:
+        return parse_time(live.metadata.annotations.get(_RESUMED, ""))
+    except ValueError:
+        return 0.0
 
 
 async def _put_trust(run: Pass, wanted: Json) -> None:
@@ -142,7 +153,7 @@ async def _put_deployment(
         patch = {"metadata": version, "spec": {"replicas": pool.replicas(None)}}
         written = await run.patch(Key.of(written), patch, manager=_COUNT_KEEPER)
     if live and _PAUSED in live.metadata.annotations and not wanted["spec"].get("paused"):
-        written = await run.patch(live.key, _pause_patch(paused=False))
+        written = await _resume(run, live)
     return MachineDeployment.parse(written)
 
 

@@ -13,7 +13,7 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.talos.spelling import REVISION_ANNOTATION
 from nodesmith.formats.duration import format_time, parse_time, to_seconds
 from nodesmith.images.entries import trust_field
-from nodesmith.pools.clusterapi.delivery import our_deployment
+from nodesmith.pools.clusterapi.delivery import our_deployment, resumed_at
 from nodesmith.pools.clusterapi.diagnosis import diagnose_fleet
 from nodesmith.pools.clusterapi.fleet import Blueprint, Fleet, read_fleet
 from nodesmith.pools.clusterapi.machines import FACTORY_TRUST, DiagnosisOptions
@@ -100,7 +100,7 @@ class _AdmittedDeployment:
         faults = await diagnose_fleet(self.run, self.fleet, options)
         # An old machine is what the other causes leave behind, so it explains the least.
         fault = min(faults, key=lambda f: f.reason is Reason.MACHINES_OUTDATED, default=_WAITING)
-        if fault.reason is Reason.MACHINES_OUTDATED and now < self._last_progress() + deadline:
+        if fault.reason is Reason.MACHINES_OUTDATED and now < self._last_progress(fault) + deadline:
             fault = _WAITING
         fault = fault.but(chain=fault.chain[1:])
         if fault.reason in (Reason.PAUSED, Reason.TEMPLATE_MISSING):
@@ -173,16 +173,23 @@ class _AdmittedDeployment:
         if listed != {member.machine.metadata.uid for member in self.fleet.members}:
             raise Conflict(f"the machines of {deployment.key} have just changed")
 
-    def _last_progress(self) -> float:
-        """Returns when the deadline began. It starts anew with each goal and each ready machine."""
+    def _last_progress(self, fault: Fault) -> float:
+        """Returns when the deadline began. It starts anew with each goal and each ready machine.
+
+        It also does after a stall that no revision is to blame for, or a good one would fail.
+        """
         last, status = self.pool.status, self.state.status
         same_goal = (
             last.config_template == status.config_template
             and last.machine_template == status.machine_template
             and last.wanted == self.progress.wanted
         )
-        if last.last_progress_time and same_goal and self.progress.ready <= (last.ready or 0):
-            return parse_time(last.last_progress_time)
+        cause = last.cause if last.condition("Stalled") else None
+        stall = cause and Fault(Reason.read(cause.reason), cause.seen)
+        freed = stall and stall.strikes_any_revision and not fault.strikes_any_revision
+        progressed = freed or self.progress.ready > (last.ready or 0)
+        if last.last_progress_time and same_goal and not progressed:
+            return max(parse_time(last.last_progress_time), resumed_at(self.fleet.deployment))
         return self.run.now
 
     def _finished(self, evidence: str) -> PoolState:
@@ -205,7 +212,7 @@ class _AdmittedDeployment:
         elif fault.chain:  # it starts at the Machine, where one is at fault
             fault = fault.but(subject=fault.chain[0].key)
         fault = fault.about(Key(MACHINE_DEPLOYMENT, self.pool.namespace, name))
-        began = self._last_progress()
+        began = self._last_progress(fault)
         since = began if has_deadline else math.inf
         member = Member(name, state, desired=revision, target=revision, since=since, fault=fault)
         return replace(
