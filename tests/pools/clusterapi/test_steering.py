@@ -213,6 +213,17 @@ def test_a_rollout_that_was_held_up_from_outside_gets_a_new_deadline(play, obsta
     play(script)
 
 
+def test_scaling_gives_no_more_time_to_a_machine_that_does_not_join(play):
+    async def script(workers):
+        await workers.set("4Gi", ROLLS_BACK)
+        workers.capi.stage = "created"
+        for replicas in (2, 3, 2):
+            await workers.set("8Gi", ROLLS_BACK, seconds=25, replicas=replicas)
+        assert "rolledBack" in workers.world.get("NodePool", "md0")["status"]
+
+    play(script)
+
+
 def test_a_corrected_vm_ends_a_roll_back_in_a_pool_that_keeps_no_history(play):
     async def script(workers):
         rollout = {"historyLimit": 0, "onFailure": "RollBack", "progressDeadline": "20s"}

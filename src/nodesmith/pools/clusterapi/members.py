@@ -178,16 +178,18 @@ class _AdmittedDeployment:
 
         It also does after a stall that no revision is to blame for, or a good one would fail.
         """
-        last, status = self.pool.status, self.state.status
+        last, status, progress = self.pool.status, self.state.status, self.progress
+        # A machine that is joining gets no more time, or an autoscaler could hide its failure.
+        joining = (last.updated or 0) > (last.ready or 0) and progress.updated > progress.ready
         same_goal = (
             last.config_template == status.config_template
             and last.machine_template == status.machine_template
-            and last.wanted == self.progress.wanted
+            and (last.wanted == progress.wanted or joining)
         )
         cause = last.cause if last.condition("Stalled") else None
         stall = cause and Fault(Reason.read(cause.reason), cause.seen)
         freed = stall and stall.strikes_any_revision and not fault.strikes_any_revision
-        progressed = freed or self.progress.ready > (last.ready or 0)
+        progressed = freed or progress.ready > (last.ready or 0)
         if last.last_progress_time and same_goal and not progressed:
             return max(parse_time(last.last_progress_time), resumed_at(self.fleet.deployment))
         return self.run.now
