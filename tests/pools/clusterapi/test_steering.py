@@ -169,6 +169,18 @@ def test_a_pool_that_keeps_scaling_finishes_its_soak_and_is_not_rolled_back(play
     play(script)
 
 
+def test_a_paused_cluster_is_no_relapse_of_a_pool_that_scales(play):
+    async def script(workers):
+        rollout = ROLLS_BACK | {"soak": "1h"}
+        await workers.set("4Gi", rollout)
+        soak = workers.soak()
+        workers.capi.api.patch("Cluster", "demo", NAMESPACE, {"spec": {"paused": True}})
+        assert (await workers.set("4Gi", rollout, seconds=3, replicas=3)).reason == "Paused"
+        assert workers.soak() == soak
+
+    play(script)
+
+
 @pytest.mark.parametrize("which", [min, max], ids=["first", "added"])
 def test_a_machine_that_relapses_while_its_pool_grows_restarts_the_soak(play, which):
     async def script(workers):
@@ -184,15 +196,15 @@ def test_a_machine_that_relapses_while_its_pool_grows_restarts_the_soak(play, wh
     play(script)
 
 
-@pytest.mark.parametrize("obstacle", ["cluster", "drain", "pause"])
+@pytest.mark.parametrize("obstacle", ["Cluster", "MachineDeployment", "drain", "pause"])
 def test_a_rollout_that_was_held_up_from_outside_gets_a_new_deadline(play, obstacle):
     async def script(workers):
         await workers.set("4Gi", ROLLS_BACK)
         api, old = workers.capi.api, min(workers.machines())
 
         async def hold(holds):
-            if obstacle == "cluster":
-                api.patch("Cluster", "demo", NAMESPACE, {"spec": {"paused": holds}})
+            if name := {"Cluster": "demo", "MachineDeployment": "demo-md0"}.get(obstacle):
+                api.patch(obstacle, name, NAMESPACE, {"spec": {"paused": holds}})
             elif obstacle == "drain":
                 finalizers = ["cluster.x-k8s.io/drain"] if holds else None
                 api.patch("Machine", old, NAMESPACE, {"metadata": {"finalizers": finalizers}})
@@ -207,6 +219,8 @@ def test_a_rollout_that_was_held_up_from_outside_gets_a_new_deadline(play, obsta
         await workers.set("8Gi", ROLLS_BACK, seconds=4)
         await hold(True)
         await (workers.after if obstacle == "drain" else asyncio.sleep)(200)
+        reasons = {"drain": "DrainBlocked", "pause": "InvalidConfig"}
+        assert (await workers.after(0)).reason == reasons.get(obstacle, "Paused")
         await hold(False)
         assert (await workers.after(30)).reason == "RolledOut"
 

@@ -66,8 +66,12 @@ async def read_members(
         return await admitted.confirmed(nodes)
     # A pause keeps Cluster API from making or draining a MachineSet, and explains nothing else.
     has_set = any(Blueprint.of(group.template) == fleet.blueprint for group in fleet.sets)
-    held = pool.spec.rollout.paused and (is_replacing(fleet) or not has_set)
-    return state if held else await admitted.diagnosed()
+    if is_replacing(fleet) or not has_set:
+        if pool.spec.rollout.paused:
+            return state
+        if fleet.deployment.paused:
+            return admitted.paused_by_hand()
+    return await admitted.diagnosed()
 
 
 def _joining_since(pool: NodePool, fleet: Fleet, now: float) -> float | None:
@@ -102,10 +106,15 @@ class _AdmittedDeployment:
         fault = min(faults, key=lambda f: f.reason is Reason.MACHINES_OUTDATED, default=_WAITING)
         if fault.reason is Reason.MACHINES_OUTDATED and now < self._last_progress(fault) + deadline:
             fault = _WAITING
-        fault = fault.but(chain=fault.chain[1:])
-        if fault.reason in (Reason.PAUSED, Reason.TEMPLATE_MISSING):
-            return self._unfinished(fault, MemberState.FAILED)
-        return replace(self._unfinished(fault), scaling=self._only_scales())
+        stuck = fault.reason in (Reason.PAUSED, Reason.TEMPLATE_MISSING)
+        state = MemberState.FAILED if stuck else MemberState.CHANGING
+        unfinished = self._unfinished(fault.but(chain=fault.chain[1:]), state)
+        return replace(unfinished, scaling=self._only_scales())
+
+    def paused_by_hand(self) -> PoolState:
+        seen = "it was paused by hand, so Cluster API replaces no machine"
+        fix = "remove its spec.paused, or its cluster.x-k8s.io/paused annotation"
+        return self._unfinished(Fault(Reason.PAUSED, seen, fix), MemberState.FAILED)
 
     async def confirmed(self, reader: WorkloadNodes) -> PoolState:
         """Checks that each Node shows the revision, where the workload cluster may be read."""
