@@ -118,6 +118,14 @@ def test_a_sysctl_is_set_repaired_and_given_back(host):
     assert live.read_text() == "60\n"
 
 
+def test_a_sysctl_that_a_restarted_unit_sets_is_put_back_in_the_same_change(host):
+    host.before = lambda command: lay_out(host.root, {"/proc/sys/vm/swappiness": "5\n"})
+    for content in ("with the sysctl", "later"):
+        wanted = app(content).model_copy(update={"sysctls": {"vm.swappiness": "1"}})
+        host.applier.apply(wanted, content)
+        assert (host.root / "proc/sys/vm/swappiness").read_text() == "1\n"
+
+
 def test_a_sysctl_keeps_its_value_and_its_original_under_another_spelling(host):
     live = host.root / "proc/sys/vm/swappiness"
     for name in ("vm/swappiness", "vm.swappiness"):

@@ -134,6 +134,11 @@ def test_a_sysctl_that_another_one_changes_is_not_taken_for_set(node):
     sysctls = {"net.ipv4.conf.all.forwarding": "1", "net.ipv4.ip_forward": "0"}
     (fault,) = apply(node, sysctls=sysctls)["faults"]
     assert fault.startswith("Overridden: sysctls[net.ipv4.")
+    again = apply(node, sysctls=sysctls)
+    assert (again["faults"], again["repaired"]) == ([fault], [])
+    for name, value in sysctls.items():
+        apply(node, sysctls=sysctls)
+        assert apply(node, sysctls={name: value})["faults"] == []
 
 
 def test_the_agent_takes_over_from_cloud_init_with_no_restart(node, registry):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
+from nodesmith.agent.ledger import ManagedSetting
 from nodesmith.agent.root import Root
 from nodesmith.api.kernel import is_pattern
 from nodesmith.api.reasons import Fault, Reason
@@ -68,6 +69,23 @@ def set_sysctl(root: Root, name: str, value: str) -> None:
         )
     if value:  # the original is empty for a setting that came with a module
         raise Fault(Reason.APPLY_FAILED, f"sysctls[{name}]: {seen}", fix)
+
+
+def is_overridden(root: Root, name: str, value: str) -> bool:
+    found = read_sysctl(root, name)
+    return bool(found) and not is_kept(name, value, found)
+
+
+def set_again(root: Root, managed: Mapping[str, ManagedSetting]) -> dict[str, ManagedSetting]:
+    """Puts back what a restarted program has changed, and gives the entries for the ledger.
+
+    All are read afterwards, or two that the kernel ties together would be repaired in turn.
+    """
+    for name, setting in managed.items():
+        if is_overridden(root, name, setting.wanted):
+            with suppress(Fault):  # the evidence tells of it
+                set_sysctl(root, name, setting.wanted)
+    return {n: s.model_copy(update={"observed": read_sysctl(root, n)}) for n, s in managed.items()}
 
 
 def _path(name: str) -> str:

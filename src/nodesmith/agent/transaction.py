@@ -15,6 +15,7 @@ from nodesmith.agent.ledger import Journal, Ledger, Records
 from nodesmith.agent.machine import LiveHost
 from nodesmith.agent.root import Root, parents
 from nodesmith.agent.root_snapshot import RootSnapshot
+from nodesmith.agent.sysctls import set_again
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.linux.plan import ON_UNITS, Action, Entry, Verb, least
 from nodesmith.config.linux.system_trust import is_rebuilt
@@ -95,6 +96,7 @@ class Transaction:
                     unreached -= {action}
                     step()
                 unreached.clear()
+                changes.sysctls.managed = set_again(self._root, changes.sysctls.managed)
             self._read_back(changes.files)
             if guard:
                 guard.check()
@@ -191,7 +193,7 @@ class Transaction:
             "corrections": changes.corrections,
         }
         if machine := self._machine:
-            update["sysctls"] = changes.sysctls.read_back(machine.sysctl)
+            update["sysctls"] = changes.sysctls.managed
             update["units"] = changes.units.read_back(machine.enablement)
             update["modules"] = changes.modules.read_back(machine.modules.read)
             if Action(Verb.REBOOT) in journal.actions:

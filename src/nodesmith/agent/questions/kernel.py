@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodesmith.agent.modules import parameters
 from nodesmith.agent.questions.asking import Answer, Asked
-from nodesmith.agent.sysctls import matches
+from nodesmith.agent.sysctls import is_overridden, matches
 from nodesmith.api.kernel import is_pattern, kernel_name
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.kernel_values import flag_as_digit, is_kept
@@ -27,9 +27,10 @@ def _other_sysctls(asked: Asked) -> Iterator[Fault]:
                 seen = f"sysctls[{name}] matches no setting of this kernel"
                 yield Fault(Reason.RUNTIME_NOT_READING, seen, "correct it, or load its module")
         # Each was read back when it was set, but the kernel ties some to others.
-        elif (found := asked.machine.sysctl(name)) and not is_kept(name, value, found):
-            seen = f"sysctls[{name}] was changed again by another sysctl, or another spelling of it"
-            yield Fault(Reason.OVERRIDDEN, seen, "keep only one of the two in the layers")
+        elif is_overridden(asked.machine.root, name, value):
+            seen = f"sysctls[{name}] was changed again, as by another sysctl or spelling"
+            fix = "keep only one of the two in the layers, or else set it once on the host"
+            yield Fault(Reason.OVERRIDDEN, seen, fix)
 
 
 def _other_parameters(asked: Asked) -> Iterator[Fault]:
