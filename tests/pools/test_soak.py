@@ -177,10 +177,22 @@ def test_a_blocked_drain_holds_no_late_joiner_up():
     assert step(blocked, joiner("z"), budget=1, canaries=1).join == ("z",)
 
 
+@pytest.mark.parametrize("reason", [Reason.NODE_NOT_READY, Reason.AGENT_SILENT])
+@pytest.mark.parametrize("way", ["forward", "back"])
+def test_a_host_that_may_be_rebooting_keeps_its_share_until_its_deadline(way, reason):
+    good, new = "rendered-workers-1", "rendered-workers-2"
+    had, gets = (good, new) if way == "forward" else (new, good)
+    hosts = host("a", HELD, gets, reason, reported=had, since=0), joiner("z")
+    goal = {"revision": gets, "good": good}
+    assert step(*hosts, budget=1, now=899, **goal) == Step()
+    assert step(*hosts, budget=1, now=900, **goal) == Step(join=("z",))
+    assert "z" in (both := step(*hosts, budget=2, canaries=1, **goal)).admit + both.join
+
+
 @pytest.mark.parametrize("had", ["", "rendered-other-1"])
 def test_a_late_joiner_that_is_stuck_holds_the_next_one_up(had):
     good = "rendered-workers-1"
-    stuck = host("a", HELD, good, Reason.NODE_NOT_READY, reported=had)
+    stuck = host("a", HELD, good, Reason.NODE_NOT_READY, reported=had, since=-900)
     assert step(stuck, joiner("z"), budget=1, paused=True, good=good) == Step()
 
 

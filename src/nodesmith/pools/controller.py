@@ -18,7 +18,7 @@ from nodesmith.api.kinds import (
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.revision import prune_revisions
-from nodesmith.formats.duration import format_time
+from nodesmith.formats.duration import format_time, to_seconds
 from nodesmith.pools.driver import DRIVERS, Driver, Drivers, R
 from nodesmith.pools.holds import HOLD_INPUTS
 from nodesmith.pools.policy.requests import golden_claim, with_stage
@@ -153,8 +153,9 @@ async def _serve_late_joiners(
     if good is None:
         return
     state, revision = await driver.members(run, pool, good, good), good.entry.config
-    goal = Goal(revision, state.budget, deadline=0, good=revision)
-    if join := late_joiners(state.members, goal):
+    deadline = to_seconds(pool.spec.rollout.progress_deadline)
+    goal = Goal(revision, state.budget, deadline, good=revision)
+    if join := late_joiners(state.members, goal, run.now):
         await run.withdraw_ready(pool, waiting(Reason.ROLLING_OUT, f"starting on {revision}"))
         await driver.advance(run, pool, good, Step(join=join))
 

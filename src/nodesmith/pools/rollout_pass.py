@@ -16,6 +16,7 @@ from nodesmith.pools.driver import Driver, Pending, R
 from nodesmith.pools.holds import PendingChange, find_hold
 from nodesmith.pools.revision_choice import RevisionChoice
 from nodesmith.pools.rollout.history import Result, history_limit, record
+from nodesmith.pools.rollout.members import MemberState
 from nodesmith.pools.rollout.schedule import Goal, Hold, Step, next_step, seconds_left
 from nodesmith.pools.rollout.soak import canary_count, watch_canaries
 from nodesmith.pools.rollout.status import PoolState, failure, pool_outcome
@@ -115,7 +116,8 @@ class RolloutPass(Generic[R]):
         """Asks for a pass when a member becomes overdue, or when the soak or the hold ends."""
         now = self._run.now
         overdue_in = seconds_left(state.members, goal, now)
-        for seconds in (overdue_in, goal.soak_ends - now, self._hold_ends - now):
+        held = (one.since + goal.deadline - now for one in state.members.find(MemberState.HELD))
+        for seconds in (overdue_in, *held, goal.soak_ends - now, self._hold_ends - now):
             if 0 < seconds < math.inf:
                 self._run.again_in(seconds)
 

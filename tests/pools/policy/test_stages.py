@@ -464,10 +464,11 @@ async def test_a_pool_waits_until_its_own_window_and_its_stages_are_both_open(es
     assert "never open together" in estate.says("c").message
 
 
-@pytest.mark.parametrize("way_back", ["revert", "RollBack"])
+@pytest.mark.parametrize("way_back", ["revert", "RollBack", "revert, and a held edit"])
 def test_a_host_that_a_change_killed_keeps_no_new_host_from_its_config(way_back, tmp_path):
     async def test(estate):
-        await estate.found(pool("a", "prod", onFailure=way_back.replace("revert", "Halt")))
+        own = {"onFailure": "RollBack"} if way_back == "RollBack" else {}
+        await estate.found(pool("a", "prod", windows=[window(hours_on(estate, 9))], **own))
         good = estate.get("a")["status"]["revision"]
         estate.dead.add("a-0")
         await estate.apply(layer("fatal"))
@@ -475,11 +476,15 @@ def test_a_host_that_a_change_killed_keeps_no_new_host_from_its_config(way_back,
         silence = replace(stalled(Reason.AGENT_SILENT, "no heartbeat", "start it"), unknown=True)
         status = dead["status"] | next_status(dead, silence, {}, estate.now)
         await estate.server.write_status(Key.of(dead), status, uid=dead["metadata"]["uid"])
-        await estate.apply(layer("one" if way_back == "revert" else "fatal"), wait=HOUR)
+        await estate.apply(layer("fatal" if own else "one"), wait=900 if own else 60)
         assert estate.get("a")["status"]["revision"] == good
+        if "held" in way_back:
+            await estate.apply(layer("later", **RESTARTS))
 
         await estate.apply(resource("Host", "new", {}, namespace="a", labels={"pool": "a"}))
 
+        assert not estate.get("new", "Host")["spec"].get("desiredRevision")  # a-0 may be rebooting
+        await asyncio.sleep(900)
         assert estate.get("new", "Host")["spec"].get("desiredRevision") == good
 
     simulated(test)(tmp_path, 0)

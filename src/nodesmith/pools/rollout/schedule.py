@@ -9,6 +9,7 @@ from nodesmith.api.revision_names import pool_of
 from nodesmith.pools.rollout.members import IN_FLIGHT, Member, Members, MemberState
 
 _BROKEN = (MemberState.FAILED, MemberState.UNREADY)
+_NOT_YET_DISRUPTED = (Reason.DRAIN_BLOCKED, Reason.ETCD_UNSAFE, Reason.VERSION_SKEW)
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,16 @@ class Step:
 
 
 def next_step(members: Members, goal: Goal, now: float) -> Step:
-    is_overdue = seconds_left(members, goal, now) <= 0
-    # A change that moves keeps its share of the budget. One that is stuck holds no new member up.
-    moving = members.count(MemberState.CHANGING, on=goal.revision, off=goal.good, unchanged=False)
-    taken = 0 if is_overdue else moving
     if goal.paused or members.count(MemberState.FAILED, on=goal.revision):
         ending = (m.name for m in members.undelivered() if not _is_joining(m, goal))
-        return Step(withdraw=tuple(ending), join=late_joiners(members, goal, taken))
-    if is_overdue:
-        return Step(join=late_joiners(members, goal))
+        return Step(withdraw=tuple(ending), join=late_joiners(members, goal, now))
+    if seconds_left(members, goal, now) <= 0:
+        return Step(join=late_joiners(members, goal, now))
     admit = _next_members(members, goal)
     goes_on = admit or members.count(MemberState.CHANGING, on=goal.revision)
     if goes_on and not goal.canaries and not goal.hold:  # a new member's turn will come
         return Step(admit)
-    joiners = late_joiners(members, goal, taken + len(admit))
+    joiners = late_joiners(members, goal, now, len(admit))
     if not (admit or joiners) and (goal.hold or goal.soak_ends < math.inf):
         joiners = _missed_a_withdrawal(members, goal)
     return Step(admit, join=tuple(name for name in joiners if name not in admit))
@@ -102,23 +99,33 @@ def _waits_for_etcd(member: Member) -> bool:
     return is_held and member.fault is not None and member.fault.reason is Reason.ETCD_UNSAFE
 
 
-def late_joiners(members: Members, goal: Goal, taken: int = 0) -> tuple[str, ...]:
+def late_joiners(members: Members, goal: Goal, now: float, admitted: int = 0) -> tuple[str, ...]:
     """Chooses new members to get the last good revision, whatever else the pool waits for.
 
-    No more than the budget change at once, as a wider selector may bring in busy machines.
-    `taken` is how much of it the wanted revision uses.
+    No more than the budget change at once, as a wider selector may bring in busy machines. A
+    change that moves keeps its share of that. One that is stuck holds no new member up.
     """
     if not goal.good:
         return ()
-    busy = members.count(*IN_FLIGHT, on=goal.good) + members.count(
-        *IN_FLIGHT, on=goal.revision, unchanged=True
-    )
-    busy -= sum(map(_is_stuck_going_back, members.find(MemberState.HELD, on=goal.good)))
+    busy = admitted + members.count(*IN_FLIGHT, on=goal.good)
+    busy += members.count(*IN_FLIGHT, on=goal.revision, unchanged=True)
+    held = members.find(MemberState.HELD, on=goal.good)
+    busy -= sum(_is_stuck(member, goal, now) and _is_going_back(member) for member in held)
+    if goal.revision != goal.good and seconds_left(members, goal, now) > 0:
+        busy += members.count(*IN_FLIGHT, on=goal.revision, unchanged=False)
+        held = members.find(MemberState.HELD, on=goal.revision, unchanged=False)
+        busy -= sum(_is_stuck(member, goal, now) for member in held)
     waiting = members.find(MemberState.AVAILABLE, *_BROKEN, on="", joining=True)
-    return tuple(member.name for member in islice(waiting, max(goal.budget - busy - taken, 0)))
+    return tuple(member.name for member in islice(waiting, max(goal.budget - busy, 0)))
 
 
-def _is_stuck_going_back(member: Member) -> bool:
+def _is_stuck(held: Member, goal: Goal, now: float) -> bool:
+    """Until its deadline, a member that is down may only be rebooting."""
+    is_blocked = held.fault is not None and held.fault.reason in _NOT_YET_DISRUPTED
+    return is_blocked or now >= held.since + goal.deadline
+
+
+def _is_going_back(member: Member) -> bool:
     """A new member that is stuck keeps its share, or every busy machine would be cordoned."""
     return pool_of(member.target) in map(pool_of, member.revisions - {member.target})
 
