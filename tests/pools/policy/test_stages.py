@@ -386,13 +386,17 @@ async def test_only_a_disruptive_change_waits_for_the_window(estate):
 
 
 @pytest.mark.parametrize("hold", ["WaitingForWindow", "WaitingForStage", "Soaking"])
-def test_a_host_that_missed_a_withdrawal_makes_no_later_edit_urgent(hold, tmp_path):
+@pytest.mark.parametrize("per_host", [False, True])
+def test_a_host_that_missed_a_withdrawal_makes_no_later_edit_urgent(hold, per_host, tmp_path):
     async def test(estate):
         own = {"WaitingForWindow": {"windows": [window(hours_on(estate, 5))]}}.get(hold, {})
         own |= {"soak": "30m"} if hold == "Soaking" else {}
         bundle = {"sources": [{"inline": ca_pem("Old Root")}]}
+        for_one = layer("x", "own", "b", ["b"])
+        for_one["spec"]["hosts"] = ["b-1"]
         await estate.found(
             resource("TrustBundle", "old", bundle, namespace="b"),
+            *([for_one] if per_host else []),
             *([STAGED, POOLS[0]] if hold == "WaitingForStage" else []),
             pool("b", "prod", maxUnavailable=3, **own),
             hosts=4,
@@ -462,6 +466,33 @@ async def test_a_pool_waits_until_its_own_window_and_its_stages_are_both_open(es
     assert opens + HOUR <= estate.began("a") < opens + HOUR + 5
     assert estate.says("c")[:2] == ("Stalled", "InvalidConfig")
     assert "never open together" in estate.says("c").message
+
+
+@pytest.mark.parametrize("meanwhile", ["edit", "joiner"])
+def test_a_withdrawal_that_is_under_way_keeps_the_root_that_comes_with_it(meanwhile, tmp_path):
+    def trust(**fields):
+        return resource("MachineConfig", "trust", {"pools": ["b"], "trust": fields}, namespace="b")
+
+    async def test(estate):
+        old, new = (
+            resource("TrustBundle", name, {"sources": [{"inline": ca_pem(name)}]}, namespace="b")
+            for name in ("old", "new")
+        )
+        own = {"windows": [window(hours_on(estate, 9))]}
+        await estate.found(old, new, trust(system=["old"]), pool("b", "prod", **own), hosts=4)
+        both = trust(system=["new"], distrust=["old"]), layer("two", **RESTARTS)
+        await estate.apply(*both, wait=2)
+        await estate.apply(pool("b", "prod", paused=True, **own))
+        assert len(estate.given) == 1
+
+        joiner = resource("Host", "b-4", {}, namespace="b", labels={"pool": "b"})
+        await estate.apply(joiner if meanwhile == "joiner" else layer("three", **RESTARTS))
+        await estate.apply(pool("b", "prod", **own))
+
+        running = {estate.get(f"b-{n}", "Host")["status"]["revision"] for n in range(4)}
+        assert running == {estate.get("b")["status"]["revision"]}
+
+    simulated(test)(tmp_path, 0)
 
 
 @pytest.mark.parametrize("way_back", ["revert", "RollBack", "revert, and a held edit"])

@@ -47,6 +47,7 @@ class HostRevisions:
     revisions: dict[str, str]  # by the names of a host's own layers, joined with spaces
     layers: PoolLayers | None = None  # a kept revision has none, so nothing more can be rendered
     kept: "HostRevisions | None" = None  # the revision that this is, but for withdrawn trust
+    earlier: frozenset[str] = frozenset()  # the parts that the layers gave between that and now
     # What was rendered in this process, and so may have to be stored.
     built: dict[str, Revision] = field(default_factory=dict)
     configs: dict[str, NodeConfig] = field(default_factory=dict)
@@ -84,6 +85,13 @@ class HostRevisions:
     @property
     def entry(self) -> KeptRevision:
         return KeptRevision(revision=self.name)
+
+    def before_withdrawal(self, host: Json) -> str | None:
+        """Names the host's part from before a withdrawal that the layers gave with no other edit.
+
+        Another edit may be what lets a host do without the root, so the two must go together.
+        """
+        return self.kept.of(host) if self.kept and self.of(host) in self.earlier else None
 
     def of(self, host: Json) -> str:
         """Names a host's revision. Layers that never met on a host before count as none."""

@@ -168,7 +168,7 @@ class PoolHosts:
             wanted = goal.of(self.objects[name])
             # The goal comes last, so that it wins where both have the same part.
             parts = {each.of(self.objects[name]): each.name for each in (good, goal) if each}
-            kept = good.kept.of(self.objects[name]) if good and good.kept else None
+            kept = good.before_withdrawal(self.objects[name]) if good else None
             placed = replace(
                 member,
                 target_of=parts.get(member.target, ""),

@@ -62,7 +62,12 @@ async def recall_hosts(
             newer.append(found.derive(HostRevisions.stored))
     made_from = kept, newer, hosts.version
     if hosts.recalled.get(kept.name, (None,))[0] != made_from:
-        hosts.recalled[kept.name] = made_from, await _withdrawn(reader, pool, kept, newer, hosts)
+        derived = await _withdrawn(reader, pool, kept, newer, hosts)
+        if derived is not kept:
+            between = (each for each in newer if not latest or each.name != latest.name)
+            derived.kept = kept
+            derived.earlier = frozenset(part for one in between for part in one.revisions.values())
+        hosts.recalled[kept.name] = made_from, derived
     recalled = hosts.recalled[kept.name][1]
     await hosts.cover(reader, pool, recalled)
     return recalled
@@ -106,5 +111,4 @@ async def _withdrawn(
     for name, config in own.items():
         derived.add(pool, name, config)
     derived.list_parts(pool)
-    derived.kept = kept
     return derived
