@@ -191,8 +191,6 @@ class RolloutPass(Generic[R]):
         if fault and self._name != self.status.last_good_revision:
             return "Failed"
         begun = self._begins_history or state.members.count(on=goal.revision, unchanged=False)
-        # Hosts count as unchanged by a withdrawal, since the last good revision has it too.
-        begun = begun or (self._urgent and state.members.count(on=goal.revision))
         return "RollingOut" if begun else None
 
     def _roll_back(self, fault: Fault) -> Outcome | None:

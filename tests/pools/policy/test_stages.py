@@ -468,6 +468,21 @@ async def test_a_pool_waits_until_its_own_window_and_its_stages_are_both_open(es
     assert "never open together" in estate.says("c").message
 
 
+@simulated
+async def test_a_withdrawal_keeps_to_the_canary_in_a_pool_with_layers_for_some_hosts(estate):
+    for_one = layer("x", "own", "b", ["b"])
+    for_one["spec"]["hosts"] = ["b-1"]
+    old = resource("TrustBundle", "old", {"sources": [{"inline": ca_pem("Old")}]}, namespace="b")
+    await estate.found(old, for_one, pool("b", "prod", canary=1, maxUnavailable=4), hosts=4)
+
+    distrust = {"pools": ["b"], "trust": {"distrust": ["old"]}}
+    await estate.apply(resource("MachineConfig", "trust", distrust, namespace="b"), wait=3)
+
+    assert len(estate.given) == 1
+    await asyncio.sleep(60)
+    assert estate.says("b").reason == "RolledOut"
+
+
 @pytest.mark.parametrize("meanwhile", ["edit", "joiner"])
 def test_a_withdrawal_that_is_under_way_keeps_the_root_that_comes_with_it(meanwhile, tmp_path):
     def trust(**fields):

@@ -86,6 +86,11 @@ class HostRevisions:
     def entry(self) -> KeptRevision:
         return KeptRevision(revision=self.name)
 
+    def is_new_for(self, host: Json) -> bool:
+        """Whether the host's part has a withdrawal that no earlier revision gave it."""
+        part = self.of(host)
+        return self.kept is not None and part != self.kept.of(host) and part not in self.earlier
+
     def before_withdrawal(self, host: Json) -> str | None:
         """Names the host's part from before a withdrawal that the layers gave with no other edit.
 

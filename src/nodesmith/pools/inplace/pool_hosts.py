@@ -169,11 +169,12 @@ class PoolHosts:
             # The goal comes last, so that it wins where both have the same part.
             parts = {each.of(self.objects[name]): each.name for each in (good, goal) if each}
             kept = good.before_withdrawal(self.objects[name]) if good else None
+            same = good is not None and good.name != goal.name and len(parts) == 1
             placed = replace(
                 member,
                 target_of=parts.get(member.target, ""),
                 reported_of=parts.get(member.reported, ""),
-                unchanged=good is not None and good.name != goal.name and len(parts) == 1,
+                unchanged=same and not (good and good.is_new_for(self.objects[name])),
                 joining=self.is_joining(self.objects[name]),
                 trusting=member.target == kept and kept not in parts,
             )
