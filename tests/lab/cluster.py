@@ -193,6 +193,10 @@ class Cluster(KubeApi):
         tls.load_cert_chain(*identity.write(self.directory, "client"))
         return KubeApi(self._host, self._port, tls)
 
+    def client_with(self, token) -> KubeApi:
+        tls = ssl.create_default_context(cadata=self.ca.pem)
+        return KubeApi(self._host, self._port, tls, token)
+
     def kubeconfig_for_user(self, name, group=None, *, server=None) -> Path:
         identity = issue(name, issuer=self.ca, organization=group)
         user = {

@@ -41,8 +41,9 @@ def repeating(step, pause=0.05):
 class KubeApi:
     """Kinds are named as kubectl does, by kind or plural: "ConfigMap", "datavolumes"."""
 
-    def __init__(self, host: str, port: int, tls: ssl.SSLContext):
+    def __init__(self, host: str, port: int, tls: ssl.SSLContext, token: str = ""):
         self._host, self._port, self._tls = host, port, tls
+        self._login = {"Authorization": f"Bearer {token}"} if token else {}
         self._local = threading.local()
         self._resources: dict[tuple[str | None, str], tuple[str, dict]] = {}
 
@@ -135,6 +136,6 @@ class KubeApi:
                 self._host, self._port, context=self._tls, timeout=60
             )
             self._local.connection = connection
-        connection.request(method, path, payload, {"Content-Type": content_type})
+        connection.request(method, path, payload, {"Content-Type": content_type, **self._login})
         response = connection.getresponse()
         return response.status, response.read().decode()

@@ -5,7 +5,7 @@ import random
 
 import yaml
 
-from tests.lab.management.kubevirt import account
+from tests.lab.management.kubevirt import handler_on
 
 _HYPERVISOR = "hypervisor"
 _VMI = "VirtualMachineInstance"
@@ -31,9 +31,9 @@ class Guests:
 
     def __init__(self, api, storage):
         self._api, self._storage = api, storage
-        self._handler = api.client_for(account("handler"), "system:masters")
         self.booted, self.stuck = {}, set()
         self._add_node(_HYPERVISOR, {"capacity": _ROOM, "allocatable": _ROOM}, labels=_LABELS)
+        self._handler = handler_on(api, _HYPERVISOR)
 
     def step(self):
         for pod in self._api.list("Pod", labels="kubevirt.io=virt-launcher"):

@@ -34,6 +34,24 @@ def account(component):
     return f"system:serviceaccount:kubevirt:kubevirt-{component}"
 
 
+def handler_on(cluster, node):
+    """virt-handler's client. Since v1.9 its token must name the node of each VM that it changes."""
+    metadata = {"name": "kubevirt-handler", "namespace": "kubevirt"}
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
+        {
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "ClusterRoleBinding",
+            "metadata": {"name": metadata["name"]},
+            "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "ServiceAccount", **metadata}],
+        },
+    )
+    bound = {"apiVersion": "v1", "kind": "Node", "name": node}
+    spec = {"boundObjectRef": bound, "expirationSeconds": 24 * 3600}
+    return cluster.client_with(cluster.token("kubevirt", metadata["name"], **spec))
+
+
 class KubeVirt(Project):
     def __init__(self):
         super().__init__("NODESMITH_KUBEVIRT")
