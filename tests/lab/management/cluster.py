@@ -6,7 +6,7 @@ Build them by hand. Each variable below names a checkout of that project, with t
 - `NODESMITH_CDI`: containerized-data-importer, with `cdi-apiserver`, `cdi-controller`,
   `cdi-importer`
 - `NODESMITH_KUBEVIRT`: kubevirt, with `virt-api`, `virt-controller`
-- `NODESMITH_CAPI`: cluster-api, with `manager`
+- `NODESMITH_CAPI`: cluster-api, or its `core/` since v1.14, with `manager`
 - `NODESMITH_CABPT`: cluster-api-bootstrap-provider-talos, with `manager`
 - `NODESMITH_CAPK`: cluster-api-provider-kubevirt, with `manager`
 - `NODESMITH_FLUX`: Flux's kustomize-controller, with `kustomize-controller`
