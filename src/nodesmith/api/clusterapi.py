@@ -5,7 +5,7 @@ Each model reads both generations of its kind.
 
 from typing import Any
 
-from pydantic import AliasPath, Field
+from pydantic import AliasChoices, AliasPath, Field
 
 from nodesmith.api.base import Condition, Foreign, Observed
 from nodesmith.api.kinds import KUBEVIRT_MACHINE_TEMPLATE, SERVICE, Json, Kind
@@ -184,7 +184,13 @@ class KubevirtMachine(Clone):
 
 class ClusterControlPlane(Foreign):
     wanted_version: str = _at("spec", "version", default="")
-    running_version: str = _at("status", "version", default="")
+    # Its oldest version. Since Cluster API v1.14 a provider may give only the list, oldest first.
+    running_version: str = Field(
+        default="",
+        validation_alias=AliasChoices(
+            AliasPath("status", "versions", 0, "version"), AliasPath("status", "version")
+        ),
+    )
 
 
 class KamajiControlPlane(ClusterControlPlane):
