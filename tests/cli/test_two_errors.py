@@ -17,7 +17,10 @@ def test_two_errors_in_a_talos_patch_each_have_a_fix_that_ends_it(tmp_path):
         causes = data("why", "nodepool/md0", *state, expect=None)["causes"]
         return [(one["cause"], one["fix"]) for one in causes if one["reason"] == "InvalidConfig"]
 
-    role, server = "machine.type is not valid", "machine.network.nameservers.0 is not valid"
+    role, server = (
+        f"machineconfig/10-corp, talosPatches[0]: machine.{field} is not valid"
+        for field in ("type", "network.nameservers.0")
+    )
     worker, address = "it must be worker: a pool holds workers", "it must be an IP address"
     assert apply("boss", "nowhere") == [
         (f"2 problems: (1) {role} (2) {server}", f"(1) {worker} (2) {address}")
