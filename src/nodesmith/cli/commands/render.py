@@ -52,19 +52,15 @@ def command(selection: FileSelection, target: Target, **options: Any) -> int:
       nodesmith render -f examples/quickstart --pool workers
       nodesmith render -f fleet/ --show-secrets --cluster | kubectl apply -f -
     """
-    from nodesmith.cli.reading import for_looking, start_loading
+    import asyncio
 
-    if options["form"] == "cloud-init" and (not options["pool"] or options["output"]):
+    from nodesmith.cli.reading import for_looking, load_manifests
+    from nodesmith.cli.rendered import Request, print_rendered
+
+    request = Request(**options)
+    if request.form == "cloud-init" and (not request.pool or request.output):
         raise click.UsageError("--format cloud-init needs --pool, and takes no -o.")
-    if options["host"] and not options["pool"]:
+    if request.host and not request.pool:
         raise click.UsageError("--host needs --pool.")
-
-    async def render() -> int:
-        from nodesmith.cli.rendered import Request, print_rendered
-
-        return await print_rendered(await pending.wait(), Request(**options), target)
-
-    with start_loading(for_looking(selection), target.namespace, prune=False, fork=True) as pending:
-        import asyncio
-
-        return asyncio.run(render())
+    manifests = load_manifests(for_looking(selection), target.namespace)
+    return asyncio.run(print_rendered(manifests, request, target))
