@@ -29,6 +29,7 @@ class LabMachine:
     saved: str
     platform: str = "metal"
     secure_boot: bool = False
+    installs: int = 1  # Each gives it a new node id.
 
     cut_off_when: Callable[[str], bool] | None = None  # Asked whenever a config becomes active.
     keeps_connections: bool = True  # Whether those from before it was cut off live on.

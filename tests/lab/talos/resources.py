@@ -171,6 +171,11 @@ def _boot_id(machine):
     return {"boot-id": {"bootID": machine.boot_id}}
 
 
+@_type("cluster", "Identities.cluster.talos.dev", "identity")
+def _identity(machine):
+    return {"local": {"nodeId": f"{machine.host}-{machine.installs}"}}
+
+
 @_type("k8s", "Nodenames.kubernetes.talos.dev")
 def _nodename(machine):
     spec = {"nodename": machine.name, "hostnameVersion": "1", "skipNodeRegistration": False}

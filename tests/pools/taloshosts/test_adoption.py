@@ -203,6 +203,63 @@ async def test_two_hosts_cannot_share_a_machine_and_a_linux_pool_cannot_have_one
     assert "spec.hosts.talos" in (await site.stalls("w", Reason.INVALID_CONFIG)).fix
 
 
+def at_address_of(site, host, machine):
+    return site.host(host) | {"spec": {"address": machine.address}}
+
+
+async def test_a_config_never_goes_to_another_machine_at_the_address(site):
+    site.talos.add("w")
+    await site.adopt()
+    other = site.talos.add("other", patch="machine: {sysctls: {vm.swappiness: '1'}}")
+    moved = at_address_of(site, "w", other)
+    (block, *_) = (await site.plan(moved)).blocks
+    assert block.fault.reason is Reason.OWNED_ELSEWHERE
+
+    await site.apply(moved, site.layer(**SWAPPINESS))
+    fault = await site.stalls("w", Reason.OWNED_ELSEWHERE)
+    assert "is other, and not the one that was adopted (w)" in fault.seen
+    status = (await site.store.get(site.key("w")))["status"]["talos"]
+    assert status["nodeName"] == "w" and "question" not in status
+
+    await site.apply(site.host("w"))
+    await site.reaches("RolledOut")
+    assert site.talos.steps("other") == []
+
+
+async def test_another_machine_at_the_address_does_not_pass_for_the_end_of_a_reboot(site):
+    site.talos.add("cp", "controlplane")
+    machine = site.talos.add("w", never_returns=True)
+    await site.adopt(site.pool(role="worker"))
+    other = site.talos.add("other")
+    await site.apply(site.pool(role="worker", version="v1.13.9"))
+    await eventually(lambda: not machine.powered)
+    await site.apply(at_address_of(site, "w", other))
+    await site.stalls("w", Reason.OWNED_ELSEWHERE)
+
+    machine.power_on()
+    await site.apply(site.host("w"))
+    await site.reaches("RolledOut")
+    assert site.talos.steps("other") == [] and site.cordoned() == []
+
+
+async def test_a_reinstalled_machine_and_a_like_replacement_keep_the_host(site):
+    machine = site.talos.add("w")
+    base = machine.active
+    await site.adopt(site.pool(), site.layer(**SWAPPINESS))
+    machine.installs += 1
+    machine.edit(base)
+    await site.stalls("w", Reason.DRIFTED)
+    await site.decide("w", "overwrite")
+    await site.world.ready(site.key("w"))
+
+    twin = site.talos.add("twin", config=machine.active)
+    await site.apply(at_address_of(site, "w", twin))
+    await site.visits("twin")
+    await site.world.ready(site.key("w"))
+    twin.edit(base)
+    await site.stalls("w", Reason.DRIFTED)
+
+
 async def test_the_clusters_keys_are_only_in_the_record(site):
     machine = site.talos.add("cp", "controlplane")
     await site.adopt()

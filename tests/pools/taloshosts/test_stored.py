@@ -15,6 +15,7 @@ OS = {"version": "v1.13.6", "schematic": "ab" * 32, "extensions": ["iscsi-tools"
 PROGRESS = {
     "adoptedOn": 12,
     "os": OS,
+    "identity": {"id": "0123456789", "nodeName": "metal-1"},
     "talosconfig": {"secret": {"name": "prod", "key": "talosconfig"}},
     "sent": {
         "digest": "ee241f43b5",

@@ -13,7 +13,7 @@ from nodesmith.pools.taloshosts import changing, evidence
 from nodesmith.pools.taloshosts.following import follow_config, follow_reboot, overdue, while_away
 from nodesmith.pools.taloshosts.hand_edits import find_hand_edit, keeping
 from nodesmith.pools.taloshosts.proving import despite, in_service_if_refused, return_to_service
-from nodesmith.pools.taloshosts.reading import adoption, read_machine
+from nodesmith.pools.taloshosts.reading import adoption, read_machine, require_own_machine
 from nodesmith.pools.taloshosts.record import BaseEdit, machine_config
 from nodesmith.pools.taloshosts.upgrades import next_programs, same_minor
 from nodesmith.pools.taloshosts.visit import (
@@ -53,17 +53,16 @@ async def visit_machine(goal: MachineGoal, context: VisitContext) -> VisitResult
     try:
         async with connect(goal.talosconfig, goal.address) as machine:
             reading = await read_machine(machine)
-            if goal.node and reading.node_name not in (goal.node, None):
-                # A kubelet states its own address, and must not bring in another machine by it.
-                seen = f"the address of its Node is that of the machine {reading.node_name}"
-                raise Fault(Reason.OWNED_ELSEWHERE, seen, "set spec.address")
+            require_own_machine(reading, record, goal.node)
             result.talos = reading.status()
             record = record or await keeper.save(await adoption(machine, reading))
             await _step(Visit(goal, context, machine, reading, record, keeper, now), result)
     except Fault as fault:
         result.fault, result.rebooted = fault, bool(record and record.progress.reboot)
         if result.talos is None:
-            ours = await while_away(fault, record, keeper, goal, context) if record else None
+            ours = None
+            if record and fault.reason is not Reason.OWNED_ELSEWHERE:
+                ours = await while_away(fault, record, keeper, goal, context)
             result.fault, result.unknown = (
                 ours or fault.but(waiting=fault.reason is Reason.MACHINE_NOT_READY),
                 ours is None,
@@ -153,7 +152,7 @@ async def _take_in_hand_edits(visit: Visit, result: VisitResult) -> None:
     if changed_places(machine_config(record.applied), reading.config):
         await visit.note(replace(record, applied=reading.running))
     if reading.stage == "running" and not (visit.progress.reboot and visit.progress.reboot.into):
-        await visit.note(os=reading.os)
+        await visit.note(os=reading.os, identity=reading.identity or visit.progress.identity)
 
 
 async def _stop_at_failure(visit: Visit, result: VisitResult) -> None:

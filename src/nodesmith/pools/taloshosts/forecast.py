@@ -96,11 +96,12 @@ async def _by_asking(
 ) -> Impact:
     from nodesmith.pools.taloshosts.hand_edits import find_hand_edit
     from nodesmith.pools.taloshosts.kubernetes import no_kubeconfig
-    from nodesmith.pools.taloshosts.reading import adoption, read_machine
+    from nodesmith.pools.taloshosts.reading import adoption, read_machine, require_own_machine
     from nodesmith.talosapi.machine import connect
 
     async with connect(talosconfig, address) as machine:
         reading = await read_machine(machine)
+        require_own_machine(reading, record, None if host.spec.address else host.name)
         record = record or await adoption(machine, reading)
         edit = find_hand_edit(record, reading, config)
         if edit and not (repairs and edit.is_repairable):

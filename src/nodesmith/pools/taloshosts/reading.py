@@ -9,10 +9,12 @@ from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.taloshosts import TalosHostStatus
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.talos import schema, versions
+from nodesmith.config.talos.changes import changed_places
 from nodesmith.config.talos.documents import Config, legacy
 from nodesmith.config.talos.render import require_small
 from nodesmith.formats.digest import short_digest
 from nodesmith.pools.taloshosts.record import (
+    MachineIdentity,
     MachineProgress,
     MachineRecord,
     TalosOs,
@@ -32,6 +34,7 @@ class MachineReading:
     running: str  # the config in use
     saved: str | None  # Talos shows it only once a config has been saved in this boot
     node_name: str | None
+    identity: MachineIdentity | None
     stage: str
     unmet: tuple[str, ...] | None  # why Talos does not call it ready, or None if it does
 
@@ -84,12 +87,13 @@ async def read_machine(machine: TalosMachine) -> MachineReading:
     if not boot_id:  # it would pass for a new boot
         fix = "if this lasts, look at its console"
         raise Fault(Reason.MACHINE_NOT_READY, "it gives no boot id", fix, waiting=True)
-    version, running, saved, extensions, node = await asyncio.gather(
+    version, running, saved, extensions, node, identity = await asyncio.gather(
         machine.version(),
         machine.config("v1alpha1"),
         machine.config("persistent"),
         machine.resources("runtime", "ExtensionStatuses.runtime.talos.dev"),
         machine.resource("k8s", "Nodenames.kubernetes.talos.dev", "nodename"),
+        machine.resource("cluster", "Identities.cluster.talos.dev", "local"),
     )
     state = await machine.resource("runtime", "MachineStatuses.runtime.talos.dev", "machine") or {}
     if running is None:
@@ -97,13 +101,15 @@ async def read_machine(machine: TalosMachine) -> MachineReading:
         raise Fault(Reason.MACHINE_NOT_READY, "it has loaded no config", fix, waiting=True)
     status = state.get("status") or {}
     unmet = tuple(f"{one['name']} ({one['reason']})" for one in status.get("unmetConditions") or ())
+    name = node["nodename"] if node and not node.get("skipNodeRegistration") else None
     return MachineReading(
         machine.name,
         _os(version, [one.get("metadata") or {} for one in extensions.values()]),
         boot_id.decode().strip(),
         running,
         saved,
-        node["nodename"] if node and not node.get("skipNodeRegistration") else None,
+        name,
+        MachineIdentity(id=identity["nodeId"], node_name=name) if identity else None,
         state.get("stage", "booting"),
         None if status.get("ready") else unmet,
     )
@@ -117,6 +123,27 @@ def _os(version: str, extensions: list[Json]) -> TalosOs:
         seen = f"it runs Talos {version}, and nodesmith knows 1.{min(known)} to 1.{max(known)}"
         raise Fault(Reason.VERSION_SKEW, seen, "upgrade whichever of the two is older")
     return os
+
+
+def require_own_machine(
+    reading: MachineReading, record: MachineRecord | None, node: str | None
+) -> None:
+    """Refuses another machine at a Host's address. `node` is the Node that gave that address."""
+    if node and reading.node_name not in (node, None):
+        # A kubelet states its own address, and must not bring in another machine by it.
+        seen = f"the address of its Node is that of the machine {reading.node_name}"
+        raise Fault(Reason.OWNED_ELSEWHERE, seen, "set spec.address")
+    known, found = record.progress.identity if record else None, reading.identity
+    if not (record and known and found) or known.matches(found):
+        return
+    # An idle record is as true of a replacement with the same config.
+    if record.progress.is_changing or changed_places(
+        machine_config(record.applied), reading.config
+    ):
+        now, was = (one.node_name or one.id for one in (found, known))
+        seen = f"the machine at {reading.host} is {now}, and not the one that was adopted ({was})"
+        fix = "correct spec.address, or delete the Host and apply it again to adopt this machine"
+        raise Fault(Reason.OWNED_ELSEWHERE, seen, fix)
 
 
 async def adoption(machine: TalosMachine, reading: MachineReading) -> MachineRecord:
@@ -137,5 +164,7 @@ async def adoption(machine: TalosMachine, reading: MachineReading) -> MachineRec
         seen = "it has a config that is staged or on trial, so it is not clear which is its own"
         raise Fault(Reason.DRIFTED, seen, "finish that change, by a reboot if it is staged")
     require_small(reading.running)
-    progress = MachineProgress(adopted_on=reading.os.minor, os=reading.os)
+    progress = MachineProgress(
+        adopted_on=reading.os.minor, os=reading.os, identity=reading.identity
+    )
     return MachineRecord(reading.running, reading.running, progress)

@@ -37,6 +37,15 @@ class TalosOs(Observed):
         return self.version + (f" (schematic {self.schematic[:12]})" if self.schematic else "")
 
 
+class MachineIdentity(Observed):
+    id: str  # Talos makes it at the first boot, and keeps it until a wipe
+    node_name: str | None = None
+
+    def matches(self, other: "MachineIdentity") -> bool:
+        """A renamed machine keeps its id, and one that was installed again keeps its name."""
+        return self.id == other.id or bool(self.node_name and self.node_name == other.node_name)
+
+
 class BaseEdit(Observed):
     """An upgrade's images. They go into the base, so that no later revision takes them back."""
 
@@ -82,6 +91,7 @@ class MachineFailure(Observed):
 class MachineProgress(Observed):
     adopted_on: int  # a minor version of Talos
     os: TalosOs
+    identity: MachineIdentity | None = None
     talosconfig: TalosconfigSource | None = None  # its pool's, to finish a change without the pool
     sent: SentConfig | None = None
     reboot: MachineReboot | None = None
