@@ -8,6 +8,7 @@ import pytest
 from nodesmith.api.conditions import State, condition, health
 from nodesmith.api.kinds import SECRET
 from nodesmith.api.reasons import Reason
+from nodesmith.api.rollout import CORDONED
 from nodesmith.config.talos.masking import secrets_of_text
 from nodesmith.pools.taloshosts.record import MachineRecord, record_key
 from nodesmith.store.protocol import Selection
@@ -55,6 +56,18 @@ async def test_removing_the_layers_returns_the_base_and_releasing_leaves_the_mac
     await eventually(lambda: site.world.runtime.idle)
     assert site.talos.changes == [] and "swappiness" in machine.active
     assert await site.store.get(record_key("default", "w")) is None
+
+
+@pytest.mark.parametrize("ours", [True, False])
+async def test_adoption_ends_the_cordon_of_a_deleted_host_and_no_other(site, ours):
+    site.talos.add("cp", "controlplane")
+    site.talos.add("w")
+    marks = {"annotations": {CORDONED: "true"} if ours else {}}
+    cordon = {"metadata": marks, "spec": {"unschedulable": True}}
+    site.talos.kubernetes.patch("Node", "w", None, cordon)
+    site.talos.sync()
+    await site.adopt()
+    assert site.cordoned() == ([] if ours else ["w"]) and site.talos.changes == []
 
 
 async def test_a_hand_edit_is_named_and_holds_the_rollout_until_it_is_kept(site):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nodesmith.api.hints import hint
 from nodesmith.api.kinds import Json
 from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.rollout import CORDONED
 from nodesmith.api.taloshosts import TalosHostStatus
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.talos import schema, versions
@@ -165,6 +166,15 @@ async def adoption(machine: TalosMachine, reading: MachineReading) -> MachineRec
         raise Fault(Reason.DRIFTED, seen, "finish that change, by a reboot if it is staged")
     require_small(reading.running)
     progress = MachineProgress(
-        adopted_on=reading.os.minor, os=reading.os, identity=reading.identity
+        adopted_on=reading.os.minor,
+        os=reading.os,
+        identity=reading.identity,
+        drained=await _left_cordoned(machine, reading.node_name),
     )
     return MachineRecord(reading.running, reading.running, progress)
+
+
+async def _left_cordoned(machine: TalosMachine, node: str | None) -> str | None:
+    """A Host that was deleted in mid-change leaves our cordon, and no record of it."""
+    status = node and await machine.resource("k8s", "NodeStatuses.kubernetes.talos.dev", node)
+    return node if status and CORDONED in (status.get("annotations") or {}) else None
