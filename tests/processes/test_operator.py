@@ -11,7 +11,7 @@ import pytest
 from nodesmith.api.conditions import health
 from nodesmith.api.crds import crds
 from nodesmith.api.kinds import INSTALL_NAMESPACE, OPERATOR
-from tests.harness import nodesmith, resource
+from tests.harness import DEADLINE, NODESMITH, nodesmith, resource
 from tests.images.manifests import catalog, image
 from tests.lab.cdi import Cdi, install_cdi
 from tests.lab.operator import SHORT_LEASE, Operator, install
@@ -223,6 +223,19 @@ def test_an_operator_started_by_hand_does_not_lead_beside_one_in_another_namespa
         done = nodesmith("operator", "--kubeconfig", cluster.kubeconfig, elsewhere, expect=2)
     assert f"pass --install-namespace {INSTALL_NAMESPACE} to stand by" in done.stderr
     assert not cluster.get("Lease", OPERATOR, "elsewhere")
+
+
+def test_an_operator_started_by_hand_gives_way_to_one_that_comes_later(cluster, namespace):
+    flags = [f"--kubeconfig={cluster.kubeconfig}", f"--install-namespace={namespace}", SHORT_LEASE]
+    with subprocess.Popen([*NODESMITH, "operator", *flags], stderr=subprocess.PIPE) as by_hand:
+        try:
+            assert any(b"leading" in line for line in by_hand.stderr)
+            with Operator(cluster):
+                said = by_hand.communicate(timeout=DEADLINE)[1].decode()
+        finally:
+            by_hand.kill()
+    assert by_hand.returncode == 2 and f"already runs in namespace {INSTALL_NAMESPACE}" in said
+    assert not cluster.get("Lease", OPERATOR, namespace)["spec"].get("holderIdentity")
 
 
 def test_a_port_that_is_taken_is_named(cluster):

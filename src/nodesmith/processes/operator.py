@@ -21,7 +21,7 @@ from nodesmith.runtime.runtime import Runtime, in_background
 from nodesmith.store.kube.client import KubeClient
 from nodesmith.store.kube.kubeconfig import Connection
 from nodesmith.store.kube.store import KubeStore
-from nodesmith.store.protocol import BadTarget, Selection, StoreError
+from nodesmith.store.protocol import BadTarget, Denied, Selection, StoreError
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,9 @@ class Operator:
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._store = store
         self._namespace = namespace
+        self._lease_seconds = lease_seconds
+        # As it is installed, it has no right to other namespaces' Leases.
+        self._sees_rivals = store.client.connection.namespace != namespace
         self._leadership = Leadership(
             store, namespace, OPERATOR, identity, lease_seconds, self._hindrance
         )
@@ -51,19 +54,28 @@ class Operator:
                 await stack.enter_async_context(endpoints)
             log.info("nodesmith %s is starting on %s", __version__, self._store.description)
             await self._refuse_a_rival()
-            await self._leadership.run(self._lead)
+            async with in_background(self._give_way_to_rivals()):
+                await self._leadership.run(self._lead)
+
+    async def _give_way_to_rivals(self) -> None:
+        """One that is installed later cannot see this one, so this one has to keep looking."""
+        while self._sees_rivals:
+            await asyncio.sleep(self._lease_seconds / 5)
+            await self._refuse_a_rival()
 
     async def _refuse_a_rival(self) -> None:
         """With a Lease each, two would both lead, and each would disown the other's layers."""
-        client = self._store.client
-        if client.connection.namespace == self._namespace:
-            return  # That is how it is installed, with no right to other namespaces' Leases.
+        if not self._sees_rivals:
+            return
         try:
             leases = await self._store.list(Selection(LEASE, name=OPERATOR))
-        except StoreError:
-            return  # The wait for our own Lease tells of an outage.
+        except StoreError as error:
+            # Repeated refusals would count as lost rights. Our own Lease tells of an outage.
+            self._sees_rivals = not isinstance(error, Denied)
+            return
+        now = self._store.client.now()
         for renewal in map(Renewal.of, leases):
-            if (home := renewal.key.namespace) != self._namespace and renewal.is_held(client.now()):
+            if (home := renewal.key.namespace) != self._namespace and renewal.is_held(now):
                 raise BadTarget(
                     f"an operator already runs in namespace {home}, and two would conflict",
                     f"stop it first, or pass --install-namespace {home} to stand by for it",
