@@ -6,14 +6,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from nodesmith.api.conditions import State, health
+from nodesmith.api.conditions import State, cause_of, health
 from nodesmith.api.host import HostStatus
-from nodesmith.api.kinds import NODE_POOL, RENDERED_CONFIG, SECRET, Key
+from nodesmith.api.kinds import HOST, NODE_POOL, RENDERED_CONFIG, SECRET, Key
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason, setup_faults
 from nodesmith.api.rollout import Rollout
 from nodesmith.config.revision import load_revision
 from nodesmith.formats.duration import to_seconds
+from nodesmith.pools.inplace.member import admission, course_of, in_rollout
 from nodesmith.pools.inplace.membership import refuse_outside_install_namespace
 from nodesmith.pools.inplace.nodes import NODES
 from nodesmith.pools.taloshosts.access import (
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 
 class TalosHostController(Controller[AddressedHost]):
     subject = AddressedHost
-    outputs = (SECRET,)
+    outputs = (SECRET, HOST)
     workers = 64  # a pass waits briefly for its visit, and dead machines must not use them all up
 
     def __init__(
@@ -95,7 +96,15 @@ class TalosHostController(Controller[AddressedHost]):
             run.again_in(self._waits.when_changing)
         else:
             run.again_in(self._waits.when_stalled)
+        if not (result.fault and result.fault.strikes_any_revision):
+            await self._restart_deadline(subject.key, run)
         return _outcome(subject, result) if pools or result.fault else _released(subject)
+
+    async def _restart_deadline(self, key: Key, run: Pass) -> None:
+        """A change that was held up from outside goes on, and the wait is no fault of its own."""
+        host = await run.get_raw(key)
+        if host and in_rollout(host) and (last := cause_of(host)) and last.strikes_any_revision:
+            await run.patch(key, admission(host, course_of(host)[1], run.now))
 
     async def _goal(self, host: AddressedHost, pool: NodePool, run: Pass) -> "MachineGoal":
         from nodesmith.pools.taloshosts.visit import MachineGoal  # only Talos machines need gRPC
@@ -180,6 +189,7 @@ class TalosHostController(Controller[AddressedHost]):
             obj = await run.get_raw(host.key) if (doing := self._doing.get(host.key)) else None
             # A pull that failed stays the cause while it is tried again.
             if doing and obj and health(obj).state is not State.STALLED:
+                await self._restart_deadline(host.key, run)
                 await run.write_status(obj, waiting(Reason.ROLLING_OUT, doing))
             raise
 
