@@ -30,6 +30,7 @@ from nodesmith.pools.taloshosts.proving import (
     end_drain,
     in_service_if_refused,
     pods_to_replace,
+    return_to_service,
 )
 from nodesmith.pools.taloshosts.record import (
     BaseEdit,
@@ -59,6 +60,8 @@ async def change_config(visit: Visit, config: Config, edit: BaseEdit | None = No
     async with in_service_if_refused(visit):
         require_small(text)
         is_immediate = await visit.machine.check(text)
+    if impact.disruption >= Disruption.RESTART:
+        await _stop_if_called_off(visit)
     if risky and impact.drain:
         await _try_first(visit, with_values_from(running, config, risky))
     if not (is_immediate or reboots):
@@ -114,6 +117,7 @@ async def _send(
 
 
 async def upgrade_talos(visit: Visit, into: TalosOs, wanted: TalosVersions) -> NoReturn:
+    await _stop_if_called_off(visit)
     machine, lifecycle = visit.machine, visit.reading.os.minor >= HAS_LIFECYCLE
     image = installer_image(into, visit.reading.config, wanted, await _installer_flavour(visit))
     if not (was_draining := visit.progress.drained):
@@ -175,6 +179,17 @@ async def change_programs(visit: Visit, settings: NodeConfig, programs: dict[str
 async def _pull(visit: Visit, image: str, *, cri: bool = False) -> None:
     lifecycle, pause = visit.reading.os.minor >= HAS_LIFECYCLE, visit.context.waits.when_changing
     await pull_or_explain(visit.machine, image, lifecycle=lifecycle, cri=cri, pause=pause)
+
+
+async def _stop_if_called_off(visit: Visit) -> None:
+    """A machine that is not back from its reboot goes on, as the next step may be its cure."""
+    if not visit.progress.reboot:
+        try:
+            await visit.require_not_called_off()
+        except Fault as fault:
+            if visit.reading.not_ready:
+                raise
+            raise await despite(fault, visit, return_to_service(visit)) from None
 
 
 async def _make_way(visit: Visit, *, reboots: bool) -> None:

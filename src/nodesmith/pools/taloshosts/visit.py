@@ -7,14 +7,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nodesmith.api.base import Foreign
-from nodesmith.api.conditions import State, health, input_key, inputs
+from nodesmith.api.conditions import State, cause_of, health, input_key, inputs
+from nodesmith.api.hints import see_why
 from nodesmith.api.kinds import HOST, SECRET, Json, Key
+from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig
+from nodesmith.api.revision_names import pool_of
 from nodesmith.api.sharing import recorded_as
 from nodesmith.api.taloshosts import TalosconfigSource
 from nodesmith.config.layers import reaching_from
 from nodesmith.pools.inplace.member import member_of
+from nodesmith.pools.inplace.membership import pool_selectors, pools_of
+from nodesmith.pools.rollout.members import MemberState
 from nodesmith.pools.taloshosts.kubernetes import MachineCluster, cluster_of
 from nodesmith.pools.taloshosts.reading import MachineReading
 from nodesmith.pools.taloshosts.record import (
@@ -155,6 +160,32 @@ class Visit:
         host = await store.get(goal.host)
         if is_behind or host is None or member_of(host).target != goal.revision:
             raise under_way("it waits for its pool to take in an edit")
+
+    async def require_not_called_off(self) -> None:
+        """Stops a disruption that has yet to happen, for the reasons that end a Linux drain.
+
+        A Talos machine has its revision before its drain, so the rollout cannot withhold that.
+        """
+        store, goal = self.context.store, self.goal
+        host, pool = await store.get(goal.host), goal.pool and await store.get(goal.pool)
+        if not (host and pool) or (reported := member_of(host).reported) == goal.revision:
+            return  # no rollout asks for this, but a decision on an edit may
+        reader, own = LiveReader(store, self.context.install_namespace), NodePool.parse(pool)
+        giver = pool_of(goal.revision or "")
+        if pools_of(host, await pool_selectors(reader, own.namespace)) != [giver]:
+            seen = f"its change to {goal.revision} is called off, as its pools have changed"
+            raise Fault(Reason.DRAIN_BLOCKED, seen, see_why(own.key), waiting=True)
+        if own.status.last_good_revision and pool_of(reported) != giver:
+            return  # a new member gets a revision even from a pool that stands still
+        if own.spec.rollout.paused:
+            seen = "its change waits, as the rollout is paused"
+            raise Fault(Reason.PAUSED, seen, "set spec.rollout.paused to false")
+        key = cause.subject if (cause := cause_of(pool)) else None
+        if key is None or key.kind != HOST or key == goal.host:
+            return
+        if (other := await store.get(key)) and member_of(other).state is MemberState.FAILED:
+            seen = f"its change waits, as the rollout is halted at {key}"
+            raise Fault(Reason.DRAIN_BLOCKED, seen, see_why(key), waiting=True)
 
     async def _layers_of(self, pool: Foreign) -> set[Key]:
         reader = LiveReader(self.context.store, self.context.install_namespace)
