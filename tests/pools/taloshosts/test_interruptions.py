@@ -129,3 +129,34 @@ def test_a_paused_pool_restarts_no_kubelet_but_takes_in_a_new_machine_and_a_deci
         assert "v1.33.9" not in world.talos["w-1"].active
 
     scripted(script, "cp-1 w-1 w-2")
+
+
+def editing_the_config(machine):
+    machine.edit(lambda text: text.replace("machine:\n", "machine:\n  sysfs: {a.b: '1'}\n"))
+    return "machine.sysfs.a.b"
+
+
+def upgrading_talos(machine):
+    machine.installed = "v1.13.8", machine.schematic
+    machine.power_cycle()
+    return "Talos"
+
+
+@pytest.mark.parametrize("by_hand", [editing_the_config, upgrading_talos])
+def test_an_edit_by_hand_ends_a_drain_and_is_still_asked_about(by_hand):
+    async def script(world):
+        world.talos.protected, questions = {"cp-1"}, []
+        world.upgrade(version="v1.13.9")
+        await world.shows("DrainBlocked")
+        world.server.listeners["Host"].append(
+            lambda _, host: questions.append(host["status"]["talos"].get("question"))
+        )
+        name = by_hand(world.talos["cp-1"])
+        await world.shows("outside nodesmith")
+        await world._pause(30)
+        assert world.checks.cordoned() == [] and not has_turn(world)
+        assert world.get("Host", "cp-1")["status"]["drifted"] == [name]
+        # A local store shows only the last reading, so its question must be the one that counts.
+        assert len(set(questions) - {None}) == 1
+
+    scripted(script, "cp-1")

@@ -143,7 +143,13 @@ async def _take_in_hand_edits(visit: Visit, result: VisitResult) -> None:
         if goal.decision == f"keep:{edit.question}":
             record = keeping(edit, record, reading, goal.settings or NodeConfig(), goal.host)
         elif goal.decision != f"overwrite:{edit.question}" and not repairs:
-            raise edit.fault(goal.host, repairs=goal.repairs)
+            fault = edit.fault(goal.host, repairs=goal.repairs)
+            if not fault.waiting:  # nobody may decide for days
+                fault = await despite(fault, visit, _require_healthy(visit))
+                # The question changes with the record.
+                asked = find_hand_edit(visit.record, reading, goal.settings) or edit
+                result.question = asked.question
+            raise fault
         elif edit.staged:
             await visit.machine.apply(reading.running, ApplyMode.NO_REBOOT)
         result.drifted = result.question = None

@@ -29,7 +29,7 @@ async def return_to_service(visit: Visit) -> None:
         await _require_upgraded(visit, reading.node_name)
     await end_drain(visit)
     await visit.note(
-        os=reading.os,
+        os=reading.os if progress.reboot and progress.reboot.into else progress.os,
         installer=(progress.reboot and progress.reboot.installer) or progress.installer,
         reboot=None,
         drained=None,
