@@ -160,3 +160,20 @@ def test_an_edit_by_hand_ends_a_drain_and_is_still_asked_about(by_hand):
         assert len(set(questions) - {None}) == 1
 
     scripted(script, "cp-1")
+
+
+def test_overwriting_an_edit_never_lowers_the_minor_version_of_kubernetes():
+    async def script(world):
+        machine = world.talos["cp-1"]
+        world.unseen.add("cp-1")
+        machine.edit(lambda text: text.replace("v1.33.4", "v1.33.9"))
+        await world.shows("--overwrite")
+        machine.edit(lambda text: text.replace("v1.33.9", "v1.34.3"))
+        await world._pause(15)
+        says = world.says()
+        decide(world, "cp-1", "overwrite")
+        await world._pause(30)
+        assert world.talos.changes == [] and "--overwrite" not in says and "--keep" in says
+        decide(world, "cp-1", "keep")
+
+    assert scripted(script, "cp-1").talos.changes == []

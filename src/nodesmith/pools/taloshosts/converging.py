@@ -140,9 +140,10 @@ async def _take_in_hand_edits(visit: Visit, result: VisitResult) -> None:
         result.drifted, result.question = edit.names, edit.question
         # An edit is shown in the status first and repaired in the next visit, so that it is seen.
         repairs = goal.repairs and edit.is_repairable and goal.shown == edit.question
+        overwrites = goal.decision == f"overwrite:{edit.question}" and not edit.raises_kubernetes
         if goal.decision == f"keep:{edit.question}":
             record = keeping(edit, record, reading, goal.settings or NodeConfig(), goal.host)
-        elif goal.decision != f"overwrite:{edit.question}" and not repairs:
+        elif not (overwrites or repairs):
             fault = edit.fault(goal.host, repairs=goal.repairs)
             if not fault.waiting:  # nobody may decide for days
                 fault = await despite(fault, visit, _require_healthy(visit))

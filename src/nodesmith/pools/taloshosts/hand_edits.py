@@ -15,7 +15,7 @@ from nodesmith.formats.digest import short_digest
 from nodesmith.formats.terminal import some
 from nodesmith.pools.taloshosts.reading import MachineReading
 from nodesmith.pools.taloshosts.record import MachineRecord, machine_config
-from nodesmith.pools.taloshosts.upgrades import differs, lowers_minor
+from nodesmith.pools.taloshosts.upgrades import differs, lowers_minor, raises_minor
 from nodesmith.pools.taloshosts.work import as_text, with_layers
 
 
@@ -27,6 +27,7 @@ class HandEdit:
     os: str = ""  # how it was upgraded
     is_repairable: bool = False  # undoing it disrupts nothing, so it needs no budget and no window
     undo: str = ""  # how to undo it, where `--overwrite` cannot
+    raises_kubernetes: bool = False  # by a minor version, which nodesmith never lowers
 
     @property
     def names(self) -> list[str]:
@@ -34,8 +35,10 @@ class HandEdit:
         places = dict.fromkeys(map(str, [*self.running, *self.staged]))
         return [*places, *(["Talos"] if self.os else [])]
 
+    def undoing(self, host: Key) -> str:
+        return self.undo or hint("to undo it, run {}", "nodesmith", "resolve", host, "--overwrite")
+
     def fault(self, host: Key, *, repairs: bool = False) -> Fault:
-        overwrite = hint("to undo it, run {}", "nodesmith", "resolve", host, "--overwrite")
         if self.os:
             seen, keep = f"Talos was changed {self.os}", "set spec.hosts.talos to match"
         elif self.staged:
@@ -48,7 +51,7 @@ class HandEdit:
         if repairs and self.is_repairable:
             return Fault(Reason.DRIFTED, f"{seen}, which is being undone", waiting=True)
         seen += ", and onDrift repairs only what can be undone live" if repairs else ""
-        return Fault(Reason.DRIFTED, seen, joined(keep, self.undo or overwrite))
+        return Fault(Reason.DRIFTED, seen, joined(keep, self.undoing(host)))
 
 
 def find_hand_edit(
@@ -85,8 +88,10 @@ def find_hand_edit(
     undo = ""
     if upgraded and lowers_minor(reading.os, wanted):
         undo = hint("to undo it, run {}", "talosctl", "rollback", "--nodes", reading.host)
+    if raised := bool(running and raises_minor(applied, reading.config)):
+        undo = "undoing it would lower the minor version of Kubernetes, so only talosctl does that"
     question = short_digest([*digests, os, record.version])
-    return HandEdit(question, running, staged, os, is_live, undo)
+    return HandEdit(question, running, staged, os, is_live, undo, raised)
 
 
 def keeping(
@@ -103,7 +108,8 @@ def keeping(
         for place in edit.running
         if place in undone or (not place.path and place.document in {p.document for p in undone})
     ]:
-        overwrite = hint("to undo it, run {}", "nodesmith", "resolve", host, "--overwrite")
         seen = f"the edit to {some(contested)} cannot be kept, as the layers set that"
-        raise Fault(Reason.DRIFTED, seen, joined("make the layers say the same", overwrite))
+        raise Fault(
+            Reason.DRIFTED, seen, joined("make the layers say the same", edit.undoing(host))
+        )
     return kept

@@ -127,6 +127,12 @@ def kubernetes_upgrade(os: TalosOs, config: Config, wanted: TalosVersions) -> di
     return dict.fromkeys(behind, version)
 
 
+def raises_minor(old: Config, new: Config) -> bool:
+    """Whether one of Kubernetes's programs has a later minor version in the new config."""
+    pairs = ((program.version(old), program.version(new)) for program in PROGRAMS.values())
+    return any(had and has and minor_of(has) > minor_of(had) for had, has in pairs)
+
+
 def next_programs(behind: dict[str, str], wanted: TalosRevision) -> dict[str, str]:
     """No program may be newer than any API server, so those go first and alone."""
     if API_SERVER.name in behind:
