@@ -210,3 +210,27 @@ async def test_a_drain_that_could_not_begin_leaves_nothing_to_undo(site):
     await site.apply(site.layer(**PROXY))
     await site.reaches("DrainBlocked", says="no endpoint of the talosconfig")
     await site.roll_out(site.layer(sysctls={"vm.swappiness": "10"}))
+
+
+async def test_a_reboot_hides_no_fault_that_it_cannot_explain(site):
+    machine = site.talos.add("cp", "controlplane", never_returns=True)
+    await site.adopt()
+    await site.apply(site.layer(**PROXY))
+    await eventually(lambda: not machine.powered)
+    await site.apply(site.talosconfig(expired=True))
+    assert "may still be cordoned" in (await site.stalls("cp", Reason.TALOSCONFIG_EXPIRED)).seen
+    machine.maintenance = True
+    machine.power_on()
+    await site.apply(site.talosconfig())
+    await site.stalls("cp", Reason.MAINTENANCE_MODE)
+    machine.maintenance = False
+    for options, reason in (
+        ({"role": "os:reader"}, Reason.ROLE_TOO_WEAK),
+        ({"foreign": "ca"}, Reason.UNKNOWN_AUTHORITY),
+        ({"foreign": "client"}, Reason.UNAUTHORIZED),
+    ):
+        await site.apply(site.talosconfig(**options))
+        await site.stalls("cp", reason)
+    await site.apply(site.talosconfig())
+    await site.reaches("RolledOut")
+    assert site.cordoned() == []

@@ -63,6 +63,8 @@ async def visit_machine(goal: MachineGoal, context: VisitContext) -> VisitResult
             ours = None
             if record and fault.reason is not Reason.OWNED_ELSEWHERE:
                 ours = await while_away(fault, record, keeper, goal, context)
+                if record.progress.drained:
+                    fault = fault.but(seen=f"{fault.seen}, and its Node may still be cordoned")
             result.fault, result.unknown = (
                 ours or fault.but(waiting=fault.reason is Reason.MACHINE_NOT_READY),
                 ours is None,

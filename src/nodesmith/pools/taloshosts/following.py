@@ -26,6 +26,14 @@ from nodesmith.talosapi.machine import ApplyMode
 
 _MOST_LOST_INSTALLS = 2
 _SEE_CONSOLE = "look at its console"
+# No boot passes through these, so waiting for its end would only hide them.
+_OF_NO_REBOOT = (
+    Reason.TALOSCONFIG_EXPIRED,
+    Reason.ROLE_TOO_WEAK,
+    Reason.UNAUTHORIZED,
+    Reason.UNKNOWN_AUTHORITY,
+    Reason.MAINTENANCE_MODE,
+)
 
 
 async def while_away(
@@ -49,7 +57,7 @@ async def while_away(
         return Fault(
             Reason.TRIAL_FAILED, f"it has not come back from a trial: {fault.seen}", _SEE_CONSOLE
         )
-    if reboot:
+    if reboot and (fault.waiting or fault.reason not in _OF_NO_REBOOT):
         return overdue(reboot, goal, now, fault.seen) or _rebooting(reboot)
     return None
 
