@@ -234,3 +234,11 @@ async def test_a_reboot_hides_no_fault_that_it_cannot_explain(site):
     await site.apply(site.talosconfig())
     await site.reaches("RolledOut")
     assert site.cordoned() == []
+
+
+async def test_a_plan_shows_that_etcd_can_never_spare_one_of_two_members(site):
+    site.talos.add("a", "controlplane"), site.talos.add("b", "controlplane")
+    await site.adopt()
+    assert not (await site.plan(site.layer(sysctls={"vm.swappiness": "10"}))).blocks
+    (block, *_) = (await site.plan(site.layer(**PROXY))).blocks
+    await site.roll_out(site.layer(**PROXY), reason=block.fault.reason, says=block.fault.seen)

@@ -9,6 +9,7 @@ from nodesmith.api.kinds import Json
 from nodesmith.api.nodepool import NodePool
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig
+from nodesmith.config.disruption import Disruption
 from nodesmith.config.impact import Impact
 from nodesmith.config.talos.changes import changed_places
 from nodesmith.pools.taloshosts.access import (
@@ -94,6 +95,7 @@ async def _by_asking(
     config: NodeConfig | None,
     repairs: bool,
 ) -> Impact:
+    from nodesmith.pools.taloshosts.etcd import require_spare
     from nodesmith.pools.taloshosts.hand_edits import find_hand_edit
     from nodesmith.pools.taloshosts.kubernetes import no_kubeconfig
     from nodesmith.pools.taloshosts.reading import adoption, read_machine, require_own_machine
@@ -118,6 +120,12 @@ async def _by_asking(
             await machine.check(as_text(work.config, record))
         if work.impact.drain and not (reading.is_control_plane or talosconfig.endpoints):
             raise no_kubeconfig("it lists none")
+        if reading.is_control_plane and work.impact.disruption is Disruption.REBOOT:
+            try:
+                await require_spare(machine)
+            except Fault as unsafe:
+                if not unsafe.waiting:  # a wait may be over by the machine's turn
+                    raise
         return work.impact
 
 
