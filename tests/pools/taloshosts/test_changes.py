@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from nodesmith.api.conditions import State
+from nodesmith.api.conditions import State, health
 from nodesmith.api.reasons import Reason
 from nodesmith.config.disruption import Disruption
 from tests.harness import eventually, resource
@@ -242,3 +242,26 @@ async def test_a_plan_shows_that_etcd_can_never_spare_one_of_two_members(site):
     assert not (await site.plan(site.layer(sysctls={"vm.swappiness": "10"}))).blocks
     (block, *_) = (await site.plan(site.layer(**PROXY))).blocks
     await site.roll_out(site.layer(**PROXY), reason=block.fault.reason, says=block.fault.seen)
+
+
+async def test_a_system_ca_that_was_given_by_hand_is_not_ready_before_a_reboot(site):
+    site.talos.add("cp", "controlplane")
+    first, second, ca = site.talos.add("a"), site.talos.add("b"), make_ca()
+    await site.adopt(site.pool(role="worker"))
+    site.start_pod("b")
+    with site.pod_protected():
+        await site.roll_out(
+            bundle(ca), site.layer(trust={"system": ["corp"]}), reason="DrainBlocked"
+        )
+        second.edit(first.active)
+        await site.visits("b")
+        assert health(await site.store.get(site.key("b"))).state is not State.READY
+        fault = await site.stalls("b", Reason.DRIFTED)
+        assert "talosctl reboot" in fault.fix and "resolve" not in fault.fix
+        for decision in ("keep", "overwrite"):
+            await site.decide("b", decision)
+            await site.visits("b")
+            await site.stalls("b", Reason.DRIFTED)
+        second.power_cycle()
+        await site.reaches("RolledOut")
+    assert ca.pem in second.containerd_roots and site.talos.steps("b") == []

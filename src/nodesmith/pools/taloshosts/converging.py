@@ -142,7 +142,7 @@ async def _take_in_hand_edits(visit: Visit, result: VisitResult) -> None:
         result.drifted, result.question = edit.names, edit.question
         # An edit is shown in the status first and repaired in the next visit, so that it is seen.
         repairs = goal.repairs and edit.is_repairable and goal.shown == edit.question
-        overwrites = goal.decision == f"overwrite:{edit.question}" and not edit.raises_kubernetes
+        overwrites = goal.decision == f"overwrite:{edit.question}" and edit.can_be_overwritten
         if goal.decision == f"keep:{edit.question}":
             record = keeping(edit, record, reading, goal.settings or NodeConfig(), goal.host)
         elif not (overwrites or repairs):

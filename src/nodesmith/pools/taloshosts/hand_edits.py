@@ -8,6 +8,7 @@ from nodesmith.api.kinds import Key
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.revision import NodeConfig
 from nodesmith.api.taloshosts import TalosVersions
+from nodesmith.config.disruption import Disruption
 from nodesmith.config.talos.changes import changed_places, config_digest, with_values_from
 from nodesmith.config.talos.documents import Place
 from nodesmith.config.talos.effects import LIVE, effects
@@ -28,6 +29,11 @@ class HandEdit:
     is_repairable: bool = False  # undoing it disrupts nothing, so it needs no budget and no window
     undo: str = ""  # how to undo it, where `--overwrite` cannot
     raises_kubernetes: bool = False  # by a minor version, which nodesmith never lowers
+    reboot: str = ""  # how to finish it, if the revision asks for it and it waits for a boot
+
+    @property
+    def can_be_overwritten(self) -> bool:
+        return not (self.raises_kubernetes or self.reboot)
 
     @property
     def names(self) -> list[str]:
@@ -39,6 +45,9 @@ class HandEdit:
         return self.undo or hint("to undo it, run {}", "nodesmith", "resolve", host, "--overwrite")
 
     def fault(self, host: Key, *, repairs: bool = False) -> Fault:
+        if self.reboot:
+            seen = f"outside nodesmith, {some(self.names)} changed as the layers ask"
+            return Fault(Reason.DRIFTED, f"{seen}, which takes effect only at a boot", self.reboot)
         if self.os:
             seen, keep = f"Talos was changed {self.os}", "set spec.hosts.talos to match"
         elif self.staged:
@@ -57,7 +66,7 @@ class HandEdit:
 def find_hand_edit(
     record: MachineRecord, reading: MachineReading, settings: NodeConfig | None
 ) -> HandEdit | None:
-    """Finds an edit that the revision would undo. One that it asks for anyway is none."""
+    """Finds an edit that the revision would undo. One that it asks for is none, once in effect."""
     progress, applied = record.progress, machine_config(record.applied)
     saved = reading.next_config
     if applied is reading.config is saved and reading.os == progress.os:
@@ -66,13 +75,15 @@ def find_hand_edit(
     digests = config_digest(reading.config), config_digest(saved)
     running = [] if digests[0] in ours else changed_places(applied, reading.config)
     staged = [] if digests[1] in {*ours, digests[0]} else changed_places(reading.config, saved)
+    is_asked_for = False
     if running and digests[1] != digests[0]:
         staged = staged or running
     elif running and settings:
         with suppress(Fault):
-            running = (
-                running if changed_places(with_layers(record, settings), reading.config) else []
-            )
+            is_asked_for = not changed_places(with_layers(record, settings), reading.config)
+    if is_asked_for:  # a machine shows no saved config if it has booted since
+        found = effects(running if reading.saved else [], applied, reading.config)
+        running = [place for place in found if found[place].disruption is Disruption.REBOOT]
     wanted = (settings and settings.talos) or TalosVersions()
     upgraded = (
         reading.stage == "running"
@@ -84,21 +95,26 @@ def find_hand_edit(
         return None
     os = f"from {progress.os} to {reading.os}" if upgraded else ""
     undoing = effects(running, reading.config, applied).values()
-    is_live = not (staged or os) and all(effect.why == LIVE.why for effect in undoing)
+    is_live = not (staged or os or is_asked_for) and all(
+        effect.why == LIVE.why for effect in undoing
+    )
     undo = ""
     if upgraded and lowers_minor(reading.os, wanted):
         undo = hint("to undo it, run {}", "talosctl", "rollback", "--nodes", reading.host)
     if raised := bool(running and raises_minor(applied, reading.config)):
         undo = "undoing it would lower the minor version of Kubernetes, so only talosctl does that"
+    reboot = ""
+    if is_asked_for and not os:
+        reboot = hint("drain its Node, and run {}", "talosctl", "reboot", "--nodes", reading.host)
     question = short_digest([*digests, os, record.version])
-    return HandEdit(question, running, staged, os, is_live, undo, raised)
+    return HandEdit(question, running, staged, os, is_live, undo, raised, reboot)
 
 
 def keeping(
     edit: HandEdit, record: MachineRecord, reading: MachineReading, settings: NodeConfig, host: Key
 ) -> MachineRecord:
     """Takes the edit into the base, unless the layers would then undo it."""
-    if edit.os or edit.staged:
+    if edit.os or edit.staged or edit.reboot:
         raise edit.fault(host)
     base = with_values_from(machine_config(record.base), reading.config, edit.running)
     kept = replace(record, base=as_text(base, record), applied=reading.running)
