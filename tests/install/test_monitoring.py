@@ -30,7 +30,7 @@ def certificate(subject, days):
     return {"subject": subject, "sha256": subject, "notAfter": expiry}
 
 
-def exposed(store):
+def exposed(store, why_not_ready=""):
     runtime = Runtime(store, declared_controllers("default"))
     certificates = [certificate("Old", 29), certificate("New", 31)]
     for kind, name, outcome, fields in [
@@ -50,7 +50,7 @@ def exposed(store):
         obj["metadata"]["generation"] = 1
         obj["status"] = next_status(obj, outcome, {}, 0) | fields
         runtime.cache.mirrors[Key.of(obj).kind].table.put(("default", name), obj)
-    return generate_latest(Metrics(lambda: runtime).registry).decode()
+    return generate_latest(Metrics(lambda: runtime, lambda: why_not_ready).registry).decode()
 
 
 def series(text):
@@ -135,7 +135,7 @@ async def test_each_alert_fires_for_its_cause_and_only_for_that(local_store, tmp
         ),
     ]
     nobody = (
-        "No nodesmith operator is leading",
+        "No nodesmith operator is leading and ready",
         "Read the log of the Deployment nodesmith-operator.",
     )
     standby = generate_latest(Metrics(lambda: None).registry).decode()
@@ -144,6 +144,7 @@ async def test_each_alert_fires_for_its_cause_and_only_for_that(local_store, tmp
         for text, alerts in [
             (metrics, leading),
             (standby, [firing("NotRunning", "15m", ({}, *nobody))]),
+            (exposed(local_store, "no rights"), [firing("NotRunning", "15m", ({}, *nobody))]),
         ]
     ]
     (tmp_path / "rules.json").write_text(json.dumps(alert_rules()))

@@ -153,12 +153,14 @@ def test_an_operator_that_has_only_its_lease_left_vouches_for_nothing(cluster, r
         told = status()
         assert told.returncode == 1 and f"may not {action}" in told.stdout
         assert "restores its permissions" in told.stdout
+        assert operator.metric("nodesmith_hindered") == 1
 
         install(cluster)
         wait_until(cluster, corp, "Stalled")
         cluster.wait_for(lambda: operator.get("/readyz")[0] == 200)
         operator.wait_for_renewals(2)
         assert "OperatorSilent" not in status().stdout
+        assert operator.metric("nodesmith_hindered") == 0
 
 
 def test_late_crds_and_kills_during_an_import_lose_and_repeat_nothing(make_cluster):

@@ -70,12 +70,12 @@ spec:
         summary: {{ printf "{{ $labels.subject }} in bundle {{ $labels.namespace }}/{{ $labels.name }} has less than 30 days left" | toJson }}
         description: Add its successor to the bundle, reissue what it signed, then remove it.
     - alert: NodesmithNotRunning
-      expr: absent(nodesmith_leader == 1)
+      expr: absent(nodesmith_leader == 1 unless nodesmith_hindered == 1)
       for: 10m
       labels:
         severity: warning
       annotations:
-        summary: No nodesmith operator is leading
+        summary: No nodesmith operator is leading and ready
         description: Read the log of the Deployment nodesmith-operator.
 ---
 apiVersion: v1

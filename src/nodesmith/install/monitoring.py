@@ -47,9 +47,9 @@ def alert_rules() -> Json:
         ),
         _alert(
             "NodesmithNotRunning",
-            "absent(nodesmith_leader == 1)",
+            "absent(nodesmith_leader == 1 unless nodesmith_hindered == 1)",
             "10m",
-            "No nodesmith operator is leading",
+            "No nodesmith operator is leading and ready",
             f"Read the log of the Deployment {OPERATOR}.",
         ),
     ]

@@ -30,9 +30,12 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
 
 class Metrics(Collector):
-    def __init__(self, running: Callable[[], Runtime | None]) -> None:
+    def __init__(
+        self, running: Callable[[], Runtime | None], why_not_ready: Callable[[], str] = str
+    ) -> None:
         """`running` gives the runtime while this process leads."""
         self._running = running
+        self._why_not_ready = why_not_ready
         self.registry = CollectorRegistry()
         self._seconds = Histogram(
             "nodesmith_reconcile_duration_seconds",
@@ -59,6 +62,8 @@ class Metrics(Collector):
         runtime = self._running()
         yield GaugeMetricFamily("nodesmith_leader", "1 while this process leads.", bool(runtime))
         if runtime:
+            meaning = "1 while the leader fails /readyz, so that its other metrics may be false."
+            yield GaugeMetricFamily("nodesmith_hindered", meaning, bool(self._why_not_ready()))
             yield from _queues_and_kinds(runtime)
             yield from _states(runtime)
             yield from _hosts(runtime)

@@ -43,7 +43,7 @@ class Operator:
             store, namespace, OPERATOR, identity, lease_seconds, self._hindrance
         )
         self._runtime: Runtime | None = None
-        self._metrics = Metrics(lambda: self._runtime)
+        self._metrics = Metrics(lambda: self._runtime, self._why_not_ready)
 
     async def run(self, listen: tuple[str, int] | None) -> None:
         """Runs until it is cancelled."""
