@@ -153,8 +153,8 @@ def test_a_machine_with_no_deployment_is_not_called_well(site, viewer, tmp_path)
 
 
 def test_status_says_what_works_without_an_installation(viewer):
-    _, install, _, command, rest = run("status", viewer.flag, expect=1).err.split("`")
-    assert install.startswith("nodesmith manifests | kubectl ")
+    _, install, advice, command, rest = run("status", viewer.flag, expect=1).err.split("`")
+    assert install.startswith("nodesmith manifests | kubectl ") and "--image" in advice
     assert command == f"nodesmith why {viewer.flag.replace('=', ' ')}"
     assert rest == " works without it, and so does plan\n"
     assert "has no nodepools" in run("why", "pool/md0", viewer.flag, expect=1).err

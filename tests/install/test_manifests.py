@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from nodesmith.api.crds import crds
 from nodesmith.install.chart import chart_files
 from nodesmith.processes.operator import declared_controllers
-from tests.harness import nodesmith
+from tests.harness import nodesmith, resource
 from tests.lab.parts import program
 
 CHART = Path(__file__).parents[2] / "deploy" / "chart"
@@ -122,3 +123,11 @@ def test_kubectl_installs_and_uninstalls_the_manifests(make_cluster):
     assert cluster.list("DaemonSet") == cluster.list("Deployment") == []
     assert cluster.get("Namespace", "nodesmith-system")["status"]["phase"] == "Active"
     assert cluster.list("NodePool") == []  # still served
+
+
+def test_the_fix_for_one_missing_crd_leaves_the_installation_alone(make_cluster):
+    cluster = make_cluster(crds=[crd for crd in crds() if "rollout" not in crd["metadata"]["name"]])
+    policy = resource("RolloutPolicy", "p", {"stages": [{"name": "all", "pools": ["*"]}]})
+    flags = "-f-", "--kubeconfig", cluster.kubeconfig
+    refusal = nodesmith("apply", *flags, input=json.dumps(policy), expect=1).stderr
+    assert "`nodesmith manifests --crds | kubectl apply " in refusal

@@ -91,7 +91,9 @@ def install_hint(namespace: str = INSTALL_NAMESPACE, *, only_crds: bool = False)
     placed = () if namespace == INSTALL_NAMESPACE else ("-n", namespace)
     source = ShellCommand.of("nodesmith", "manifests", *(("--crds",) if only_crds else placed))
     sink = ShellCommand.of("kubectl", "apply", "--server-side", "-f", "-")
-    return f"install it with `{source} | {sink}`"
+    # No registry has the default image, so without one of the user's no pod would start.
+    image = "" if only_crds else ", giving manifests your --image"
+    return f"install it with `{source} | {sink}`{image}"
 
 
 def commands_in(text: str) -> tuple[ShellCommand, ...]:

@@ -105,7 +105,8 @@ class KubeClient:
             return endpoint
         fix = "install its CRD"
         if kind.group == GROUP:
-            fix = install_hint()
+            # All the manifests would replace an installation whose options are not known here.
+            fix = install_hint(only_crds=True)
         raise NotServed(f"the cluster does not serve {kind.name} ({kind.api_version()})", fix)
 
     async def path(self, kind: Kind, namespace: str | None = None, name: str | None = None) -> str:
