@@ -68,7 +68,7 @@ def test_a_stopped_operator_is_named_by_each_command_but_a_hand_over_is_not(
             said = run(*question, target, expect=1).out
             assert f"no operator is running: {name} last reported" in said, said
             flag = target.replace("=", " ")
-            assert f"deployment/nodesmith-operator -n {INSTALL_NAMESPACE} {flag}`" in said
+            assert f"component=operator -n {INSTALL_NAMESPACE} {flag}`" in said
             answer = data(*question, target, expect=1)
             assert answer["evidenceFrom"] and answer["evidence"]["by"] == name
             assert answer["evidence"]["cause"]["reason"] == "OperatorSilent"

@@ -11,6 +11,7 @@ import pytest
 from nodesmith.api.conditions import condition
 from nodesmith.api.hints import CURRENT_CONTEXT, hints_for
 from nodesmith.api.reasons import Reason
+from nodesmith.install.objects import labels
 from nodesmith.pools.inplace.member import member_of
 from nodesmith.runtime.outcome import ready
 from nodesmith.runtime.status import next_status
@@ -141,11 +142,12 @@ def test_hints_address_the_readers_cluster_and_as_stored_the_current_one(paste, 
         check_a_masked_secret(paste, target)
 
     name = "nodesmith-operator"
-    cluster.kubectl("create", "deployment", name, "--image=none.invalid/a", "-n", NAMESPACE)
+    marks = ",".join(map("=".join, labels("operator").items()))
+    cluster.kubectl("run", name, "--image=none.invalid/a", f"--labels={marks}", "-n", NAMESPACE)
     try:
         said = paste(command(run("status", *target, expect=1).out, "kubectl describe"))
     finally:
-        cluster.kubectl("delete", "deployment", name, "-n", NAMESPACE)
+        cluster.kubectl("delete", "pod", name, "-n", NAMESPACE)
     assert re.match(rf"Name: +{name}\nNamespace: +{NAMESPACE}\n", said)
 
 

@@ -6,6 +6,7 @@ test starts its arguments as a process under its ServiceAccount, and reports its
 
 import json
 import os
+import shlex
 
 import pytest
 
@@ -73,6 +74,11 @@ def test_helm_waits_for_the_operators_word_and_uninstalls_no_data(cluster, helm,
     nodesmith("manifests", "--chart", tmp_path / "chart")
     installing = helm("install", "nodesmith", tmp_path / "chart", "--wait")
     [pod] = cluster.wait_for(lambda: cluster.list("Pod", HOME), "the pod")
+    unpulled = {"name": "operator", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
+    cluster.patch_status("Pod", pod["metadata"]["name"], HOME, {"containerStatuses": [unpulled]})
+    flags = "--kubeconfig", cluster.kubeconfig, "--install-namespace", HOME
+    fix = nodesmith("status", *flags, expect=1).stdout.split("`")[1]
+    assert "ImagePullBackOff" in cluster.kubectl(*shlex.split(fix)[1:]).stdout
 
     def install_bundle(name, source, timeout="2m"):
         chart = chart_of(tmp_path / name, resource("TrustBundle", name, {"sources": [source]}))

@@ -11,6 +11,7 @@ from nodesmith.formats.terminal import one_line
 
 HINDRANCE = f"{GROUP}/hindrance"  # the holder's name, and then what it may not do
 RESTORE_RIGHTS = "install it again with the same options, which restores its permissions"
+_LABELS = "app.kubernetes.io/name=nodesmith,app.kubernetes.io/component=operator"
 _ROUNDING = 2.0  # the server gives both of its times in whole seconds
 
 
@@ -63,6 +64,7 @@ def silent_operator(namespace: str, renewal: Renewal | None, now: float) -> Faul
         who = renewal.holder or "the last one shut down, and"
         seen = f"{who} last reported {format_age(now - renewal.moment)} ago"
     namespace = renewal.key.namespace if renewal else namespace
-    deployment = f"deployment/{OPERATOR}"
-    fix = hint("start it, or see {}", "kubectl", "describe", deployment, "-n", namespace)
+    # The Deployment tells of neither a failed pull nor why a pod was refused.
+    parts = "replicasets,pods"
+    fix = hint("start it, or see {}", "kubectl", "describe", parts, "-l", _LABELS, "-n", namespace)
     return Fault(Reason.OPERATOR_SILENT, f"no operator is running: {seen}", fix)
