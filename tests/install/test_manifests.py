@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from nodesmith.api.crds import crds
+from nodesmith.api.kinds import FINALIZER
 from nodesmith.install.chart import chart_files
 from nodesmith.processes.operator import declared_controllers
 from tests.harness import nodesmith, resource
@@ -131,3 +132,14 @@ def test_the_fix_for_one_missing_crd_leaves_the_installation_alone(make_cluster)
     flags = "-f-", "--kubeconfig", cluster.kubeconfig
     refusal = nodesmith("apply", *flags, input=json.dumps(policy), expect=1).stderr
     assert "`nodesmith manifests --crds | kubectl apply " in refusal
+
+
+def test_why_names_the_finalizer_that_holds_a_crd_after_an_uninstall(make_cluster):
+    cluster = make_cluster()
+    disk = resource("Disk", "db", {"image": "a.b", "storage": "1Gi", "deletionPolicy": "Delete"})
+    disk["metadata"]["finalizers"] = [FINALIZER]
+    cluster.apply(disk)
+    cluster.kubectl("delete", "-f-", "--wait=false", input=nodesmith("manifests", "--crds").stdout)
+    cluster.wait_for(lambda: cluster.get("Disk", "db")["metadata"]["deletionTimestamp"])
+    said = nodesmith("why", "--kubeconfig", cluster.kubeconfig, expect=1).stdout
+    assert "being deleted" in said and FINALIZER in said

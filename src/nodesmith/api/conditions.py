@@ -31,7 +31,7 @@ def health(obj: Json) -> Health:
     """What status says of the present spec. A verdict on an older spec counts for nothing."""
     ready = condition(obj, "Ready")
     if not ready or obj["status"].get("observedGeneration") != obj["metadata"].get("generation"):
-        return Health(State.WAITING, Reason.NOT_RECONCILED, "no controller has seen this spec yet")
+        return Health(State.WAITING, Reason.NOT_RECONCILED, _unseen(obj["metadata"]))
     if ready.get("status") == "True":
         state = State.READY
     elif condition(obj, "Stalled").get("status") == "True":
@@ -42,6 +42,13 @@ def health(obj: Json) -> Health:
     if commands := (obj["status"].get("cause") or {}).get("commands"):
         message = read_hint(message, commands)
     return Health(state, ready.get("reason", ""), message)
+
+
+def _unseen(metadata: Json) -> str:
+    """A deletion raises the generation too, although the spec is the same."""
+    if "deletionTimestamp" in metadata and FINALIZER in metadata.get("finalizers", ()):
+        return f"it is being deleted, and no controller has removed the finalizer {FINALIZER} yet"
+    return "no controller has seen this spec yet"
 
 
 def health_of(fault: Fault) -> Health:
