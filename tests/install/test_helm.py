@@ -114,3 +114,16 @@ def test_helm_waits_for_the_operators_word_and_uninstalls_no_data(cluster, helm,
     assert [crd["metadata"].get("deletionTimestamp") for crd in kept] == [None] * len(crds())
     assert "deletionTimestamp" not in cluster.get("ImageCatalog", "base", HOME)["metadata"]
     assert cluster.list("DataVolume", HOME) == volumes
+
+
+def test_helm_takes_over_from_the_manifests_and_from_an_uninstalled_release(
+    cluster, helm, tmp_path
+):
+    printed = nodesmith("manifests", "-n", HOME, "--image", "lab.test/nodesmith:1").stdout
+    cluster.kubectl("apply", "--server-side", "-f-", input=printed)
+    nodesmith("manifests", "--chart", tmp_path / "chart")
+    install = "install", "nodesmith", tmp_path / "chart", "--take-ownership", "--force-conflicts"
+    succeeds(helm(*install))
+    succeeds(helm("uninstall", "nodesmith"))
+    succeeds(helm(*install, "--create-namespace", namespace="moved"))
+    assert [obj["metadata"]["namespace"] for obj in cluster.list("Deployment")] == ["moved"]
