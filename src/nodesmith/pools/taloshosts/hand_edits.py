@@ -102,7 +102,7 @@ def find_hand_edit(
     if upgraded and lowers_minor(reading.os, wanted):
         undo = hint("to undo it, run {}", "talosctl", "rollback", "--nodes", reading.host)
     if raised := bool(running and raises_minor(applied, reading.config)):
-        undo = "undoing it would lower the minor version of Kubernetes, so only talosctl does that"
+        undo = "nodesmith cannot undo it, as that would lower the minor version of Kubernetes"
     reboot = ""
     if is_asked_for and not os:
         reboot = hint("drain its Node, and run {}", "talosctl", "reboot", "--nodes", reading.host)
