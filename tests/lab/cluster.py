@@ -10,6 +10,7 @@ import ssl
 import subprocess
 import time
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 import yaml
@@ -311,12 +312,16 @@ class Cluster(KubeApi):
         events = (json.loads(line) for line in lines if f'"username":"{user}"' in line)
         return [event for event in events if event["user"]["username"] == user]
 
-    def writes(self, user: str) -> list[tuple[str, str, str]]:
-        """Each write that a user has attempted so far, as (verb, resource, name)."""
+    def writes(self, user: str, since: float = 0) -> list[tuple[str, str, str]]:
+        """Each write that a user has attempted since that time, as (verb, resource, name).
+
+        A write can be read back before it is logged, so a position in the log would not do.
+        """
         return [
             (event["verb"], target["resource"], target.get("name", ""))
             for event in self.requests(user)
             if event["verb"] in WRITE_VERBS and (target := event.get("objectRef"))
+            if datetime.fromisoformat(event["requestReceivedTimestamp"]).timestamp() >= since
         ]
 
     def _is_served(self, spec):

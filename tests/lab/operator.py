@@ -132,9 +132,9 @@ class Operator:
     def log(self) -> list[dict]:
         return [json.loads(line) for line in self.child.output().split("\n")[:-1]]
 
-    def writes(self):
+    def writes(self, since=0):
         """Every write that the account has attempted on this cluster, but for its Lease."""
-        return [write for write in self.cluster.writes(self.user) if write[1] != "leases"]
+        return [write for write in self.cluster.writes(self.user, since) if write[1] != "leases"]
 
     def refusals(self) -> set[str]:
         """What RBAC refuses it. A server that is still starting refuses more, so ask again."""

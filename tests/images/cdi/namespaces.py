@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 
 from nodesmith.api.conditions import health
 from nodesmith.store.reader import LiveReader
@@ -55,8 +56,8 @@ class Namespaces:
 
     def mark(self):
         """A function that lists what the operator has written since."""
-        start = len(self.operator.writes())
-        return lambda: self.operator.writes()[start:]
+        start = time.time()
+        return lambda: self.operator.writes(start)
 
     def read(self, function):
         """Calls `function(reader)` as a command would."""
