@@ -138,7 +138,7 @@ async def test_each_alert_fires_for_its_cause_and_only_for_that(local_store, tmp
         "No nodesmith operator is leading and ready",
         "Read the log of the Deployment nodesmith-operator.",
     )
-    standby = generate_latest(Metrics(lambda: None).registry).decode()
+    standby = generate_latest(Metrics(lambda: None, lambda: "").registry).decode()
     tests = [
         {"interval": "1m", "input_series": series(text), "alert_rule_test": alerts}
         for text, alerts in [

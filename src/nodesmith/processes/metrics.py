@@ -31,7 +31,7 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
 
 class Metrics(Collector):
     def __init__(
-        self, running: Callable[[], Runtime | None], why_not_ready: Callable[[], str] = str
+        self, running: Callable[[], Runtime | None], why_not_ready: Callable[[], str]
     ) -> None:
         """`running` gives the runtime while this process leads."""
         self._running = running
