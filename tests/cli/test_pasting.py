@@ -10,8 +10,8 @@ import pytest
 
 from nodesmith.api.conditions import condition
 from nodesmith.api.hints import CURRENT_CONTEXT, hints_for
+from nodesmith.api.kinds import component_labels
 from nodesmith.api.reasons import Reason
-from nodesmith.install.objects import labels
 from nodesmith.pools.inplace.member import member_of
 from nodesmith.runtime.outcome import ready
 from nodesmith.runtime.status import next_status
@@ -142,7 +142,7 @@ def test_hints_address_the_readers_cluster_and_as_stored_the_current_one(paste, 
         check_a_masked_secret(paste, target)
 
     name = "nodesmith-operator"
-    marks = ",".join(map("=".join, labels("operator").items()))
+    marks = ",".join(map("=".join, component_labels("operator").items()))
     cluster.kubectl("run", name, "--image=none.invalid/a", f"--labels={marks}", "-n", NAMESPACE)
     try:
         said = paste(command(run("status", *target, expect=1).out, "kubectl describe"))

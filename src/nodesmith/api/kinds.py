@@ -155,3 +155,8 @@ def envelope(kind: Kind, namespace: str, name: str, labels: dict[str, str] | Non
     if kind.namespaced:
         metadata["namespace"] = namespace
     return {"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata}
+
+
+def component_labels(component: str) -> dict[str, str]:
+    """Gives the labels of what is installed for the operator or the agent."""
+    return {"app.kubernetes.io/name": "nodesmith", "app.kubernetes.io/component": component}

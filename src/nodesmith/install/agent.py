@@ -8,8 +8,8 @@ from nodesmith.api.agents import (
     HEARTBEAT_PREFIX,
     agent_subjects,
 )
-from nodesmith.api.kinds import GROUP, HOST, LEASE, Json
-from nodesmith.install.objects import binding, labels, metadata, role, rule, service_account
+from nodesmith.api.kinds import GROUP, HOST, LEASE, Json, component_labels
+from nodesmith.install.objects import binding, metadata, role, rule, service_account
 from nodesmith.install.permissions import READ
 from nodesmith.install.settings import InstallSettings
 
@@ -150,9 +150,9 @@ def _daemon_set(settings: InstallSettings) -> Json:
         "kind": "DaemonSet",
         "metadata": metadata(_NAME, settings, component="agent"),
         "spec": {
-            "selector": {"matchLabels": labels("agent")},
+            "selector": {"matchLabels": component_labels("agent")},
             "minReadySeconds": 10,
             "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}},
-            "template": {"metadata": {"labels": labels("agent")}, "spec": pod},
+            "template": {"metadata": {"labels": component_labels("agent")}, "spec": pod},
         },
     }

@@ -2,9 +2,9 @@
 
 import json
 
-from nodesmith.api.kinds import OPERATOR, Json
+from nodesmith.api.kinds import OPERATOR, Json, component_labels
 from nodesmith.install.dashboard import dashboard
-from nodesmith.install.objects import labels, metadata
+from nodesmith.install.objects import metadata
 from nodesmith.install.operator import PORT_NAME
 from nodesmith.install.settings import InstallSettings
 
@@ -14,7 +14,7 @@ _EXPIRY_WARNING_DAYS = 30
 
 def monitoring_objects(settings: InstallSettings) -> list[Json]:
     scraping = {
-        "selector": {"matchLabels": labels("operator")},
+        "selector": {"matchLabels": component_labels("operator")},
         # The `namespace` label is the object's, not the operator's.
         "podMetricsEndpoints": [{"port": PORT_NAME, "honorLabels": True}],
     }

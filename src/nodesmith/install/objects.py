@@ -2,20 +2,16 @@
 
 from collections.abc import Iterable
 
-from nodesmith.api.kinds import Json
+from nodesmith.api.kinds import Json, component_labels
 from nodesmith.install.settings import InstallSettings
 
 RBAC = "rbac.authorization.k8s.io"
 
 
-def labels(component: str) -> dict[str, str]:
-    return {"app.kubernetes.io/name": "nodesmith", "app.kubernetes.io/component": component}
-
-
 def metadata(name: str, settings: InstallSettings | None, *, component: str = "operator") -> Json:
     """Makes an object's metadata, which without `settings` is cluster-scoped."""
     scope = {"namespace": settings.namespace} if settings else {}
-    return {"name": name, **scope, "labels": labels(component)}
+    return {"name": name, **scope, "labels": component_labels(component)}
 
 
 def rule(

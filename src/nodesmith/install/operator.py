@@ -3,8 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nodesmith.api.kinds import CLUSTER_KINDS, GROUP, HOST, OPERATOR, USER_KINDS, Json
-from nodesmith.install.objects import RBAC, binding, labels, metadata, role, rule, service_account
+from nodesmith.api.kinds import (
+    CLUSTER_KINDS,
+    GROUP,
+    HOST,
+    OPERATOR,
+    USER_KINDS,
+    Json,
+    component_labels,
+)
+from nodesmith.install.objects import RBAC, binding, metadata, role, rule, service_account
 from nodesmith.install.permissions import READ, WRITE, operator_rules
 from nodesmith.install.settings import InstallSettings
 from nodesmith.runtime.controller import Controller
@@ -46,7 +54,7 @@ def _deployment(settings: InstallSettings) -> Json:
         "maxSkew": 1,
         "topologyKey": "kubernetes.io/hostname",
         "whenUnsatisfiable": "ScheduleAnyway",
-        "labelSelector": {"matchLabels": labels("operator")},
+        "labelSelector": {"matchLabels": component_labels("operator")},
     }
     pod = {
         "serviceAccountName": OPERATOR,
@@ -69,8 +77,8 @@ def _deployment(settings: InstallSettings) -> Json:
         "metadata": metadata(OPERATOR, settings),
         "spec": {
             "replicas": settings.replicas,
-            "selector": {"matchLabels": labels("operator")},
-            "template": {"metadata": {"labels": labels("operator")}, "spec": pod},
+            "selector": {"matchLabels": component_labels("operator")},
+            "template": {"metadata": {"labels": component_labels("operator")}, "spec": pod},
         },
     }
 

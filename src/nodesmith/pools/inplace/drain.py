@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from nodesmith.api.base import Foreign, Observed
-from nodesmith.api.kinds import POD, Json
+from nodesmith.api.kinds import POD, Json, component_labels
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.api.rollout import CORDONED
 from nodesmith.formats.duration import parse_time
@@ -14,10 +14,7 @@ from nodesmith.store.kube.client import KubeClient
 from nodesmith.store.protocol import Conflict, NotFound, StoreError
 
 _MIRROR = "kubernetes.io/config.mirror"
-_OPERATOR_LABELS = {
-    "app.kubernetes.io/name": "nodesmith",
-    "app.kubernetes.io/component": "operator",
-}
+_OPERATOR_LABELS = component_labels("operator")
 _STUCK_AFTER = 30.0  # seconds past the end of a pod's grace period
 
 
