@@ -260,3 +260,21 @@ def test_a_pending_change_of_the_vm_is_not_named_as_the_revision_that_runs(play)
         assert f"a change is pending ({workers.revisions()[0]})" in held.message
 
     play(script)
+
+
+@pytest.mark.parametrize(("memory", "reason"), [("4Gi", "RolledOut"), ("8Gi", "InputMissing")])
+def test_a_pinned_pool_that_is_restored_without_its_status_replaces_no_machine(
+    play, memory, reason
+):
+    async def script(workers):
+        await workers.set("4Gi")
+        pin, machines = {"pin": workers.revisions()[0]}, workers.machines()
+        await workers.set(memory, pin)
+        await workers.world.server.delete(Key.of(workers.world.get("NodePool", "md0")))
+        await asyncio.sleep(5)
+        restored = await workers.set(memory, pin)
+        assert (restored.reason, workers.machines()) == (reason, machines)
+        assert (await workers.set(memory)).reason == "RolledOut"
+        assert (workers.machines() == machines) == (memory == "4Gi")
+
+    play(script)

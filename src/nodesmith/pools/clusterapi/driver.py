@@ -33,6 +33,7 @@ from nodesmith.pools.clusterapi.target import DeploymentTarget, recall_target, r
 from nodesmith.pools.driver import Driver, NoCloudInit, OsFamily, Pending
 from nodesmith.pools.render_cache import RenderCache
 from nodesmith.pools.revision_choice import choose_revision
+from nodesmith.pools.rollout.history import not_kept
 from nodesmith.pools.rollout.schedule import Step
 from nodesmith.pools.rollout.status import PoolState
 from nodesmith.pools.stored_revisions import masked_config
@@ -82,6 +83,7 @@ class ClusterApiDriver(Driver[DeploymentTarget]):
             if self.cluster:
                 await admit(run, rendered.pool)
                 await _await_changing_golden(run, rendered)
+                await _refuse_unknown_pin(run, pool, rendered)
                 warnings = await check_surroundings(run, rendered)
             last = pool.status  # spares a restart one run of talosctl for each pool
             checked = (
@@ -347,6 +349,14 @@ async def _await_changing_golden(run: Pass, rendered: RenderedPool) -> None:
     if rendered.disk.changing and not await _is_delivered(run, rendered):
         seen = "waiting for the edit to the pool's golden image to be imported"
         raise Fault(Reason.IMAGE_IMPORTING, seen, waiting=True)
+
+
+async def _refuse_unknown_pin(run: Pass, pool: NodePool, rendered: RenderedPool) -> None:
+    """Only the history tells which VM a pin means, and a backup may leave the status out."""
+    if (pin := pool.spec.rollout.pin) and not pool.status.history:
+        live = await delivery.our_deployment(run, rendered.pool)
+        if live and Blueprint.of(live.template) != rendered.blueprint:
+            raise not_kept(pool, pin)
 
 
 async def _keep_replaceable(run: Pass, pool: ClusterApiPool) -> list[str]:
