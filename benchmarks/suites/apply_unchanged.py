@@ -1,6 +1,7 @@
 """`apply` of 1,000 objects that a cluster already has, beside `kubectl apply --server-side`."""
 
 import sys
+import time
 
 from benchmarks.harness import NODESMITH, Bench, Contender
 from nodesmith.api.crds import crds
@@ -56,9 +57,9 @@ def run(bench: Bench) -> None:
         peer = contender("kubectl apply --server-side", "peer", *kubectl)
         for each in (ours, peer):
             bench.run(each)
-        stored, earlier = len(cluster.list("MachineConfig", "ours")), len(cluster.writes("ours"))
+        stored, began = len(cluster.list("MachineConfig", "ours")), time.time()
         bench.compare(f"apply {stored:,} unchanged objects", ours, peer, times_faster=10)
-        writes = len(cluster.writes("ours")) - earlier
+        writes = len(cluster.writes("ours", began))
         bench.check(f"{writes} write requests; target none", writes == 0)
         (bench.work / "layers.yaml").write_text(dump_all([_layer(0)]))
         bench.measure("of which to start, connect and apply one", ours)

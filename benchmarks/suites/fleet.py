@@ -101,13 +101,13 @@ def _add_pools(operator: Operator, numbers: range, goldens: int) -> None:
 def _restart_and_rest(bench: Bench, operator: Operator) -> tuple[float, float]:
     """The CPU time of a restart, and the share of a core at rest."""
     operator.kill()
-    before = len(operator.writes())
+    restarted = time.time()
     operator.start()
     await_rest(operator)
     restart = cpu_seconds(operator)
     time.sleep(_REST)
     share = (cpu_seconds(operator) - restart) / _REST
-    writes = len(operator.writes()) - before
+    writes = len(operator.writes(restarted))
     finding = f"{writes} writes in a restart ({restart:.1f} s of CPU) and at rest"
     bench.check(f"{finding}; target none", not writes)
     bench.check(f"{share:.1%} of a core at rest; target 2%", share < 0.02)

@@ -57,11 +57,11 @@ def _idle(bench: Bench, talos: TalosCluster, peer_cpu: float) -> None:
     with Cluster(bench.work / "cluster", crds=crds()) as cluster, Operator(cluster) as operator:
         _adopt(cluster, talos)
         _await_last_event(operator)
-        writes, changes, calls = len(operator.writes()), len(talos.changes), len(talos.calls)
+        began, changes, calls = time.time(), len(talos.changes), len(talos.calls)
         started = cpu_seconds(operator)
         time.sleep(seconds)
         spent, since = cpu_seconds(operator) - started, talos.calls[calls:]
-        writes, changes = len(operator.writes()) - writes, len(talos.changes) - changes
+        writes, changes = len(operator.writes(began)), len(talos.changes) - changes
 
         visits = [call.machine for call in since if call.method == "Version"]
         if len(set(visits)) < MACHINES:
@@ -102,7 +102,7 @@ def _adopt(cluster: Cluster, talos: TalosCluster) -> None:
 def _await_last_event(operator: Operator) -> None:
     """The rollout's Events are sent at a limited rate, for up to a minute after it."""
     for _ in range(20):
-        before = len(operator.writes())
+        began = time.time()
         time.sleep(3)
-        if len(operator.writes()) == before:
+        if not operator.writes(began):
             return

@@ -295,7 +295,7 @@ def test_no_planted_secret_reaches_the_archive(site, viewers, tmp_path, monkeypa
         return f"started\nGET https://images.corp.example/a?sig={SIGNATURE} {samples.SECRETS}"
 
     monkeypatch.setattr("nodesmith.store.kube.client.KubeClient.text", log)
-    earlier, archive = len(site.requests(auditor.user)), tmp_path / "case.tar.gz"
+    began, archive = time.time(), tmp_path / "case.tar.gz"
     run("gather", "--output", archive, auditor.flag)
     with tarfile.open(archive) as packed:
         files = {
@@ -309,8 +309,7 @@ def test_no_planted_secret_reaches_the_archive(site, viewers, tmp_path, monkeypa
     assert files["logs/tenant/importer-foreign.main.log"].startswith("started")
     assert "x509" in files["summary.txt"] and '"kubernetes": "v1.' in files["index.json"]
     asked = {
-        event.get("objectRef", {}).get("resource")
-        for event in site.requests(auditor.user)[earlier:]
+        event.get("objectRef", {}).get("resource") for event in site.requests(auditor.user, began)
     }
     assert "talosconfigs" in asked and "secrets" not in asked
     assert archive.stat().st_mode & 0o777 == 0o600

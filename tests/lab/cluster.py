@@ -306,22 +306,26 @@ class Cluster(KubeApi):
                 if meta.get("namespace") != "kube-system":
                     self.delete(kind, meta["name"], meta.get("namespace"), force=True)
 
-    def requests(self, user: str) -> list[dict]:
-        """Audit events for a user, such as system:serviceaccount:NAMESPACE:NAME."""
+    def requests(self, user: str, since: float = 0) -> list[dict]:
+        """Audit events for a user, such as system:serviceaccount:NAMESPACE:NAME, since that time.
+
+        A request can be answered before it is logged, so a position in the log would not do.
+        """
         lines = (self.directory / "audit.log").read_text().split("\n")[:-1]
         events = (json.loads(line) for line in lines if f'"username":"{user}"' in line)
-        return [event for event in events if event["user"]["username"] == user]
+        return [
+            event
+            for event in events
+            if event["user"]["username"] == user
+            if datetime.fromisoformat(event["requestReceivedTimestamp"]).timestamp() >= since
+        ]
 
     def writes(self, user: str, since: float = 0) -> list[tuple[str, str, str]]:
-        """Each write that a user has attempted since that time, as (verb, resource, name).
-
-        A write can be read back before it is logged, so a position in the log would not do.
-        """
+        """Each write that a user has attempted since that time, as (verb, resource, name)."""
         return [
             (event["verb"], target["resource"], target.get("name", ""))
-            for event in self.requests(user)
+            for event in self.requests(user, since)
             if event["verb"] in WRITE_VERBS and (target := event.get("objectRef"))
-            if datetime.fromisoformat(event["requestReceivedTimestamp"]).timestamp() >= since
         ]
 
     def _is_served(self, spec):

@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import signal
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -47,11 +48,11 @@ class Operator:
         self.port = free_port()
         self.source = SOURCE  # of the program that the next start runs
         self.child = None
-        self._earlier = 0
+        self._installed_at = 0.0
 
     def __enter__(self):
         install(self.cluster, self.namespace, agent=self._agent)
-        self._earlier = len(self.cluster.requests(self.user))
+        self._installed_at = time.time()
         try:
             self.start()
         except BaseException:
@@ -140,7 +141,7 @@ class Operator:
         """What RBAC refuses it. A server that is still starting refuses more, so ask again."""
         refused = {
             (event["verb"], json.dumps(event["objectRef"]))
-            for event in self.cluster.requests(self.user)[self._earlier :]
+            for event in self.cluster.requests(self.user, self._installed_at)
             if event.get("responseStatus", {}).get("code") == 403 and "objectRef" in event
         }
         return {

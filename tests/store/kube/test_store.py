@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import aclosing
 
 import aiohttp
@@ -41,9 +42,9 @@ async def test_unchanged_objects_cost_one_list_and_no_write(cluster, namespace):
     async with open_store(cluster.kubeconfig_for_user(namespace, "system:masters")) as store:
         first = await store.apply_all(hosts, manager="user")
         cluster.wait_for(lambda: len(cluster.writes(namespace)) == 60)  # each is rehearsed
-        before = len(cluster.requests(namespace))
+        began = time.time()
         assert await store.apply_all(hosts, manager="user") == first
-    since = cluster.wait_for(lambda: cluster.requests(namespace)[before:])
+    since = cluster.wait_for(lambda: cluster.requests(namespace, began))
     assert [event["verb"] for event in since] == ["list"]
 
 
