@@ -192,7 +192,8 @@ def test_what_was_encrypted_stays_masked_in_a_plan(repository, keys, output):
 def test_a_file_that_was_edited_after_sops_is_refused(repository, keys):
     keys.encrypt(path := repository.write("token.yaml", token()))
     path.write_text(path.read_text().replace("name: token", "name: other"))
-    assert "was edited without sops" in run("plan", "-f", path, expect=2).err
+    said = " ".join(run("plan", "-f", path, expect=2).err.split())
+    assert "was edited without sops" in said and "use -k if kustomize built it" in said
 
 
 def test_a_value_that_was_added_after_sops_is_not_repeated(repository, keys):

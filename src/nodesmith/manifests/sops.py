@@ -21,7 +21,7 @@ _EDITED = "it was edited without sops; restore it, and edit it with sops"
 # These replace what sops says, which names no fix and may quote a value that is not encrypted.
 _CAUSES = {
     "Input string": _EDITED,
-    "MAC mismatch": _EDITED,
+    "MAC mismatch": f"{_EDITED}, or use -k if kustomize built it",
     "message authentication failed": (
         "a key was renamed without sops, or two encrypted files were joined; undo that"
     ),
