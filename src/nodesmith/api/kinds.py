@@ -1,5 +1,6 @@
 """Kinds and object identities. Free of pydantic, so that reading commands start fast."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -155,6 +156,10 @@ def envelope(kind: Kind, namespace: str, name: str, labels: dict[str, str] | Non
     if kind.namespaced:
         metadata["namespace"] = namespace
     return {"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata}
+
+
+def label_selector(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
 def component_labels(component: str) -> dict[str, str]:

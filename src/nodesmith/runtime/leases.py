@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Self
 
 from nodesmith.api.hints import hint
-from nodesmith.api.kinds import GROUP, OPERATOR, Json, Key, component_labels
+from nodesmith.api.kinds import GROUP, OPERATOR, Json, Key, component_labels, label_selector
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.formats.duration import format_age, parse_time
 from nodesmith.formats.terminal import one_line
 
 HINDRANCE = f"{GROUP}/hindrance"  # the holder's name, and then what it may not do
 RESTORE_RIGHTS = "install it again with the same options, which restores its permissions"
-_LABELS = ",".join(f"{key}={value}" for key, value in component_labels("operator").items())
+_LABELS = label_selector(component_labels("operator"))
 _ROUNDING = 2.0  # the server gives both of its times in whole seconds
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from heapq import nlargest
 from http import HTTPStatus
 
-from nodesmith.api.kinds import DEFAULT_NAMESPACE, Json
+from nodesmith.api.kinds import DEFAULT_NAMESPACE, Json, label_selector
 from nodesmith.store.kube.client import JSON, KubeClient
 from nodesmith.store.kube.discovery import ServedKind
 from nodesmith.store.protocol import (
@@ -200,7 +200,7 @@ class Watch:
 def _query(selection: Selection) -> dict[str, str]:
     query = {}
     if selection.labels:
-        query["labelSelector"] = ",".join(f"{k}={v}" for k, v in selection.labels.items())
+        query["labelSelector"] = label_selector(selection.labels)
     if selection.name is not None:
         query["fieldSelector"] = f"metadata.name={selection.name}"
     return query
