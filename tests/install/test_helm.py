@@ -58,7 +58,10 @@ def chart_of(directory, obj):
 def run_pod(cluster, pod, operator):
     container, name = pod["spec"]["containers"][0], pod["metadata"]["name"]
     kubeconfig = cluster.kubeconfig_for_service_account(HOME, pod["spec"]["serviceAccountName"])
-    command = [*NODESMITH, *container["args"], f"--listen=127.0.0.1:{operator.port}"]
+    [own] = container["env"]
+    assert own["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace"
+    arguments = [word.replace(f"$({own['name']})", HOME) for word in container["args"]]
+    command = [*NODESMITH, *arguments, f"--listen=127.0.0.1:{operator.port}"]
     environment = os.environ | {"KUBECONFIG": str(kubeconfig)}
     operator.child = Child(command, cluster.directory / "pod.log", environment)
     for probe in ("livenessProbe", "readinessProbe"):

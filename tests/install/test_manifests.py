@@ -126,6 +126,24 @@ def test_kubectl_installs_and_uninstalls_the_manifests(make_cluster):
     assert cluster.list("NodePool") == []  # still served
 
 
+def test_an_installation_that_kustomize_moves_works_and_guards_its_agents(make_cluster, tmp_path):
+    (tmp_path / "all.yaml").write_text(nodesmith("manifests", "--agent", "--monitoring").stdout)
+    (tmp_path / "kustomization.yaml").write_text("{namespace: moved, resources: [all.yaml]}")
+    cluster = make_cluster(crds=[])
+    moved = by_name(cluster.kubectl("kustomize", tmp_path).stdout)
+    served = [obj for obj in moved.values() if "monitoring" not in obj["apiVersion"]]
+    cluster.kubectl("apply", "--server-side", "-f-", input=yaml.safe_dump_all(served))
+    lease = resource("Lease", "agent.another", {}, namespace="moved")
+    body = json.dumps(lease | {"apiVersion": "coordination.k8s.io/v1"})
+    agent = "system:serviceaccount:moved:nodesmith-agent"
+    attempt = "create", "-f-", "--dry-run=server", f"--as={agent}"
+    cluster.wait_for(
+        lambda: "name no node" in cluster.kubectl(*attempt, input=body, check=False).stderr,
+        "the policy to refuse an agent",
+    )
+    assert "nodesmith-system" not in json.dumps([*moved.values()])
+
+
 def test_the_fix_for_one_missing_crd_leaves_the_installation_alone(make_cluster):
     cluster = make_cluster(crds=[crd for crd in crds() if "rollout" not in crd["metadata"]["name"]])
     policy = resource("RolloutPolicy", "p", {"stages": [{"name": "all", "pools": ["*"]}]})

@@ -34,7 +34,7 @@ spec:
       - leases
   matchConditions:
   - name: is-an-agent
-    expression: {{ printf "request.userInfo.username == 'system:serviceaccount:%v:nodesmith-agent' || 'nodesmith:agents' in request.userInfo.?groups.orValue([])" .Release.Namespace | toJson }}
+    expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:nodesmith-agent$') || 'nodesmith:agents' in request.userInfo.?groups.orValue([])
   variables:
   - name: node
     expression: "request.userInfo.username.startsWith('nodesmith:agent:') ? request.userInfo.username.substring(16) : request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]"
@@ -206,9 +206,13 @@ spec:
         - --cluster
         - --node=$(NODE_NAME)
         - --host-root=/host
-        - {{ printf "--install-namespace=%v" .Release.Namespace | toJson }}
+        - --install-namespace=$(NODESMITH_POD_NAMESPACE)
         - {{ printf "--log-level=%v" .Values.logLevel | toJson }}
         env:
+        - name: NODESMITH_POD_NAMESPACE
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.namespace
         - name: NODE_NAME
           valueFrom:
             fieldRef:

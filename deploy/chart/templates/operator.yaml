@@ -409,10 +409,10 @@ spec:
         args:
         - operator
         - --cluster
-        - {{ printf "--install-namespace=%v" .Release.Namespace | toJson }}
+        - --install-namespace=$(NODESMITH_POD_NAMESPACE)
         - --listen=:8080
         - {{ printf "--log-level=%v" .Values.logLevel | toJson }}
-        env: {{ .Values.env | toJson }}
+        env: {{ concat (mustFromJson "[{\"name\": \"NODESMITH_POD_NAMESPACE\", \"valueFrom\": {\"fieldRef\": {\"fieldPath\": \"metadata.namespace\"}}}]") (.Values.env) | toJson }}
         ports:
         - name: http
           containerPort: 8080

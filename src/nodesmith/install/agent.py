@@ -9,7 +9,15 @@ from nodesmith.api.agents import (
     agent_subjects,
 )
 from nodesmith.api.kinds import GROUP, HOST, LEASE, Json, component_labels
-from nodesmith.install.objects import binding, metadata, role, rule, service_account
+from nodesmith.install.objects import (
+    IN_OWN_NAMESPACE,
+    OWN_NAMESPACE,
+    binding,
+    metadata,
+    role,
+    rule,
+    service_account,
+)
 from nodesmith.install.permissions import READ
 from nodesmith.install.settings import InstallSettings
 
@@ -39,7 +47,7 @@ def agent_objects(settings: InstallSettings) -> list[Json]:
         [rule("", ["nodes/configz", "nodes/pods"], ["get"])],
     )
     return [
-        *_own_node_policy(settings),
+        *_own_node_policy(),
         service_account(_NAME, settings, component="agent"),
         reporting,
         binding(reporting, *subjects),
@@ -49,11 +57,12 @@ def agent_objects(settings: InstallSettings) -> list[Json]:
     ]
 
 
-def _own_node_policy(settings: InstallSettings) -> list[Json]:
+def _own_node_policy() -> list[Json]:
     """Limits an agent to the node that its token or certificate names, which RBAC cannot."""
     user = "request.userInfo"
-    account = f"system:serviceaccount:{settings.namespace}:{_NAME}"
-    is_agent = f"{user}.username == '{account}' || '{AGENT_GROUP}' in {user}.?groups.orValue([])"
+    # In any namespace, or an installation that is moved would leave its agents unlimited.
+    is_account = f"{user}.username.matches('^system:serviceaccount:[^:]+:{_NAME}$')"
+    is_agent = f"{is_account} || '{AGENT_GROUP}' in {user}.?groups.orValue([])"
     node = (
         f"{user}.username.startsWith('{AGENT_USER_PREFIX}')"
         f" ? {user}.username.substring({len(AGENT_USER_PREFIX)})"
@@ -112,10 +121,11 @@ def _daemon_set(settings: InstallSettings) -> Json:
             "--cluster",
             "--node=$(NODE_NAME)",
             f"--host-root={HOST_MOUNT}",
-            f"--install-namespace={settings.namespace}",
+            IN_OWN_NAMESPACE,
             f"--log-level={settings.log_level}",
         ],
         "env": [
+            OWN_NAMESPACE,
             {"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
             {"name": "NODESMITH_STATE", "value": f"{HOST_MOUNT}{AGENT_STATE}"},  # for kubectl exec
         ],

@@ -19,6 +19,10 @@ _PLACEHOLDER = re.compile(r"<<(\.[\w.]+)>>")
 _SLOT = re.compile(r"[\"']?helm-slot-(\d+)-[\"']?")
 
 
+class _Items(str):
+    """The placeholder for all of a list's items. Fixed items may be put before it."""
+
+
 def chart_files(wiring: Wiring) -> dict[str, str]:
     """The text of each file, by its path in the chart."""
     description = {
@@ -45,30 +49,39 @@ def chart_files(wiring: Wiring) -> dict[str, str]:
 
 
 def _placeholders(values: Model, path: str) -> Json:
-    return {
-        name: type(value).model_construct(**_placeholders(value, f"{path}.{to_camel(name)}"))
-        if isinstance(value, Model)
-        else f"<<{path}.{to_camel(name)}>>"
-        for name, value in values
-    }
+    return {name: _placeholder(value, f"{path}.{to_camel(name)}") for name, value in values}
+
+
+def _placeholder(value: Any, path: str) -> Any:
+    if isinstance(value, Model):
+        return type(value).model_construct(**_placeholders(value, path))
+    return [_Items(f"<<{path}>>")] if isinstance(value, list) else f"<<{path}>>"
 
 
 def _template(objects: list[Json]) -> str:
     """Writes a Helm template. Values go in as JSON, so none can change the YAML around it."""
     expressions: list[str] = []
 
+    def slot(expression: str) -> str:
+        expressions.append(expression)
+        return f"helm-slot-{len(expressions) - 1}-"
+
     def slotted(value: Any) -> Any:
         if isinstance(value, dict):
             return {name: slotted(child) for name, child in value.items()}
-        if isinstance(value, list):
-            return [slotted(child) for child in value]
-        if isinstance(value, str) and (_PLACEHOLDER.search(value) or "{{" in value):
-            expressions.append(_expression(value))
-            return f"helm-slot-{len(expressions) - 1}-"
+        match value:
+            case [_Items() as items]:
+                return slot(_expression(items))
+            case [*fixed, _Items() as items]:
+                return slot(f"concat {_literal(fixed)} ({_expression(items)})")
+            case list():
+                return [slotted(child) for child in value]
+            case str() if _PLACEHOLDER.search(value) or "{{" in value:
+                return slot(_expression(value))
         return value
 
     text = dump_all(slotted(objects))
-    return _SLOT.sub(lambda slot: f"{{{{ {expressions[int(slot[1])]} | toJson }}}}", text)
+    return _SLOT.sub(lambda found: f"{{{{ {expressions[int(found[1])]} | toJson }}}}", text)
 
 
 def _expression(text: str) -> str:
@@ -82,9 +95,13 @@ def _value(path: str) -> str:
     """A section's value brings its default, as `helm upgrade --reuse-values` takes no new ones."""
     match path.split(".")[2:]:
         case [section, name]:
-            default = json.dumps(ChartValues().to_json()[section][name])
-            return f'dig "{name}" (mustFromJson {json.dumps(default)}) .Values.{section}'
+            default = _literal(ChartValues().to_json()[section][name])
+            return f'dig "{name}" {default} .Values.{section}'
     return path
+
+
+def _literal(value: Any) -> str:
+    return f"(mustFromJson {json.dumps(json.dumps(value))})"
 
 
 def _commented(values: Model, indent: str = "") -> Iterator[str]:

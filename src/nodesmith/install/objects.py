@@ -6,6 +6,12 @@ from nodesmith.api.kinds import Json, component_labels
 from nodesmith.install.settings import InstallSettings
 
 RBAC = "rbac.authorization.k8s.io"
+# A pod asks where it is, since kustomize and Flux move objects without rewriting their arguments.
+OWN_NAMESPACE = {
+    "name": "NODESMITH_POD_NAMESPACE",
+    "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}},
+}
+IN_OWN_NAMESPACE = f"--install-namespace=$({OWN_NAMESPACE['name']})"
 
 
 def metadata(name: str, settings: InstallSettings | None, *, component: str = "operator") -> Json:

@@ -12,7 +12,16 @@ from nodesmith.api.kinds import (
     Json,
     component_labels,
 )
-from nodesmith.install.objects import RBAC, binding, metadata, role, rule, service_account
+from nodesmith.install.objects import (
+    IN_OWN_NAMESPACE,
+    OWN_NAMESPACE,
+    RBAC,
+    binding,
+    metadata,
+    role,
+    rule,
+    service_account,
+)
 from nodesmith.install.permissions import READ, WRITE, operator_rules
 from nodesmith.install.settings import InstallSettings
 from nodesmith.runtime.controller import Controller
@@ -95,11 +104,11 @@ def _container(settings: InstallSettings) -> Json:
         "args": [
             "operator",
             "--cluster",
-            f"--install-namespace={settings.namespace}",
+            IN_OWN_NAMESPACE,
             f"--listen=:{PORT}",
             f"--log-level={settings.log_level}",
         ],
-        "env": settings.env,
+        "env": [OWN_NAMESPACE, *settings.env],
         "ports": [{"name": PORT_NAME, "containerPort": PORT}],
         "livenessProbe": probe("/healthz", period=10, failures=6),
         "readinessProbe": probe("/readyz", period=5, failures=3),
