@@ -1,6 +1,7 @@
 """`nodesmith manifests`, and the chart beside it, through real Helm."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,7 +13,7 @@ from nodesmith.api.crds import crds
 from nodesmith.api.kinds import FINALIZER
 from nodesmith.install.chart import chart_files
 from nodesmith.processes.operator import declared_controllers
-from tests.harness import nodesmith, resource
+from tests.harness import NODESMITH, nodesmith, resource
 from tests.lab.parts import program
 
 CHART = Path(__file__).parents[2] / "deploy" / "chart"
@@ -105,6 +106,20 @@ def test_an_uninstall_names_no_crd_and_no_namespace():
     assert not kinds & {"CustomResourceDefinition", "Namespace"}
     only = json.loads(nodesmith("manifests", "--crds", "-o", "json").stdout)["items"]
     assert {obj["kind"] for obj in only} == {"CustomResourceDefinition"}
+
+
+def test_an_uninstall_stops_pods_then_takes_their_rights_and_then_the_policy_that_limits_them():
+    order = [*by_name(nodesmith("manifests", "--agent", "--for-uninstall").stdout)]
+    agent = [kind for kind, name in order if name == "nodesmith-agent"]
+    assert agent[0] == "DaemonSet"
+    assert agent[-2:] == ["ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy"]
+
+
+def test_values_is_a_file_to_the_shell_and_in_a_refusal(tmp_path):
+    typed = {"COMP_WORDS": "nodesmith manifests --values ", "COMP_CWORD": "3"}
+    env = os.environ | typed | {"_NODESMITH_COMPLETE": "bash_complete"}
+    assert subprocess.run(NODESMITH, env=env, capture_output=True).stdout == b"file,\n"
+    assert "is a directory" in nodesmith("manifests", "--values", tmp_path, expect=2).stderr
 
 
 def test_a_chart_is_not_written_over_other_files(tmp_path):

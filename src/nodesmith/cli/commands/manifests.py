@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.option("--monitoring", is_flag=True, help="Add a PodMonitor, alerts and a dashboard.")
 @click.option(
     "--values",
-    metavar="FILE",
+    type=click.Path(dir_okay=False, allow_dash=True),
     help="Read settings from a values file for the Helm chart. Flags override the file.",
 )
 @click.option(
@@ -72,7 +72,8 @@ def command(
     flags |= {"namespace": namespace} | ({} if image is None else {"image": image})
     settings = _settings(values, flags)
     objects = kept_crds() if crds else install_objects(settings, declared_controllers)
-    objects = removable(objects) if for_uninstall else objects
+    if for_uninstall:  # backwards, so that no agent has its rights without the policy on them
+        objects = removable(objects)[::-1]
     if output == "json":
         show_data({"apiVersion": "v1", "kind": "List", "items": objects}, output)
     else:
