@@ -27,10 +27,8 @@ resources:
 # Where the operator may run.
 nodeSelector: {}
 
-# The operator's tolerations. The default lets it return to a node that it cordoned for a reboot.
-tolerations:
-- key: node.kubernetes.io/unschedulable
-  effect: NoSchedule
+# More tolerations for the operator, which tolerates a cordon.
+tolerations: []
 
 crds:
   # Install and upgrade the CRDs.

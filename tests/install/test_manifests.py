@@ -90,6 +90,14 @@ def test_an_upgrade_that_reuses_the_values_of_0_1_0_leaves_the_agent_on_every_no
     )
 
 
+@pytest.mark.parametrize("own", [[], [{"key": "node-role.kubernetes.io/control-plane"}]])
+def test_the_operator_can_return_to_a_node_that_it_cordoned_whatever_else_it_tolerates(chart, own):
+    rendered = helm("template", "any", chart, f"--set-json=tolerations={json.dumps(own)}").stdout
+    pod = by_name(rendered)["Deployment", "nodesmith-operator"]["spec"]["template"]["spec"]
+    cordoned = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+    assert pod["tolerations"] == [cordoned, *own]
+
+
 def test_the_chart_lints_and_both_refuse_a_misspelt_value(chart, tmp_path):
     assert helm("lint", "--strict", chart).returncode == 0
     (tmp_path / "values.yaml").write_text("replicas: 2\nimagePulPolicy: Never\n")

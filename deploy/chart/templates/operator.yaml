@@ -387,7 +387,7 @@ spec:
       enableServiceLinks: false
       imagePullSecrets: {{ .Values.imagePullSecrets | toJson }}
       nodeSelector: {{ .Values.nodeSelector | toJson }}
-      tolerations: {{ .Values.tolerations | toJson }}
+      tolerations: {{ concat (mustFromJson "[{\"key\": \"node.kubernetes.io/unschedulable\", \"effect\": \"NoSchedule\"}]") (.Values.tolerations) | toJson }}
       topologySpreadConstraints:
       - maxSkew: 1
         topologyKey: kubernetes.io/hostname

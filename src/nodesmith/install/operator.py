@@ -29,6 +29,8 @@ from nodesmith.runtime.controller import Controller
 PORT = 8080
 PORT_NAME = "http"
 _USER = 65532
+# It must be able to return to a node that it cordoned for a reboot, which may be its only one.
+_CORDONED = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
 
 def operator_objects(
@@ -70,7 +72,7 @@ def _deployment(settings: InstallSettings) -> Json:
         "enableServiceLinks": False,
         "imagePullSecrets": settings.image_pull_secrets,
         "nodeSelector": settings.node_selector,
-        "tolerations": settings.tolerations,
+        "tolerations": [_CORDONED, *settings.tolerations],
         "topologySpreadConstraints": [spread],
         "securityContext": {
             "runAsNonRoot": True,

@@ -57,9 +57,7 @@ class ChartValues(Model):
     )
     node_selector: dict[str, str] = Field(default={}, description="Where the operator may run.")
     tolerations: list[Json] = Field(
-        default=[{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}],
-        description="The operator's tolerations. The default lets it return to a node that it "
-        "cordoned for a reboot.",
+        default=[], description="More tolerations for the operator, which tolerates a cordon."
     )
     crds: Crds = Field(default_factory=Crds)
     agent: Agent = Field(default_factory=Agent)
