@@ -123,11 +123,16 @@ def test_an_uninstall_stops_pods_then_takes_their_rights_and_then_the_policy_tha
     assert agent[-2:] == ["ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy"]
 
 
-def test_values_is_a_file_to_the_shell_and_in_a_refusal(tmp_path):
+def test_the_shell_completes_values_as_a_file():
     typed = {"COMP_WORDS": "nodesmith manifests --values ", "COMP_CWORD": "3"}
     env = os.environ | typed | {"_NODESMITH_COMPLETE": "bash_complete"}
     assert subprocess.run(NODESMITH, env=env, capture_output=True).stdout == b"file,\n"
-    assert "is a directory" in nodesmith("manifests", "--values", tmp_path, expect=2).stderr
+
+
+def test_values_may_come_from_a_directory_as_in_0_1_0(tmp_path):
+    (tmp_path / "values.yaml").write_text("replicas: 3\n")
+    printed = by_name(nodesmith("manifests", "--values", tmp_path).stdout)
+    assert printed["Deployment", "nodesmith-operator"]["spec"]["replicas"] == 3
 
 
 def test_a_chart_is_not_written_over_other_files(tmp_path):

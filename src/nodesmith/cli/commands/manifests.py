@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 @click.option("--monitoring", is_flag=True, help="Add a PodMonitor, alerts and a dashboard.")
 @click.option(
     "--values",
-    type=click.Path(dir_okay=False, allow_dash=True),
+    type=click.Path(readable=False),
+    metavar="FILE",
     help="Read settings from a values file for the Helm chart. Flags override the file.",
 )
 @click.option(
