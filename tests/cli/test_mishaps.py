@@ -217,3 +217,8 @@ def test_a_program_that_fails_is_noticed_even_if_the_parent_ignored_its_children
     Path("kustomize").chmod(0o755)
     careless = shell('trap "" CHLD; PATH="$PWD:$PATH" exec "$@"')
     assert "no absent.yaml" in command("apply", "-k", "site", within=careless, expect=2)
+
+
+def test_a_flag_before_the_command_is_told_where_it_goes():
+    assert "flags go after it" in nodesmith("-n", "default", "status", expect=2).stderr
+    assert "Did you mean '--version'?" in nodesmith("--verison", expect=2).stderr

@@ -63,6 +63,13 @@ class _LazyCommands(UserDict[str, Any]):
 
 
 class _SectionedGroup(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:  # kubectl takes its flags anywhere
+            said = f"{error.format_message()} A command's flags go after it."
+            raise click.UsageError(said, ctx) from None
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_SUMMARIES)
 
