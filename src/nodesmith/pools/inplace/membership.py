@@ -59,7 +59,7 @@ def refuse_outside_install_namespace(subject: Foreign, install_namespace: str) -
             Reason.INVALID_CONFIG,
             f"{subject.key} is in namespace {subject.namespace}, but configuring a host is root "
             f"on it, so Hosts and host pools count only in {install_namespace}",
-            "move it there",
+            "move it there, or delete it if it is there already",
         )
 
 
