@@ -3,14 +3,16 @@ import subprocess
 
 import pytest
 
+from nodesmith.config.errors import ConfigError
 from nodesmith.config.talos.documents import legacy, parse_config
 from nodesmith.formats.yaml import dump
 from nodesmith.manifests.problems import ManifestError
 from nodesmith.manifests.talm.read import read_talm
-from tests.harness import nodesmith
+from tests.harness import nodesmith, resource
 from tests.lab import parts
 from tests.manifests.imported import PROJECTS, Imported, copy_of, edit, generated, leaves
 
+POD = {"metadata": {"name": "web"}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
 ROLES = {"cp-1": "controlplane", "worker-1": "worker"}
 
 
@@ -162,3 +164,24 @@ def test_bad_input_is_refused_with_its_place(quay, file, old, new, message):
 
     with pytest.raises(ManifestError, match=message):
         Imported(read_talm(quay))
+
+
+@pytest.mark.parametrize(
+    ("field", "item", "name"),
+    [
+        ("files", {"path": "/var/mine", "content": "a"}, "/var/mine"),
+        ("kernelModules", {"name": "nbd"}, "nbd"),
+        ("staticPods", POD | {"metadata": {"name": "new"}}, "default/new"),
+    ],
+)
+async def test_an_item_that_an_imported_list_would_erase_is_refused(quay, field, item, name):
+    base = generated("worker", 11, "machine: {kernel: {modules: [{name: zfs}]}}")
+    edit(quay / "nodes/worker-1.yaml", "  kubelet:", f"  pods: [{json.dumps(POD)}]\n  kubelet:")
+    imported = Imported(read_talm(quay))
+    layer = resource("MachineConfig", "quay-40-mine", {"pools": ["quay-worker"], field: [item]})
+    imported.printed += f"---\n{json.dumps(layer)}\n"
+
+    with pytest.raises(ConfigError) as refused:
+        await imported.config_of("worker-1", base, 11)
+
+    assert f"a layer has {field}[{name}], and a patch deletes it" in refused.value.seen

@@ -58,6 +58,10 @@ def _new_problems(base: Config, settings: NodeConfig, config: Config) -> list[Co
         found = [problem for problem in found if problem.seen not in known]
     if base and _TYPE.read(config) != _TYPE.read(base):
         found.append(ConfigError(f"a patch changes {_TYPE}, which takes a reset", "remove it"))
+    # Without a base the machine's version is a guess, and so is where these are written.
+    for item in spelling.lost_items(config, settings) if base else ():
+        fix = "move it from the layer into the list that the patches set, or remove it"
+        found.append(ConfigError(f"a layer has {item}, and a patch deletes it", fix))
     return found
 
 

@@ -23,7 +23,7 @@ from nodesmith.api.revision import NodeConfig, NodeFile
 from nodesmith.api.settings import Proxy
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.talos import schema, versions
-from nodesmith.config.talos.documents import Config, Identity, Place, legacy
+from nodesmith.config.talos.documents import Config, Identity, Place, legacy, select
 from nodesmith.config.talos.draft import Draft
 
 REVISION_ANNOTATION = "nodesmith.dev/revision"
@@ -312,6 +312,29 @@ def _write_pods(draft: Draft, pods: list[Json], minor: int) -> None:
             del draft.config[identity]
     for (namespace, name), pod in ours.items():
         draft.write(Place(Identity(_POD_KIND, f"{name}.{namespace}"), ("pod",)), pod)
+
+
+def lost_items(config: Config, settings: NodeConfig) -> list[str]:
+    """The layers' files, kernel modules and static pods that the config has in neither place."""
+    files = [path for _, path in select(config, FILES / "[]" / "path")]
+    files += (f"/etc/{name}" for kind, name in config if kind == "EtcFileConfig")
+    modules = [kernel_name(str(name)) for _, name in select(config, _MODULES / "[]" / "name")]
+    modules += (kernel_name(name) for kind, name in config if kind == _MODULE_KIND)
+    pods = [pod_name(pod) for _, pod in select(config, PODS / "[]")]
+    pods += (pod_name(body.get("pod")) for one, body in config.items() if one.kind == _POD_KIND)
+    return [
+        f"{field}[{name}]"
+        for field, wanted, present in (
+            ("files", {file.path for file in settings.files}, map(str, files)),
+            ("kernelModules", {kernel_name(m.name) for m in settings.kernel_modules}, modules),
+            (
+                "staticPods",
+                {"/".join(pod_name(p)) for p in settings.static_pods},
+                map("/".join, pods),
+            ),
+        )
+        for name in sorted(wanted.difference(present))
+    ]
 
 
 def pod_name(pod: Any) -> tuple[str, str]:
