@@ -185,3 +185,12 @@ async def test_an_item_that_an_imported_list_would_erase_is_refused(quay, field,
         await imported.config_of("worker-1", base, 11)
 
     assert f"a layer has {field}[{name}], and a patch deletes it" in refused.value.seen
+
+
+async def test_a_machine_that_lacks_an_imported_list_gets_it(quay):
+    config = await Imported(read_talm(quay)).config_of("worker-1", generated("worker", 11), 11)
+
+    assert [module["name"] for module in legacy("machine.kernel.modules").read(config)] == [
+        "zfs",
+        "drbd",
+    ]

@@ -13,7 +13,7 @@ from nodesmith.config.talos.corrections import find_corrections
 from nodesmith.config.talos.documents import Config, legacy
 from nodesmith.config.talos.draft import Draft
 from nodesmith.config.talos.effects import effects, of_deletion, of_talos_upgrade
-from nodesmith.config.talos.merge import apply_patches, deletions_of
+from nodesmith.config.talos.merge import Patch, apply_patches, deletions_of
 from nodesmith.config.talos.problems import refusal
 from nodesmith.config.talos.render import parsed_patches
 
@@ -35,12 +35,23 @@ def render_in_place(
     draft = Draft(base)
     spelling.write_settings(draft, settings, spelt_for)
     patches = parsed_patches(settings)
+    _start_replaced_lists(draft, patches, minor)
     patched = partial(apply_patches, draft.finished(), minor=minor, partial=not base)
     config, problems = patched(patches), partial(_new_problems, base, settings)
     if errors := problems(config):
         raise refusal(errors, patches, lambda some: problems(patched(some)), settings)
     corrections = find_corrections(config, settings, spelt_for, taints=False)
     return apply_patches(config, [correction.patch for correction in corrections], minor)
+
+
+def _start_replaced_lists(draft: Draft, patches: list[Patch], minor: int) -> None:
+    """A list is replaced by deleting it first, which must also work on a machine that lacks it."""
+    places = (deletion.place for deletion in deletions_of(patches))
+    if unset := [p for p in places if p.document in draft.config and p.read(draft.config) is None]:
+        given = apply_patches({}, patches, minor, partial=True)
+        for place in unset:
+            if isinstance(place.read(given), list):
+                draft.write(place, [])
 
 
 def _new_problems(base: Config, settings: NodeConfig, config: Config) -> list[ConfigError]:
