@@ -310,3 +310,9 @@ def test_an_empty_variable_leaves_its_field_without_a_value(small):
 
     assert 'podPidsLimit: ""' not in imported.printed + imported.secrets
     assert imported.printed == small(patches=[patch.replace("${PIDS}", "")]).printed
+
+
+def test_an_installer_that_is_named_after_a_schematic_gives_the_pool_that_schematic(small):
+    imported = small({"talosImageURL": f"factory.talos.dev/installer/{'a' * 64}"})
+
+    assert imported.lost(f"schematicID: {'a' * 64}", "give --versions")

@@ -54,6 +54,7 @@ UNSUPPORTED = [
         {"version": "v1.12.7", "installerImage": f"r.example/installer/{OWN_SCHEMATIC}"},
         "is of another schematic",
     ),
+    ({"installerImage": f"r.example/installer/{OWN_SCHEMATIC}"}, "is of another schematic"),
     ({"kubernetesVersion": "v1.34.3"}, "the flag cloud-config, which Kubernetes 1.34 has removed"),
 ]
 

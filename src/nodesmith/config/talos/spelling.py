@@ -12,6 +12,7 @@ keeps it, and otherwise in the newest place that the version knows.
 """
 
 import base64
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -171,6 +172,12 @@ def node_taints(config: Config) -> list[Json]:
 
 def installer_image(config: Config) -> Any:
     return _UNATTENDED_INSTALLER.read(config) or _INSTALLER.read(config)
+
+
+def schematic_in(repository: str) -> str | None:
+    """The schematic that an installer's repository is named after, as an image factory's is."""
+    found = re.fullmatch(r".*/([0-9a-f]{64})", repository)
+    return found[1] if found else None
 
 
 def write_installer(draft: Draft, image: str) -> None:

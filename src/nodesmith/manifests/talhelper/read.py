@@ -12,6 +12,7 @@ from nodesmith.api.kinds import Json
 from nodesmith.api.schematic import Schematic
 from nodesmith.config.talos.documents import Config, legacy
 from nodesmith.config.talos.schema import KUBERNETES_MINORS
+from nodesmith.config.talos.spelling import schematic_in
 from nodesmith.formats import yaml
 from nodesmith.formats.field_paths import FieldPath
 from nodesmith.manifests.cozystack.values import leftovers
@@ -209,6 +210,8 @@ class _TalconfigReader:
             self._project.not_carried.append(self._at(*at, message=why))
         elif node.talos_image_url:
             yield "installerImage", node.talos_image_url
+            if schematic := schematic_in(node.talos_image_url):
+                yield "schematicID", schematic
         else:
             if factory.registry_url:
                 yield "imageFactoryURL", f"{factory.protocol}://{factory.registry_url}"

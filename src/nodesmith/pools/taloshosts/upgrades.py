@@ -19,7 +19,6 @@ from nodesmith.pools.taloshosts.record import BaseEdit, TalosOs
 
 _FIELD = "spec.hosts.talos"
 _OF_A_FACTORY = re.compile(r"(.+)/([^/]*installer(?:-secureboot)?)/[0-9a-f]{64}[:@].*")
-_ENDS_IN_SCHEMATIC = re.compile(r".*/([0-9a-f]{64})")
 
 
 def require_consistent(wanted: TalosVersions) -> None:
@@ -53,6 +52,10 @@ def lowers_minor(os: TalosOs, wanted: TalosVersions) -> bool:
 
 def talos_upgrade(os: TalosOs, config: Config, wanted: TalosVersions) -> TalosOs | None:
     """Tells what the machine should run after an upgrade, if it needs one."""
+    named = spelling.schematic_in(wanted.installer_image or "")
+    if named and (schematic := wanted.schematic_id or os.schematic) not in (None, named):
+        seen = f"{_FIELD}.installerImage is of another schematic than {schematic}"
+        raise ConfigError(seen, "to change the machine's extensions, set schematicID to match")
     if not differs(os, wanted):
         return None
     version = wanted.version or os.version
@@ -75,12 +78,7 @@ def talos_upgrade(os: TalosOs, config: Config, wanted: TalosVersions) -> TalosOs
 def _after_upgrade(os: TalosOs, version: str, wanted: TalosVersions) -> TalosOs:
     schematic = wanted.schematic_id or os.schematic
     kept = os.extensions if wanted.schematic_id in (None, os.schematic) else []
-    if wanted.installer_image:
-        named = _ENDS_IN_SCHEMATIC.fullmatch(wanted.installer_image)
-        if named and schematic not in (None, named[1]):
-            seen = f"{_FIELD}.installerImage is of another schematic than {schematic}"
-            raise ConfigError(seen, "to change the machine's extensions, set schematicID to match")
-    elif not schematic and kept:
+    if kept and not (schematic or wanted.installer_image):
         seen = f"its image has no schematic, so an upgrade would drop {some(kept)}"
         raise ConfigError(seen, f"set {_FIELD}.schematicID, or installerImage")
     return TalosOs(version=version, schematic=schematic, extensions=kept)
