@@ -316,3 +316,12 @@ def test_an_installer_that_is_named_after_a_schematic_gives_the_pool_that_schema
     imported = small({"talosImageURL": f"factory.talos.dev/installer/{'a' * 64}"})
 
     assert imported.lost(f"schematicID: {'a' * 64}", "give --versions")
+
+
+def test_a_variable_may_give_a_boolean(small, tmp_path):
+    node = {"controlPlane": True, "networkInterfaces": [{"interface": "e", "dhcp": True}]}
+    literal = small(node, files={"talenv.yaml": "YES: true\n"}, talosVersion="v1.12.6")
+    edit(tmp_path / "talconfig.yaml", "true", "${YES}")
+
+    assert "DHCPv4Config" in literal.printed
+    assert Imported(read_talhelper(tmp_path, {})).printed == literal.printed

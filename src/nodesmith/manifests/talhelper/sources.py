@@ -62,8 +62,9 @@ class Sources:
             self._project.count(len(value or ""))
             if name in self._public:
                 return self._public[name]
-            if value == "":  # it is no secret, and unquoted it leaves its field unset
-                return ""
+            # These are no secrets, and decide whether a field or a whole document is there.
+            if value in ("", "true", "false"):
+                return value
             quoted = found.string[found.start() - 1 : found.start()] in ("'", '"')
             if why := _why_unknown(value, quoted):
                 message = f"${{{name}}} {why}, {STAYS}; if it is no secret, give --var {name}=VALUE"
