@@ -325,3 +325,15 @@ def test_a_variable_may_give_a_boolean(small, tmp_path):
 
     assert "DHCPv4Config" in literal.printed
     assert Imported(read_talhelper(tmp_path, {})).printed == literal.printed
+
+
+async def test_an_extra_manifest_keeps_its_dollar_signs_as_talhelper_does(small):
+    service = "apiVersion: v1alpha1\nkind: ExtensionServiceConfig\nname: nut\n"
+    service += "environment: ['PASSWORD=pa$$word', 'HOME=$HOME']\n"
+    base = generated("worker", 11, service)
+    files = {"nut.yaml": service, "talenv.yaml": "HOME: /other\n"}
+
+    imported = small({"extraManifests": ["nut.yaml"], "ignoreHostname": True}, files)
+
+    assert "pa$$word" in imported.secrets
+    assert await imported.config_of("a", base, 11) == base

@@ -128,7 +128,7 @@ class _TalconfigReader:
         for place, owner in owners[own.override_extra_manifests and bool(own.extra_manifests) :]:
             for index, name in enumerate(owner.extra_manifests):
                 where = self._at(*place, "extraManifests", index)
-                config = self._patched(config, f"@{name.removeprefix('@')}", where)
+                config = self._patched(config, f"@{name.removeprefix('@')}", where, variables=False)
         name = self._shown(node.hostname, (*at, "hostname"))
         addresses = (self._shown(node.ip_address, (*at, "ipAddress")) or name).split(",")
         machine = ProjectMachine(
@@ -186,8 +186,10 @@ class _TalconfigReader:
 
         return [filled(item, self._at(*at, index)) for index, item in enumerate(items)]
 
-    def _patched(self, config: Config, entry: str, origin: Problem) -> Config:
-        text, where = self._sources.patch(entry, origin)
+    def _patched(
+        self, config: Config, entry: str, origin: Problem, *, variables: bool = True
+    ) -> Config:
+        text, where = self._sources.patch(entry, origin, variables=variables)
         if not _IS_LIST.match(text):
             return self._merged(config, text, where)
         self._project.count(len(text))

@@ -43,7 +43,7 @@ class Sources:
             if (directory / name).exists()
             for found in _ENTRY.finditer(read_text(directory / name))
         }
-        self._patches: dict[str, tuple[str, Problem]] = {}
+        self._patches: dict[tuple[str, bool], tuple[str, Problem]] = {}
 
     def with_variables(self, text: str, source: str) -> str:
         """Does what talhelper's envsubst does, but prints only the values that the user gave."""
@@ -99,19 +99,19 @@ class Sources:
             if body.keys() - HEADER
         )
 
-    def patch(self, entry: str, origin: Problem) -> tuple[str, Problem]:
+    def patch(self, entry: str, origin: Problem, *, variables: bool) -> tuple[str, Problem]:
         """The text of a patch that is inline or in a file, and where that is."""
         if _BARE_PATH.fullmatch(entry):  # Talos reads this one itself, and fills nothing in
             path, text = self._read(f"@{entry}", origin)
             return text, Problem(str(path), None, "")
         if not entry.startswith("@"):
             return self._without_templates(entry, origin), origin
-        if entry not in self._patches:
+        if (key := (entry, variables)) not in self._patches:
             path, text = self._read(entry, origin)
             file = Problem(str(path), None, "")
             text = self._without_templates(self._without_ciphertext(text, file), file)
-            self._patches[entry] = self.with_variables(text, file.source), file
-        return self._patches[entry]
+            self._patches[key] = self.with_variables(text, file.source) if variables else text, file
+        return self._patches[key]
 
     def content(self, entry: str, origin: Problem, *, variables: bool) -> str:
         """The content of a file or manifest that is inline or `@FILE`."""
