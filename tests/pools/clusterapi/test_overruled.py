@@ -7,6 +7,7 @@ from tests.pools.clusterapi import samples
 from tests.pools.clusterapi.samples import layer, pool, render
 
 PROXY = {"https": "http://proxy.corp.example:3128"}
+MOTD = {"files": [{"path": "/var/motd", "content": "a"}]}
 UNCHECKED = {"registries": {"config": {"r.test": {"tls": {"insecureSkipVerify": True}}}}}
 
 
@@ -30,6 +31,7 @@ def patch(text):
         (UNCHECKED, {"trust": {"registries": {"r.test": "corp"}}}, "insecureSkipVerify"),
         ({}, patch("{install: {extraKernelArgs: [a=b]}}"), "the image's schematic"),
         ({}, {"sysctls": {"vm.a": "1"}, **patch("{sysctls: {vm.a: '9'}}")}, "in place of machine"),
+        ({}, MOTD | patch("{files: {$patch: delete}}"), "files[/var/motd], and a patch deletes"),
     ],
 )
 async def test_a_setting_without_effect_is_named(base, fields, words):
@@ -41,6 +43,7 @@ async def test_a_setting_without_effect_is_named(base, fields, words):
     ("base", "fields"),
     [
         ({}, {"proxy": PROXY}),
+        ({}, MOTD | {"kernelModules": [{"name": "nvme-tcp"}]}),
         ({"env": {"NO_PROXY": "a.test"}}, {"proxy": PROXY | {"noProxy": [".corp.example"]}}),
         ({"time": {"disabled": True}, **UNCHECKED}, {}),
         ({}, {"sysctls": {"vm.a": "1"}, **patch("{sysctls: {vm.a: 1, vm.b: 2}}")}),

@@ -70,10 +70,7 @@ def _new_problems(base: Config, settings: NodeConfig, config: Config) -> list[Co
     if base and _TYPE.read(config) != _TYPE.read(base):
         found.append(ConfigError(f"a patch changes {_TYPE}, which takes a reset", "remove it"))
     # Without a base the machine's version is a guess, and so is where these are written.
-    for item in spelling.lost_items(config, settings) if base else ():
-        fix = "move it from the layer into the list that the patches set, or remove it"
-        found.append(ConfigError(f"a layer has {item}, and a patch deletes it", fix))
-    return found
+    return [*found, *(spelling.lost_items(config, settings) if base else ())]
 
 
 def without_base(settings: NodeConfig, spelt_for: int | None = None) -> Config:

@@ -24,6 +24,7 @@ def overruled(config: Config, settings: NodeConfig) -> Iterator[Fault]:
         for tls in (spelling.REGISTRIES / host / "tls", Place(Identity("RegistryTLSConfig", host))):
             if is_on((place := tls / "insecureSkipVerify").read(config)):
                 yield _fault(f"the CA for {host} has no effect beside {place}", _IN_BASE)
+    yield from (_fault(lost.seen, lost.fix) for lost in spelling.lost_items(config, settings))
     if (place := legacy("machine.install.extraKernelArgs")).read(config):
         fix = "put them in the image's schematic"
         yield _fault(f"{place} has no effect on a machine that boots from an image", fix)

@@ -321,26 +321,24 @@ def _write_pods(draft: Draft, pods: list[Json], minor: int) -> None:
         draft.write(Place(Identity(_POD_KIND, f"{name}.{namespace}"), ("pod",)), pod)
 
 
-def lost_items(config: Config, settings: NodeConfig) -> list[str]:
-    """The layers' files, kernel modules and static pods that the config has in neither place."""
+def lost_items(config: Config, settings: NodeConfig) -> list[ConfigError]:
+    """Finds the layers' files, modules and static pods that the config has in neither place."""
     files = [path for _, path in select(config, FILES / "[]" / "path")]
     files += (f"/etc/{name}" for kind, name in config if kind == "EtcFileConfig")
     modules = [kernel_name(str(name)) for _, name in select(config, _MODULES / "[]" / "name")]
     modules += (kernel_name(name) for kind, name in config if kind == _MODULE_KIND)
     pods = [pod_name(pod) for _, pod in select(config, PODS / "[]")]
     pods += (pod_name(body.get("pod")) for one, body in config.items() if one.kind == _POD_KIND)
+    lost = {
+        "files": {file.path for file in settings.files} - set(map(str, files)),
+        "kernelModules": {kernel_name(one.name) for one in settings.kernel_modules} - {*modules},
+        "staticPods": map("/".join, {*map(pod_name, settings.static_pods)} - {*pods}),
+    }
+    fix = "move it from the layer into the list that the patches set, or remove it"
     return [
-        f"{field}[{name}]"
-        for field, wanted, present in (
-            ("files", {file.path for file in settings.files}, map(str, files)),
-            ("kernelModules", {kernel_name(m.name) for m in settings.kernel_modules}, modules),
-            (
-                "staticPods",
-                {"/".join(pod_name(p)) for p in settings.static_pods},
-                map("/".join, pods),
-            ),
-        )
-        for name in sorted(wanted.difference(present))
+        ConfigError(f"a layer has {field}[{name}], and a patch deletes it", fix)
+        for field, names in lost.items()
+        for name in sorted(names)
     ]
 
 
