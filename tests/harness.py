@@ -153,3 +153,10 @@ async def running(store, controllers, **options):
     for report in world.reports:
         if report.after is not report.before:
             check_conditions(report.after)
+
+
+def as_backed_up(obj):
+    """An object as Velero recreates it: with no uid, owner or status."""
+    kept = ("name", "namespace", "labels", "annotations", "finalizers")
+    metadata = {name: value for name, value in obj["metadata"].items() if name in kept}
+    return {name: value for name, value in obj.items() if name != "status"} | {"metadata": metadata}

@@ -64,7 +64,8 @@ class CdiDisks(CdiVolumes, DiskVolumes):
     async def grow(self, run: Pass, volume: Volume, size: int) -> None:
         claim = await run.get(Claim, volume.namespace, volume.name)
         if claim is None:
-            raise Fault(Reason.PROVISIONING, "waiting for its claim, to grow it", waiting=True)
+            busy = Fault(Reason.PROVISIONING, "waiting for its claim, to grow it", waiting=True)
+            raise (volume.transfer and volume.transfer.obstacle) or busy
         patch: Json = {"metadata": {"annotations": {GROWN_TO: str(size)}}}
         request = _request_for(size, claim)
         if request > (claim.spec.size or 0):

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from nodesmith.api.base import Foreign
-from nodesmith.api.cdi import DATA_VOLUME, Claim, DataVolume
+from nodesmith.api.cdi import CDI, DATA_VOLUME, Claim, DataVolume
 from nodesmith.api.golden import Origin
 from nodesmith.api.kinds import CLAIM, DISK, Key
 from nodesmith.api.reasons import Fault, Reason
@@ -18,6 +18,8 @@ from nodesmith.store.protocol import Selection
 from nodesmith.store.reader import Reader
 
 CLAIMS = Selection(CLAIM, on_demand=True)
+# On a restored DataVolume: it was filled, so CDI waits for its claim and makes none.
+_PRE_POPULATED = f"{CDI}/storage.prePopulated"
 _DISK_TRUST = "the trustBundle of the image's catalog"
 
 
@@ -65,8 +67,11 @@ def volume_of(found: DataVolume, claim: Claim | None, asking: Key) -> Volume:
         transfer = Transfer(found.metadata.uid, "Terminating", obstacle=loss)
     elif transfer is None and claim is None:  # it still says Succeeded until CDI notices
         transfer = Transfer(found.metadata.uid, "Rebinding")
+    restored = _PRE_POPULATED in found.metadata.annotations
+    if restored and transfer and claim is None:
+        transfer = replace(transfer, obstacle=_claim_awaited(found))
     # Status can be missing, as after a restore; the claim then tells whether there is data.
-    held_data = found.status.phase == "Succeeded" or is_lost(found)
+    held_data = found.status.phase == "Succeeded" or is_lost(found) or restored
     held_data = held_data or bool(claim and claim.populated and found.status.phase != "Failed")
     return Volume(
         asking if ours else None,
@@ -91,6 +96,12 @@ def _data_going(found: DataVolume) -> Fault:
         f"its claim {found.name} is being deleted, and goes once no pod uses it",
         "to keep the data, copy it now, or give its PersistentVolume the reclaim policy Retain",
     )
+
+
+def _claim_awaited(found: DataVolume) -> Fault:
+    seen = f"{found.key} was restored without its claim, which CDI waits for"
+    fix = "restore the claim too, or delete the DataVolume to start afresh"
+    return Fault(Reason.VOLUME_LOST, seen, fix, waiting=True)
 
 
 def _lone_claim(claim: Claim, asking: Key) -> Volume:

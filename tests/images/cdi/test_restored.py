@@ -1,0 +1,55 @@
+"""Goldens and Disks that come back from a backup, whose objects arrive in any order."""
+
+import pytest
+
+from tests.harness import as_backed_up
+from tests.images.cdi.namespaces import URL, Namespaces
+from tests.images.manifests import disk, image, message
+from tests.lab.cdi import Cdi
+
+OTHER = URL.replace("disk", "other")
+
+
+def take_away(env, *kinds):
+    """Deletes these objects of the test's namespace, and returns what a backup has of them."""
+    found = [
+        (kind, obj["metadata"]["name"])
+        for kind in kinds
+        for obj in env.cluster.list(kind, env.home)
+    ]
+    saved = [as_backed_up(env.get(*key)) for key in found]
+    for key in found:
+        env.cluster.delete(*key, env.home, force=True)
+        env.gone(*key)
+    return saved
+
+
+@pytest.fixture
+def without_cdi(operator):
+    env = Namespaces(operator, None)
+    yield env
+    env.clear()
+
+
+def test_volumes_that_are_restored_before_their_claims_are_kept_and_wait_for_them(without_cdi):
+    env = without_cdi
+    env.storage_class("growing", "one.test")
+    with Cdi(env.cluster):
+        settings = {"storageClass": "growing", "onChange": "Replace", "stallTimeout": "2s"}
+        for url in (URL, OTHER):
+            env.imported(image("a", url), **settings)
+        for size in ("100Mi", "200Mi"):
+            env.apply(disk("db", image="base.a", storage=size))
+            env.until("Disk", "db", "Provisioned")
+    users = take_away(env, "Disk", "ImageCatalog", "GoldenImage")
+    volumes = take_away(env, "DataVolume")
+    take_away(env, "PersistentVolumeClaim")
+
+    for metadata in (volume["metadata"] for volume in volumes):
+        metadata["annotations"]["cdi.kubevirt.io/storage.prePopulated"] = metadata["name"]
+    env.apply(*volumes)
+    written = env.mark()
+    env.apply(*users)
+    assert "restore the claim" in message(env.until("GoldenImage", "base.a", "NoProgress"))
+    assert "restore the claim" in message(env.until("Disk", "db", "VolumeLost"))
+    assert "datavolumes" not in str(written())
