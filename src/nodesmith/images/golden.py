@@ -93,7 +93,7 @@ class GoldenController(FinalizingController[GoldenImage]):
         return replace(outcome, conditions=(_availability(serving, outcome),))
 
     async def finalize(self, subject: Deleted, run: Pass) -> Outcome | None:
-        if subject.spec.deletes:
+        if subject.spec.deletes and not await _has_lost_its_owner(run, subject):
             from nodesmith.images.users import users_of  # it loads the models of pools
 
             await self._volumes.release(subject.key)
@@ -158,6 +158,17 @@ class GoldenController(FinalizingController[GoldenImage]):
         if report.look_again_in:
             run.again_in(report.look_again_in)
         return _importing(golden, serving, busy, report)
+
+
+async def _has_lost_its_owner(run: Pass, golden: Deleted) -> bool:
+    """Whether nobody asked for the deletion, as when a backup names its catalog by an old uid.
+
+    A catalog that takes its volumes with it stays until they are gone.
+    """
+    owners = golden.metadata.owner_references
+    uids = {owner.uid for owner in owners if owner.kind == IMAGE_CATALOG.name}
+    catalogs = await run.list_raw(IMAGE_CATALOG, golden.namespace) if uids else ()
+    return bool(uids) and uids.isdisjoint(catalog["metadata"]["uid"] for catalog in catalogs)
 
 
 async def _is_retired(run: Pass, golden: GoldenImage) -> bool:

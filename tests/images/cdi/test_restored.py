@@ -1,5 +1,7 @@
 """Goldens and Disks that come back from a backup, whose objects arrive in any order."""
 
+import uuid
+
 import pytest
 
 from tests.harness import as_backed_up
@@ -53,3 +55,19 @@ def test_volumes_that_are_restored_before_their_claims_are_kept_and_wait_for_the
     assert "restore the claim" in message(env.until("GoldenImage", "base.a", "NoProgress"))
     assert "restore the claim" in message(env.until("Disk", "db", "VolumeLost"))
     assert "datavolumes" not in str(written())
+
+
+def test_a_golden_that_is_collected_for_its_stale_owner_leaves_its_volume(env):
+    golden = env.imported(image("a", URL), deletionPolicy="Delete")
+    catalog = as_backed_up(env.get("ImageCatalog", "base"))
+    env.imported(image("a", URL), deletionPolicy="Orphan")
+    env.cluster.delete("ImageCatalog", "base", env.home)
+    env.gone("GoldenImage", "base.a")
+
+    restored, (owner,) = as_backed_up(golden), golden["metadata"]["ownerReferences"]
+    restored["metadata"]["ownerReferences"] = [owner | {"uid": str(uuid.uuid4())}]
+    env.apply(restored)
+    env.gone("GoldenImage", "base.a")
+    env.apply(catalog)
+    env.until("ImageCatalog", "base", "Imported")
+    assert env.cdi.started == ["base.a"]
