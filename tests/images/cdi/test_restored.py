@@ -1,9 +1,11 @@
 """Goldens and Disks that come back from a backup, whose objects arrive in any order."""
 
+import time
 import uuid
 
 import pytest
 
+from nodesmith.formats.duration import parse_time
 from tests.harness import as_backed_up
 from tests.images.cdi.namespaces import URL, Namespaces
 from tests.images.manifests import disk, image, message
@@ -55,6 +57,20 @@ def test_volumes_that_are_restored_before_their_claims_are_kept_and_wait_for_the
     assert "restore the claim" in message(env.until("GoldenImage", "base.a", "NoProgress"))
     assert "restore the claim" in message(env.until("Disk", "db", "VolumeLost"))
     assert "datavolumes" not in str(written())
+
+
+def test_a_golden_that_is_restored_during_a_refused_edit_serves_the_volume_that_it_did(env):
+    made = env.imported(image("a", URL))["metadata"]["creationTimestamp"]
+    env.wait_for(lambda: time.time() > parse_time(made) + 3)  # so that the next one is newer
+    for url in (OTHER, URL):
+        env.imported(image("a", url), onChange="Replace")
+    env.catalog(image("a", f"{URL}?third"))
+    assert env.until("GoldenImage", "base.a", "ImmutableField")["status"]["claimName"] == "base.a"
+    source = as_backed_up(env.get("DataSource", "base.a"))
+    (catalog,) = take_away(env, "ImageCatalog")
+    env.gone("DataSource", "base.a")
+    env.apply(source, catalog)
+    assert env.until("GoldenImage", "base.a", "ImmutableField")["status"]["claimName"] == "base.a"
 
 
 def test_a_golden_that_is_collected_for_its_stale_owner_leaves_its_volume(env):

@@ -1,9 +1,10 @@
 """Goldens as DataVolumes. Each is written once, since CDI refuses any change to its spec."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from nodesmith.api.cdi import DATA_SOURCE, DATA_VOLUME, Claim, DataVolume
+from nodesmith.api.cdi import DATA_SOURCE, DATA_VOLUME, Claim, DataSource, DataVolume
 from nodesmith.api.golden import GoldenImage
 from nodesmith.api.kinds import (
     CONFIG_MAP,
@@ -29,7 +30,7 @@ from nodesmith.images.drift import replacement_name
 from nodesmith.images.tracking import starting_over
 from nodesmith.images.volumes import Volume
 from nodesmith.runtime.controller import Pass
-from nodesmith.store.protocol import Conflict, Selection, StoreError
+from nodesmith.store.protocol import Conflict, Forbidden, Selection, StoreError
 from nodesmith.store.reader import LiveReader, Reader
 
 # On a volume that nodesmith did not import: its owner lets a catalog share it.
@@ -47,6 +48,9 @@ class CdiGoldens(CdiVolumes, GoldenVolumes):
         own = await reader.find(DataVolume, _by_made_for, str(golden.key), golden.namespace)
         own.sort(key=lambda found: found.metadata.creation_timestamp or "", reverse=True)
         names = [found.name for found in own]
+        if len(names) > 1 and not golden.status.volume_name:
+            published = await _published_claim(reader, golden)
+            names.sort(key=lambda name: name != published)
         names += filter(None, (golden.status.volume_name, golden.base_name))
         if golden.spec.on_change == "Replace" or len(set(names)) > 1:
             names.append(replacement_name(golden))
@@ -109,6 +113,15 @@ class CdiGoldens(CdiVolumes, GoldenVolumes):
 
 def _by_made_for(obj: Json) -> Iterable[str]:
     return ((obj["metadata"].get("annotations") or {}).get(MADE_FOR, ""),)
+
+
+async def _published_claim(reader: Reader, golden: GoldenImage) -> str | None:
+    """Tells which volume was served before a restore, which loses status and creation times."""
+    with suppress(Forbidden):
+        if await reader.served_version(DATA_SOURCE):
+            found = await reader.get(DataSource, golden.namespace, golden.name)
+            return found.spec.source.pvc.name if found and found.spec.source.pvc else None
+    return None
 
 
 async def _hold_unless_shareable(reader: Reader, golden: GoldenImage, volume: Volume) -> Volume:
