@@ -124,7 +124,10 @@ async def _render(driver: Driver[R], pool: NodePool, run: Pass) -> RevisionChoic
 
 
 async def _with_first_history(driver: Driver[Any], pool: NodePool, run: Pass) -> NodePool:
-    """Takes what the machines run as the last good revision, where 0.1.0 left no history."""
+    """Takes what the machines run as the last good revision, where there is no history.
+
+    Release 0.1.0 kept none, and a backup may leave it out.
+    """
     if pool.status.history or not (entry := await driver.running_revision(run, pool)):
         return pool
     entry = entry.model_copy(update={"result": "Good", "good_at": format_time(run.now)})

@@ -62,14 +62,15 @@ async def choose_revision(
 ) -> RevisionChoice[R]:
     """Chooses between `latest`, which the layers gave, and a pinned or rolled-back revision.
 
-    If the layers gave a fault, that is raised, unless the pool is pinned.
+    If the layers gave a fault, that is raised, unless the pool is pinned. It then takes a history
+    to tell which trust was withdrawn since, and a backup may leave that out.
     """
     history = pool.status.history
     rendered = None if isinstance(latest, Fault) else latest
     name = name_in(history, rendered.entry).revision if rendered else None
     good, withdraws = await last_good(recall, pool, rendered)
     kept, pin, override = return_to(pool, name), pool.spec.rollout.pin, None
-    if kept and (pin or good):
+    if kept and (pin or good) and (rendered or history):
         chosen = await recall(kept, rendered)
         # Where the layers only withdraw trust, going back leads to the same revision.
         if name_in(history, chosen.entry).revision != name:

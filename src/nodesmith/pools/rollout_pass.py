@@ -186,6 +186,8 @@ class RolloutPass(Generic[R]):
         progress = state.progress
         if progress is None:
             return "Good"
+        if state.uncounted and not progress.wanted:  # its machines may run a revision already
+            return None
         if progress.complete and not goal.canaries:
             return "Good" if progress.wanted else "RollingOut"
         if fault and self._name != self.status.last_good_revision:

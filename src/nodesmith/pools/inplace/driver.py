@@ -84,11 +84,11 @@ class InPlaceDriver(Driver[HostRevisions]):
         status, hosts = pool.status, await self._watch(run, pool)
         unproved = {status.revision} if status.updated != status.wanted else set()
         running = {name for name in hosts.revisions_in_use - unproved if pool_of(name) == pool.name}
-        if not status.wanted or len(running) != 1:
+        if not hosts.size or len(running) != 1:
             return None
         (revision,) = running
         # A revision may also be in use because it failed, or got no further than the first host.
-        was_ready = (status.revision, status.ready) == (revision, status.wanted)
+        was_ready = status.wanted and (status.revision, status.ready) == (revision, status.wanted)
         return KeptRevision(revision=revision) if was_ready or hosts.prove(revision) else None
 
     async def render(self, run: Pass, pool: NodePool) -> HostRevisions:
@@ -181,6 +181,8 @@ class InPlaceDriver(Driver[HostRevisions]):
         if pool not in self._pools:
             return None
         hosts = self._hosts(run, pool)
+        if hosts.awaits_a_first_report:
+            return None
         in_use = set(hosts.revisions_in_use)
         for name in kept:
             if entry := await run.entry(Key(RENDERED_CONFIG, pool.namespace, name)):

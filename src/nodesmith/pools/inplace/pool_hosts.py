@@ -19,7 +19,7 @@ from nodesmith.pools.inplace.host_revisions import HostRevisions
 from nodesmith.pools.inplace.member import course_of, has_arrived, member_of
 from nodesmith.pools.inplace.membership import Selectors, pools_of
 from nodesmith.pools.inplace.nodes import node_ready_since
-from nodesmith.pools.rollout.members import Member, Members
+from nodesmith.pools.rollout.members import Member, Members, MemberState
 from nodesmith.store.reader import Reader
 
 _MOST_WARNINGS = 10
@@ -48,6 +48,7 @@ class PoolHosts:
         self._warnings: dict[str, list[str]] = {}  # by host
         self._unplaced: dict[str, Member] = {}  # changed since `place` last ran
         self._reported: dict[str, str] = {}
+        self._unheard: set[str] = set()  # no revision is known, and a report is not overdue
         self._singly: dict[str, bool] = {}  # by revision
         self._control_planes: set[str] = set()  # of Talos
         self._running: Counter[str] = Counter()
@@ -64,6 +65,11 @@ class PoolHosts:
     @property
     def revisions_in_use(self) -> set[str]:
         return set(self._uses)
+
+    @property
+    def awaits_a_first_report(self) -> bool:
+        """Whether a Host that was made anew may yet turn out to run one of the revisions."""
+        return bool(self._unheard or (self._nodes and not self.size))
 
     @property
     def warnings(self) -> list[str]:
@@ -135,6 +141,7 @@ class PoolHosts:
         self._warnings.pop(name, None)
         self.lacking_policy.discard(name)
         self._control_planes.discard(name)
+        self._unheard.discard(name)
         _forget(self._running, {self._reported.pop(name, "")})
         before = self.objects.pop(name, None)
         member = self._member(host) if host else None
@@ -146,6 +153,9 @@ class PoolHosts:
                 self._warnings[name] = warnings
             if member.in_etcd:
                 self._control_planes.add(name)
+            is_due = member.state is MemberState.SILENT and member.fault and member.fault.waiting
+            if is_due and not member.revisions:
+                self._unheard.add(name)
             if member.reported:
                 self._reported[name] = member.reported
                 self._running[member.reported] += 1
@@ -179,7 +189,9 @@ class PoolHosts:
                 trusting=member.target == kept and kept not in parts,
             )
             self.members.put(placed)
-            if member.desired and member.target != wanted:
+            # A Host that was made anew names no revision, but its machine may run one.
+            made_anew = not member.target and good and member.reported not in ("", wanted)
+            if made_anew or (member.desired and member.target != wanted):
                 gets_good = placed.joining or placed.trusting or member.target in parts
                 obj = {**self.objects[name], "spec": self.policy}
                 self.moves.put(member, wanted, obj, gets_good=gets_good)
@@ -187,12 +199,14 @@ class PoolHosts:
 
     def prove(self, revision: str) -> bool:
         """Whether the hosts that still have the revision are Ready on it, and none lacks one."""
-        hosts = self.objects.values()
-        kept = [host for host in hosts if course_of(host)[0] == revision]
+        hosts = self.objects.items()
+        runs = {name: course_of(host)[0] or self._reported.get(name) for name, host in hosts}
+        kept = [host for name, host in hosts if runs[name] == revision]
         healthy = (
             has_arrived(host, node_ready=self._ready_since(host) < math.inf) for host in kept
         )
-        return bool(kept) and all(healthy) and not any(map(self.is_joining, hosts))
+        lacking = (runs[name] != revision and self.is_joining(host) for name, host in hosts)
+        return bool(kept) and all(healthy) and not any(lacking)
 
     def is_joining(self, host: Json) -> bool:
         """Whether this pool has yet to give the host a revision."""
