@@ -1,6 +1,7 @@
 """Chooses the revision that a pool rolls out: the one its layers give, or a kept one."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic
 
@@ -70,6 +71,10 @@ async def choose_revision(
     name = name_in(history, rendered.entry).revision if rendered else None
     good, withdraws = await last_good(recall, pool, rendered)
     kept, pin, override = return_to(pool, name), pool.spec.rollout.pin, None
+    if rendered and pin == name and history and history[0].revision != pin:
+        with suppress(Fault):  # the layers give the pin again, but a root was withdrawn since
+            same = name_in(history, rendered.entry)
+            kept = same if (await recall(same, rendered)).entry.config != same.config else None
     if kept and (pin or good) and (rendered or history):
         chosen = await recall(kept, rendered)
         # Where the layers only withdraw trust, going back leads to the same revision.
@@ -114,8 +119,9 @@ def _override(pool: NodePool, latest: str | Fault | None) -> Fault:
     layers = (
         f"cannot be rendered ({latest.reason})" if isinstance(latest, Fault) else f"give {latest}"
     )
+    rest = "without the roots withdrawn since" if latest == pin else f"while its layers {layers}"
     return Fault(
         Reason.PINNED,
-        f"spec.rollout.pin keeps the pool on {pin}, while its layers {layers}",
+        f"spec.rollout.pin keeps the pool on {pin}, {rest}",
         hint("once the layers are correct, run {}", "nodesmith", "rollout", "resume", pool.key),
     )

@@ -122,3 +122,16 @@ def test_hosts_that_are_made_anew_keep_their_revision_while_a_change_waits(play,
         assert ((await site.restore("Host")).reason, site.given) == (reason, {good})
 
     play(script)
+
+
+def test_a_pin_keeps_a_root_out_even_if_the_layers_give_the_pinned_revision_again(play):
+    async def script(site):
+        pin = (await site.steer(historyLimit=5))["revision"]
+        site.toggle_distrust()
+        withdrawn = (await site.steer(pin=pin))["revision"]
+        site.toggle_distrust()
+        pinned = await site.steer(pin=pin)
+        assert pinned["revision"] == withdrawn and "withdrawn" in pinned["cause"]["seen"]
+        assert (await site.steer())["revision"] == pin
+
+    play(script)
