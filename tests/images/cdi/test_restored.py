@@ -87,3 +87,16 @@ def test_a_golden_that_is_collected_for_its_stale_owner_leaves_its_volume(env):
     env.apply(catalog)
     env.until("ImageCatalog", "base", "Imported")
     assert env.cdi.started == ["base.a"]
+
+
+def test_a_disk_whose_claim_alone_is_restored_asks_for_its_data_volume(env):
+    env.imported(image("a", URL))
+    env.apply(disk("db", image="base.a"))
+    env.until("Disk", "db", "Provisioned")
+    claim = as_backed_up(env.get("PersistentVolumeClaim", "db"))
+    (saved,) = take_away(env, "Disk")
+    for kind in ("DataVolume", "PersistentVolumeClaim"):
+        env.cluster.delete(kind, "db", env.home, force=True)
+        env.gone(kind, "db")
+    env.apply(claim, saved)
+    assert "restore its DataVolume" in message(env.until("Disk", "db", "OwnedElsewhere"))

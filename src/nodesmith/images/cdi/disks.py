@@ -35,10 +35,10 @@ class CdiDisks(CdiVolumes, DiskVolumes):
         if volume.owner is None:
             if volume.transfer and volume.transfer.stage == "Terminating":
                 return None
-            release_fix = f"annotate its DataVolume with {MADE_FOR}={disk}"
-            return replace(
-                volume, held_by="someone else", release_fix=release_fix if volume.uid else None
-            )
+            fix = "restore its DataVolume if it was this Disk's"
+            if volume.uid:
+                fix = f"annotate its DataVolume with {MADE_FOR}={disk}"
+            return replace(volume, held_by="someone else", release_fix=fix)
         claim = await reader.get(Claim, disk.namespace, disk.name)
         grown = claim.metadata.annotations.get(GROWN_TO, "") if claim else ""
         if claim and grown.isdecimal():
