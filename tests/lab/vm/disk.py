@@ -45,7 +45,8 @@ DefaultDeviceTimeoutSec=10min
     "etc/default/grub.d/10-lab.cfg": """\
 GRUB_TIMEOUT=0
 GRUB_TERMINAL=console
-GRUB_CMDLINE_LINUX="console=ttyS0 mitigations=off no_timer_check cryptomgr.notests"
+# Under emulation the kernel can trip over code that it patches at boot. It then boots again.
+GRUB_CMDLINE_LINUX="console=ttyS0 mitigations=off no_timer_check cryptomgr.notests panic=1"
 GRUB_CMDLINE_LINUX_DEFAULT="loglevel=4"
 """,
     # Neither source uses the network. Without a seed disk, cloud-init does not start at all.
