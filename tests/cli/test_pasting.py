@@ -10,7 +10,7 @@ import pytest
 
 from nodesmith.api.conditions import condition
 from nodesmith.api.hints import CURRENT_CONTEXT, hints_for
-from nodesmith.api.kinds import component_labels
+from nodesmith.api.kinds import component_labels, label_selector
 from nodesmith.api.reasons import Reason
 from nodesmith.pools.inplace.member import member_of
 from nodesmith.runtime.outcome import ready
@@ -142,7 +142,7 @@ def test_hints_address_the_readers_cluster_and_as_stored_the_current_one(paste, 
         check_a_masked_secret(paste, target)
 
     name = "nodesmith-operator"
-    marks = ",".join(map("=".join, component_labels("operator").items()))
+    marks = label_selector(component_labels("operator"))
     cluster.kubectl("run", name, "--image=none.invalid/a", f"--labels={marks}", "-n", NAMESPACE)
     try:
         said = paste(command(run("status", *target, expect=1).out, "kubectl describe"))

@@ -30,6 +30,12 @@ class Site(Distrust, ClusterHosts):
         await asyncio.sleep(30)
         return self.get("NodePool", "workers")["status"]
 
+    async def withdraw_a_root_under_a_pin(self):
+        """Returns the pinned revision, and the one that the hosts then run."""
+        pin = (await self.steer(historyLimit=5))["revision"]
+        self.toggle_distrust()
+        return pin, (await self.steer(pin=pin))["revision"]
+
     async def restore(self, *lost):
         """The pool and its revisions come back, and the operator makes any lost Host anew."""
         kinds = "NodePool", "RenderedConfig", "Secret"
@@ -69,9 +75,7 @@ def play(tmp_path):
 @pytest.mark.parametrize("late", ["TrustBundle", "MachineConfig"])
 def test_a_pin_that_is_restored_before_its_layers_brings_no_withdrawn_root_back(play, lost, late):
     async def script(site):
-        pin = (await site.steer(historyLimit=5))["revision"]
-        site.toggle_distrust()
-        withdrawn = (await site.steer(pin=pin))["revision"]
+        pin, withdrawn = await site.withdraw_a_root_under_a_pin()
         assert withdrawn != pin
         await site.restore(late, *lost)
         assert site.given <= {withdrawn}
@@ -81,9 +85,7 @@ def test_a_pin_that_is_restored_before_its_layers_brings_no_withdrawn_root_back(
 
 def test_a_pin_without_history_or_layers_waits_while_its_hosts_cannot_tell_what_is_good(play):
     async def script(site):
-        pin = (await site.steer(historyLimit=5))["revision"]
-        site.toggle_distrust()
-        withdrawn = (await site.steer(pin=pin))["revision"]
+        _, withdrawn = await site.withdraw_a_root_under_a_pin()
         site._set_ready("c", False)
         assert (await site.restore("TrustBundle")).reason == "InputMissing"
         assert site.given <= {withdrawn}
@@ -126,9 +128,7 @@ def test_hosts_that_are_made_anew_keep_their_revision_while_a_change_waits(play,
 
 def test_a_pin_keeps_a_root_out_even_if_the_layers_give_the_pinned_revision_again(play):
     async def script(site):
-        pin = (await site.steer(historyLimit=5))["revision"]
-        site.toggle_distrust()
-        withdrawn = (await site.steer(pin=pin))["revision"]
+        pin, withdrawn = await site.withdraw_a_root_under_a_pin()
         site.toggle_distrust()
         pinned = await site.steer(pin=pin)
         assert pinned["revision"] == withdrawn and "withdrawn" in pinned["cause"]["seen"]
