@@ -20,6 +20,7 @@ import yaml
 
 from nodesmith.cli.main import main
 from tests.harness import DEADLINE, NODESMITH
+from tests.lab.nodes.processes import is_waiting, wait_until
 
 
 @dataclass
@@ -85,6 +86,8 @@ class Terminal:
             assert time.monotonic() < end and self._read(), f"no {wanted!r} in:\n{self.text}"
 
     def type(self, keys):
+        # Python misses a Ctrl-C in the instant before it blocks, and output or a pipe times it so.
+        wait_until(lambda: is_waiting(self.process.pid), "the command to wait", interval=0.01)
         os.write(self._descriptor, keys.encode())
 
     def finish(self):

@@ -23,12 +23,21 @@ def wait_until(condition: Callable, what: str, timeout: float = 90, interval: fl
     return value
 
 
-def child_of(parent: int) -> int | None:
+def _processes() -> Iterator[tuple[int, str, int]]:
+    """Yields the id, the state and the parent of each."""
     for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            if int(stat.read_text().rpartition(")")[2].split()[1]) == parent:
-                return int(stat.parent.name)
-    return None
+        with contextlib.suppress(OSError, ValueError):
+            state, parent, *_ = stat.read_text().rpartition(")")[2].split()
+            yield int(stat.parent.name), state, int(parent)
+
+
+def is_waiting(process: int) -> bool:
+    """Whether the process and its children are all asleep, or have ended."""
+    return all(state in "SZ" for pid, state, parent in _processes() if process in (pid, parent))
+
+
+def child_of(parent: int) -> int | None:
+    return next((pid for pid, _, its_parent in _processes() if its_parent == parent), None)
 
 
 class Daemon:
