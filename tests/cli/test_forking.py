@@ -10,6 +10,7 @@ import textwrap
 import pytest
 
 from tests.harness import DEADLINE
+from tests.lab.nodes.processes import is_waiting, wait_until
 
 TOO_LONG = f"time.sleep({2 * DEADLINE})"
 
@@ -85,6 +86,22 @@ def test_the_fork_ends_with_the_command(end, code, delay):
     assert (done.returncode, done.stderr) == (code, "")
 
 
+def test_a_fork_that_misses_its_signal_is_still_interrupted_and_only_once():
+    work = f"""def work(tell):
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            tell("ready")
+            signal.sigwait([signal.SIGTERM])
+            try:
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+                {TOO_LONG}
+            finally:
+                time.sleep(0.5)
+                os.write(1, b"tidied up")"""
+    started = "asyncio.run(asyncio.wait_for(anext(fork.news()), None)); sys.exit()"
+    done = run("work(tell)", meanwhile=started, before=work)
+    assert (done.stdout, done.stderr) == ("tidied up", "")
+
+
 def test_a_command_that_ignores_ctrl_c_has_a_fork_that_does():
     ignore = "signal.signal(signal.SIGINT, signal.SIG_IGN)"
     assert run("signal.raise_signal(signal.SIGINT) or 'done'", before=ignore).stdout == "done\n"
@@ -96,5 +113,6 @@ def test_ctrl_c_is_told_once():
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, start_new_session=True, **pipes) as process:
         assert process.stdout.read(2) == b".."
+        wait_until(lambda: is_waiting(process.pid), "both to wait")
         os.killpg(process.pid, signal.SIGINT)
         assert process.communicate(timeout=DEADLINE)[1].count(b"Traceback") == 1

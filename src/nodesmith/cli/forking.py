@@ -9,6 +9,7 @@ import pickle
 import signal
 import socket
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Generic, NoReturn, TypeVar, cast
@@ -103,8 +104,7 @@ def _answer(work: Callable[[Tell], object], parent: socket.socket) -> NoReturn:
         parent.sendall(f"{line}\n".encode())
 
     try:
-        # An exception lets the work end any program that it has started.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, _interrupt_once)
         threading.Thread(target=_interrupt_on_close, args=[parent, threading.get_ident()]).start()
         try:
             answer: tuple[object, Exception | None] = work(tell), None
@@ -118,7 +118,15 @@ def _answer(work: Callable[[Tell], object], parent: socket.socket) -> NoReturn:
         os._exit(0)
 
 
+def _interrupt_once(*_: object) -> NoReturn:
+    """An exception lets the work end any program that it has started."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise KeyboardInterrupt
+
+
 def _interrupt_on_close(parent: socket.socket, worker: int) -> None:
     with suppress(ConnectionError):
         parent.recv(1)
-    signal.pthread_kill(worker, signal.SIGTERM)
+    while True:  # Python misses a signal that comes in the instant before it blocks.
+        signal.pthread_kill(worker, signal.SIGTERM)
+        time.sleep(0.1)
