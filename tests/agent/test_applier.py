@@ -225,6 +225,28 @@ def test_state_that_cannot_be_read_is_refused_and_nothing_changes(root, applier,
     assert (root / LEDGER[1:]).read_text() == text
 
 
+@pytest.mark.parametrize("still_given", [True, False])
+def test_a_ca_that_an_older_ledger_lacks_is_named_once_no_layer_gives_it(
+    root, applier, still_given
+):
+    trusting, ledger = config(trust={"system": CA.pem}), root / LEDGER[1:]
+    applier.apply(config(), "one")
+    older = ledger.read_bytes()
+    assert applier.apply(trusting, "two").plan.warnings == []
+    assert applier.apply(config(), "one").plan.warnings == []
+    [anchor] = applier.apply(trusting, "two").plan.anchors.values()
+
+    ledger.write_bytes(older)
+    if still_given:
+        assert applier.apply(trusting, "two").plan.warnings == []
+
+    [warning] = applier.apply(config(), "one").plan.warnings
+    assert anchor in warning.seen and "update-ca-certificates" in warning.fix
+    (root / anchor[1:]).unlink()
+    assert applier.apply(config(), "one").plan.warnings == []
+    assert not (root / anchor[1:]).exists()
+
+
 def test_state_in_the_first_format_still_opens(root, applier):
     theirs = "0682c5f2076f099c34cfdd15a9e063849ed437a49677e6fcc5b4198c76575be5"
     ours = "ae0bec9e9d33c56354bd612c8a6010840324fc5b9786ce0a18b696b304b09397"
