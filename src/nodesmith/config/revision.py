@@ -101,8 +101,11 @@ async def publish_revision(run: Pass, revision: Revision) -> None:
     """Stores a revision. It has no owner, so that a host keeps it when its pool goes."""
     live = await run.apply(revision.rendered)
     if revision.secret:
-        owners = [RenderedConfig.parse(live).as_owner()]
-        await run.apply(merge_patch(revision.secret, {"metadata": {"ownerReferences": owners}}))
+        await run.apply(merge_patch(revision.secret, _owned_by(live)))
+
+
+def _owned_by(rendered: Json) -> Json:
+    return {"metadata": {"ownerReferences": [RenderedConfig.parse(rendered).as_owner()]}}
 
 
 async def load_revision(reader: Reader, namespace: str, name: str) -> NodeConfig:
@@ -132,5 +135,9 @@ async def load_revision(reader: Reader, namespace: str, name: str) -> NodeConfig
 
 async def prune_revisions(run: Pass, namespace: str, pool: str, in_use: Collection[str]) -> None:
     for obj in await run.list_raw(RENDERED_CONFIG, namespace, {POOL_LABEL: pool}):
+        if obj["spec"].get("hasSecret"):
+            secret = await run.get_raw(Key(SECRET, namespace, obj["metadata"]["name"]))
+            if secret and not secret["metadata"].get("ownerReferences"):  # a backup drops them
+                await run.patch(Key.of(secret), _owned_by(obj))
         if obj["metadata"]["name"] not in in_use:
             await run.delete(Key.of(obj))  # its Secret goes with it

@@ -135,3 +135,15 @@ def test_a_pin_keeps_a_root_out_even_if_the_layers_give_the_pinned_revision_agai
         assert (await site.steer())["revision"] == pin
 
     play(script)
+
+
+def test_the_secret_of_an_earlier_revision_still_goes_with_it(play):
+    async def script(site):
+        first = (await site.steer(historyLimit=1))["revision"]
+        site.apply(site.base_layer("motd-1"))
+        await site.steer(historyLimit=1)
+        assert site.get("Secret", first)
+        await site.restore()
+        assert (site.get("RenderedConfig", first), site.get("Secret", first)) == (None, None)
+
+    play(script)
