@@ -135,6 +135,16 @@ def test_values_may_come_from_a_directory_as_in_0_1_0(tmp_path):
     assert printed["Deployment", "nodesmith-operator"]["spec"]["replicas"] == 3
 
 
+def test_a_namespace_for_a_chart_is_said_to_be_for_helm(tmp_path):
+    assert nodesmith("manifests", "--chart", tmp_path).stderr == ""
+    assert "Helm --namespace ops" in nodesmith("manifests", "--chart", tmp_path, "-n", "ops").stderr
+
+
+@pytest.mark.parametrize("image", ["", "https://registry.test/nodesmith:1"])
+def test_an_image_that_no_node_could_pull_is_refused(image):
+    assert "REGISTRY/NAME:TAG" in nodesmith("manifests", "--image", image, expect=2).stderr
+
+
 def test_a_chart_is_not_written_over_other_files(tmp_path):
     (tmp_path / "Chart.yaml").write_text("name: mine")
     assert "holds other files" in nodesmith("manifests", "--chart", tmp_path, expect=2).stderr

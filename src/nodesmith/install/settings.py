@@ -1,13 +1,17 @@
 """What may be chosen at installation. These are the chart's values."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from nodesmith import __version__
 from nodesmith.api.base import Model
-from nodesmith.api.fields import ShortName
+from nodesmith.api.fields import ShortName, matching
 from nodesmith.api.kinds import INSTALL_NAMESPACE, Json
+
+_Image = Annotated[
+    str, matching(r"[^/]+(/[^/]+)*", "an image; write REGISTRY/NAME:TAG, with no https://", 512)
+]
 
 
 class Crds(Model):
@@ -33,9 +37,8 @@ class Monitoring(Model):
 
 
 class ChartValues(Model):
-    image: str = Field(
+    image: _Image = Field(
         default=f"nodesmith:{__version__}",
-        min_length=1,
         description="The image that you built with scripts/build.",
     )
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = Field(

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nodesmith.api.kinds import Json
+from nodesmith.api.kinds import INSTALL_NAMESPACE, Json
 from nodesmith.cli.options import install_namespace_option, output_option
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def command(
       nodesmith manifests --image registry.corp.example/nodesmith:1 |
         kubectl apply --server-side -f -
     """
-    from nodesmith.cli.output import show, show_data
+    from nodesmith.cli.output import show, show_data, warn
     from nodesmith.formats.yaml import dump_all
     from nodesmith.install.parts import install_objects, kept_crds, removable
     from nodesmith.processes.operator import declared_controllers
@@ -66,6 +66,8 @@ def command(
     if chart:
         if image or agent or monitoring or values:
             raise click.UsageError("A chart takes its values from Helm; give --chart alone.")
+        if namespace != INSTALL_NAMESPACE:
+            warn(f"a chart holds no namespace; give Helm --namespace {namespace}")
         _write_chart(chart)
         return
     switches = {"agent": agent, "monitoring": monitoring}
