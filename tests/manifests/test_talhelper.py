@@ -176,6 +176,12 @@ def test_secrets_go_only_into_a_new_private_file(tmp_path):
     assert "File exists" in nodesmith(*command, "--secrets", file, expect=1).stderr
 
 
+def test_secrets_do_not_go_into_a_file_that_is_named_like_standard_output(tmp_path):
+    command = "import", "talhelper", PROJECTS / "talhelper", "--secrets", "-"
+    assert "never printed" in nodesmith(*command, expect=2, cwd=tmp_path).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_secrets_for_a_directory_that_is_missing_say_to_make_it(tmp_path):
     file = tmp_path / "no" / "secrets.yaml"
     done = nodesmith("import", "talhelper", PROJECTS / "talhelper", "--secrets", file, expect=1)
@@ -325,6 +331,33 @@ def test_a_variable_may_give_a_boolean(small, tmp_path):
 
     assert "DHCPv4Config" in literal.printed
     assert Imported(read_talhelper(tmp_path, {})).printed == literal.printed
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"dhcp": "${ON}"},
+        {"dhcp": True, "dhcpOptions": {"ipv6": "${ON}"}},
+        {"vlans": [{"vlanId": 2, "dhcp": "${ON}"}]},
+        {"deviceSelector": {"physical": "${ON}"}},
+        {"bridge": {"vlan": {"vlanFiltering": "${ON}"}}},
+    ],
+)
+def test_a_switch_of_an_interface_is_not_taken_as_off_for_being_unknown(small, fields):
+    node = {"networkInterfaces": [{"interface": "e", **fields}]}
+    imported = partial(small, node, talosVersion="v1.12.6")
+
+    with pytest.raises(ManifestError, match=r"networkInterfaces is \$\{ON\}; give true or false"):
+        imported()
+    assert imported(variables={"ON": "true"}).printed != imported(variables={"ON": "false"}).printed
+
+
+def test_an_indented_variable_counts_as_in_talhelper_unless_sops_wrote_it(small):
+    files = {"talenv.sops.yaml": f"site:\n  NAME: pier\n{SOPS}"}
+
+    assert ("Host", "pier") in small({"hostname": "${NAME}"}, files).specs
+    with pytest.raises(ManifestError, match="is in no talenv file"):
+        small({"hostname": "${version}"}, files)
 
 
 async def test_an_extra_manifest_keeps_its_dollar_signs_as_talhelper_does(small):

@@ -174,6 +174,8 @@ def _import_project(
     from nodesmith.formats.yaml import dump_all
     from nodesmith.manifests.talosimport.convert import convert
 
+    if secrets == Path("-"):
+        raise click.BadParameter("secrets are never printed; name a file", param_hint="--secrets")
     converted = convert(project, versions=versions)
     if secrets:
         _write_new(secrets, dump_all(converted.secrets))

@@ -28,6 +28,7 @@ _BOND = {
 }
 _ALIAS_STEMS = {"bond": "bond", "bridge": "br", "wireguard": "wg"}
 _DEFAULT_ROUTES = ("0.0.0.0/0", "::/0")
+_SWITCHES = ("dhcp", "ipv4", "ipv6", "physical", "vlanFiltering")
 
 
 def document(kind: str, name: Any = "", /, **fields: Any) -> Json:
@@ -37,6 +38,15 @@ def document(kind: str, name: Any = "", /, **fields: Any) -> Json:
 
 def _filled(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value or value is False}
+
+
+def switches(value: Any) -> Iterator[tuple[str, Any]]:
+    """Finds the fields, at any depth, that decide which documents there are or what they match."""
+    if isinstance(value, dict):
+        yield from ((name, value[name]) for name in _SWITCHES if name in value)
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from switches(item)
 
 
 def link_documents(devices: list[Json], withheld: Withheld) -> Iterator[Json]:

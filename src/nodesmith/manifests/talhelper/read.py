@@ -20,7 +20,7 @@ from nodesmith.manifests.problems import Problem
 from nodesmith.manifests.talhelper import generated
 from nodesmith.manifests.talhelper.encoding import as_encoded
 from nodesmith.manifests.talhelper.json_patch import apply_operations
-from nodesmith.manifests.talhelper.links import link_documents
+from nodesmith.manifests.talhelper.links import link_documents, switches
 from nodesmith.manifests.talhelper.sources import Sources
 from nodesmith.manifests.talhelper.talconfig import NodeGroup, Talconfig, TalconfigNode
 from nodesmith.manifests.talosimport import defaults
@@ -165,6 +165,10 @@ class _TalconfigReader:
         return config
 
     def _links(self, node: TalconfigNode, where: Problem) -> list[Json]:
+        for name, value in switches(node.network_interfaces):
+            if self._withheld.is_in(value):
+                seen = f"{name} in networkInterfaces is {self._withheld.labelled(str(value))}"
+                refuse(replace(where, message=f"{seen}; give true or false with --var NAME=VALUE"))
         place = legacy("machine.network.interfaces")
         text = yaml.dump({"machine": {"network": {"interfaces": node.network_interfaces or []}}})
         try:

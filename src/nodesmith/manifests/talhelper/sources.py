@@ -16,7 +16,7 @@ from nodesmith.manifests.talosimport.project import STAYS, Project, read_text, r
 # In the order that talhelper loads them. A later value wins.
 _ENV_FILES = ("talenv.yaml", "talenv.sops.yaml", "talenv.yml", "talenv.sops.yml")
 _ENTRY = re.compile(
-    r"""^(?:export +)?([A-Za-z_][\w.]*) *[:=][ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(.*))""", re.M
+    r"""^ *(?:export +)?([A-Za-z_][\w.]*) *[:=][ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(.*))""", re.M
 )
 _VARIABLE = re.compile(r"\$\$|\$([A-Za-z_]\w*)|\$\{(\w+)(?:(:?[-=+])([^{}\n]*))?\}", re.ASCII)
 _ACTION = re.compile(r"\{\{(?:[^{}]|\{(?!\{)|\}(?!\}))*+\}\}")
@@ -41,7 +41,7 @@ class Sources:
             found[1]: _value_of(found)
             for name in _ENV_FILES
             if (directory / name).exists()
-            for found in _ENTRY.finditer(read_text(directory / name))
+            for found in _ENTRY.finditer(_SOPS_SECTION.sub("", read_text(directory / name)))
         }
         self._patches: dict[tuple[str, bool], tuple[str, Problem]] = {}
 
