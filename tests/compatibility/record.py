@@ -62,7 +62,7 @@ from tests.lab.clusterapi import ClusterApi
 from tests.lab.pki import make_ca
 from tests.pools.clusterapi import samples
 from tests.pools.taloshosts.test_stored import CONFIG, PROGRESS
-from tests.simulation.clock import virtual_time
+from tests.simulation.clock import in_virtual_time
 from tests.simulation.server import LabApi, Server
 from tests.simulation.world import NAMESPACE
 
@@ -250,8 +250,7 @@ def _save_directory(directory, destination):
 
 
 def _save_cluster(fill, authority, directory, destination):
-    with virtual_time(random.Random(0)) as loop:
-        objects = loop.run_until_complete(fill(authority, directory))
+    objects = in_virtual_time(fill(authority, directory))
     _save_objects(objects, destination)
 
 

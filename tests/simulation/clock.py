@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import random
 import threading
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -132,6 +133,12 @@ def virtual_time(chance):
         for replacement in replacements:
             stack.enter_context(patch.object(*replacement))
         yield virtual
+
+
+def in_virtual_time(work):
+    """Runs a coroutine to its end, the same way each time."""
+    with virtual_time(random.Random(0)) as virtual:
+        return virtual.run_until_complete(work)
 
 
 def _steady_order():

@@ -1,12 +1,11 @@
 import asyncio
-import random
 
 import pytest
 
 from nodesmith.api.kinds import HOST, Key
 from nodesmith.store.bulk import list_each, read_all
 from tests.harness import resource
-from tests.simulation.clock import virtual_time
+from tests.simulation.clock import in_virtual_time
 from tests.simulation.server import Server
 
 
@@ -23,5 +22,4 @@ def test_a_list_that_grew_old_while_the_input_was_read_is_not_used(tmp_path, sec
         await store.apply(resource("Host", "a", {"root": "/listed"}), manager="someone")
         return await read_all(store, [key], await list_each(store, slow_input()))
 
-    with virtual_time(random.Random(0)) as loop:
-        assert loop.run_until_complete(read())[key]["spec"]["root"] == root
+    assert in_virtual_time(read())[key]["spec"]["root"] == root

@@ -11,7 +11,7 @@ from nodesmith.api.kinds import Key
 from tests.compatibility.stored import Operator
 from tests.lab.clusterapi import ClusterApi
 from tests.pools.clusterapi import samples
-from tests.simulation.clock import virtual_time
+from tests.simulation.clock import in_virtual_time
 from tests.simulation.server import LabApi
 from tests.simulation.world import NAMESPACE
 
@@ -61,8 +61,7 @@ def play(tmp_path, monkeypatch):
         assert world.broken is None
 
     def run(script):
-        with virtual_time(random.Random(0)) as loop:
-            loop.run_until_complete(scenario(script))
+        in_virtual_time(scenario(script))
 
     monkeypatch.setenv("PATH", "")
     return run

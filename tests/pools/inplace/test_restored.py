@@ -8,7 +8,7 @@ import pytest
 from nodesmith.api.conditions import health
 from nodesmith.api.kinds import Key
 from tests.harness import as_backed_up
-from tests.simulation.clock import virtual_time
+from tests.simulation.clock import in_virtual_time
 from tests.simulation.distrust import Distrust
 from tests.simulation.hosts import ClusterHosts
 from tests.simulation.world import STAYS_SOUND
@@ -65,8 +65,7 @@ def play(tmp_path):
         assert site.broken is None
 
     def run(script):
-        with virtual_time(random.Random(0)) as loop:
-            loop.run_until_complete(scenario(script))
+        in_virtual_time(scenario(script))
 
     return run
 

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import json
-import random
 from contextlib import asynccontextmanager
 from unittest.mock import patch
 
@@ -32,7 +31,7 @@ from nodesmith.store.reader import LiveReader, Overlay
 from tests.harness import eventually, resource, running
 from tests.pools.clusterapi.samples import ca_pem
 from tests.pools.inplace.fleet import WORKER, Fleet
-from tests.simulation.clock import virtual_time
+from tests.simulation.clock import in_virtual_time
 from tests.simulation.server import Server
 
 
@@ -83,8 +82,7 @@ class Site(Fleet):
 def on_a_site(test):
     @functools.wraps(test)
     def run(site):
-        with virtual_time(random.Random(0)) as loop:
-            loop.run_until_complete(test(site))
+        in_virtual_time(test(site))
 
     return run
 
@@ -460,8 +458,7 @@ FAILS = stalled(Reason.NOT_IN_EFFECT, "a setting is not in effect", "revert it")
     ],
 )
 def test_a_pool_with_no_history_takes_only_a_proved_revision_as_good(site, hosts, reports, proved):
-    with virtual_time(random.Random(0)) as loop:
-        first, good = loop.run_until_complete(first_rollout_with_no_history(site, hosts, reports))
+    first, good = in_virtual_time(first_rollout_with_no_history(site, hosts, reports))
     assert good == (first if proved else None)
 
 

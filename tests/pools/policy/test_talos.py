@@ -13,7 +13,7 @@ from tests.lab.cdi import Cdi
 from tests.lab.clusterapi import ClusterApi
 from tests.pools.clusterapi import samples
 from tests.pools.policy.estate import policy
-from tests.simulation.clock import virtual_time
+from tests.simulation.clock import in_virtual_time
 from tests.simulation.server import LabApi
 from tests.simulation.world import NAMESPACE
 
@@ -71,5 +71,4 @@ def test_machines_are_replaced_after_the_earlier_stage_and_in_the_window(
         assert world.broken is None
 
     monkeypatch.setenv("PATH", "")
-    with virtual_time(random.Random(0)) as loop:
-        loop.run_until_complete(scenario())
+    in_virtual_time(scenario())
