@@ -27,6 +27,7 @@ class Correction(StrEnum):
     K3S_ENTRY_KEPT = "registry/k3s-entry-kept"
     CA_FOR_THE_HOSTS_MIRRORS = "registry/hosts-own-mirrors"
     DISTRUST_IN_CA_FILES = "distrust/ca-files"
+    UNRECORDED_OPPOSITES = "distrust/unrecorded-opposites"
     UNIT_LINKS = "units/links"
 
     @property

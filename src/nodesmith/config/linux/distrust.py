@@ -26,6 +26,7 @@ from nodesmith.config.linux.system_trust import (
     is_hash_link,
     is_under,
     reloading,
+    remove_opposites,
 )
 from nodesmith.config.linux.trust_files import content_of, link_chain
 from nodesmith.formats.digest import short_digest
@@ -48,6 +49,9 @@ def render_distrust(plan: HostPlan, pem: str) -> None:
     withdrawal.block(pem)
     if withdrawal.family is DEBIAN:
         withdrawal.from_debian_sources()
+    elif withdrawal.family is not FLATCAR:  # its anchors are among the system files
+        family = withdrawal.family
+        remove_opposites(plan, [family.anchors], pem, reloading(family, plan.facts))
     withdrawal.from_system_files()
     facts = replace(plan.facts, tree=withdrawal.tree)
     for directory in trust_files.registry_directories(facts):

@@ -2,16 +2,19 @@
 
 import posixpath
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
 from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.errors import ConfigError
+from nodesmith.config.linux.corrections import Correction
 from nodesmith.config.linux.facts import HostFacts
 from nodesmith.config.linux.plan import Action, HostPlan, PlannedFile, Verb
 from nodesmith.config.linux.runtimes import runtimes
 from nodesmith.formats.terminal import some
 from nodesmith.trust.certificates import Bundle, parse_bundle
+from nodesmith.trust.keys import keys_in
 
 
 @dataclass(frozen=True)
@@ -161,3 +164,21 @@ def render_system_trust(plan: HostPlan, pem: str) -> None:
     for certificate in _system_bundle(pem).certificates:
         path = plan.anchors[certificate.sha256] = family.anchor(certificate.sha256)
         plan.add(path, PlannedFile(certificate.pem.encode()), *actions)
+    remove_opposites(plan, family.blocked, pem, actions)
+
+
+def remove_opposites(
+    plan: HostPlan, directories: Iterable[str], pem: str, actions: list[Action]
+) -> None:
+    """Removes each unrecorded file of ours that says the opposite of the config about these CAs.
+
+    The check of the bundle heeds both files, so the change could never pass.
+    """
+    tree = plan.facts.tree
+    for path in (f"{d}/{name}" for d in directories for name in tree.names(d) or ()):
+        if path in plan.files or not re.search(r"/nodesmith-[-a-z]*[0-9a-f]{64}\.crt$", path):
+            continue
+        opposes = not keys_in(pem).isdisjoint(keys_in(tree.content(path) or b""))
+        what = f"{path} is left from an earlier config, and contradicts this one"
+        if opposes and plan.corrects(Correction.UNRECORDED_OPPOSITES, what):
+            plan.add(path, None, *actions)

@@ -1,0 +1,64 @@
+"""Hosts whose state or files were removed, or restored from a copy, behind the agent's back."""
+
+import json
+import shutil
+
+import pytest
+
+from nodesmith.agent.ledger import LEDGER
+from nodesmith.api.agents import HOST_STATE
+from nodesmith.config.linux.system_trust import FAMILIES, RHEL, SUSE
+from tests.agent.hosts import config, lay_out, picture
+from tests.agent.simulated import SimulatedHost
+from tests.lab.pki import make_ca
+
+CA = make_ca("Corp Root")
+TRUSTING, DISTRUSTING = config(trust={"system": CA.pem}), config(trust={"distrust": CA.pem})
+
+
+def lose_state(root):
+    shutil.rmtree(root / HOST_STATE[1:])
+
+
+def as_before_any_correction(root):
+    ledger = json.loads((root / LEDGER[1:]).read_text())
+    lay_out(root, {LEDGER: json.dumps(ledger | {"corrections": []})})
+
+
+def host_of(root, family):
+    """Its tool reads only anchors, and obeys the list of blocked roots where p11-kit would."""
+    host = SimulatedHost(root, "containerd.service", release=f"ID={family.name}")
+
+    def bundle(_):
+        anchors = (root / family.anchors[1:]).glob(f"*{family.suffix}")
+        blocks = (root / family.blocked[0][1:]).glob("*") if family in (RHEL, SUSE) else ()
+        return "".join({p.read_text() for p in anchors} - {p.read_text() for p in blocks})
+
+    host.bundles = bundle
+    return host
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+@pytest.mark.parametrize("trusts", [True, False])
+def test_a_ca_can_change_sides_after_the_state_was_lost(root, family, trusts):
+    host = host_of(root, family)
+    earlier, later = (DISTRUSTING, TRUSTING) if trusts else (TRUSTING, DISTRUSTING)
+    host.applier.apply(earlier, "one")
+    lose_state(root)
+    host.applier.apply(earlier, "one")
+
+    assert host.applier.apply(later, "two").plan.warnings == []
+
+    assert (CA.pem in (root / family.bundle[1:]).read_text()) == trusts
+    host.take()
+    assert host.applier.apply(later, "two").repaired == [] and host.take() == []
+
+
+def test_an_upgrade_leaves_a_file_that_contradicts_the_config(root, applier):
+    lay_out(root, {"/etc/os-release": "ID=rhel"})
+    applier.apply(DISTRUSTING, "one")
+    as_before_any_correction(root)
+    lay_out(root, {RHEL.anchor(CA.sha256): CA.pem})
+    before = picture(root)
+    assert applier.apply(DISTRUSTING, "one").plan.warnings
+    assert picture(root) == before
