@@ -8,7 +8,7 @@ import pytest
 from nodesmith.agent.ledger import LEDGER
 from nodesmith.api.agents import HOST_STATE
 from nodesmith.config.linux.system_trust import FAMILIES, RHEL, SUSE
-from tests.agent.hosts import config, lay_out, picture
+from tests.agent.hosts import config, file, lay_out, picture
 from tests.agent.simulated import SimulatedHost
 from tests.lab.pki import make_ca
 
@@ -62,3 +62,30 @@ def test_an_upgrade_leaves_a_file_that_contradicts_the_config(root, applier):
     before = picture(root)
     assert applier.apply(DISTRUSTING, "one").plan.warnings
     assert picture(root) == before
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_a_ca_whose_file_has_gone_already_still_leaves_the_bundle(root, family):
+    host = host_of(root, family)
+    host.applier.apply(TRUSTING, "one")
+    (root / family.anchor(CA.sha256)[1:]).unlink()
+    host.take()
+
+    host.applier.apply(config(), "two")
+
+    assert CA.pem not in (root / family.bundle[1:]).read_text()
+    assert host.take()[-1] == "restart containerd.service"
+
+
+def test_a_proxy_whose_file_has_gone_already_still_leaves_the_runtime_with_no_reboot(root):
+    host = SimulatedHost(root, "containerd.service")
+    rebooting = file("/etc/systemd/x.conf", onChange={"reboot": True})
+    host.applier.apply(config(proxy={"https": "http://proxy.test"}, files=[rebooting]), "one")
+    host.boot("second")
+    shutil.rmtree(root / "etc/systemd")
+    host.take()
+
+    assert not host.applier.apply(config(), "two").reboot_pending
+    assert host.take() == ["daemon-reload", "restart containerd.service"]
+    host.applier.apply(config(), "two")
+    assert host.take() == []

@@ -105,6 +105,10 @@ def compare(
         elif managed and found != original:
             changes.files[path], changes.found[path] = original, found
             changes.actions.update(a for a in managed.actions if not machine or machine.has(a))
+        elif managed and machine and not is_applied and _was_undone(managed, found):
+            # The bundle and the daemons may still have what the file gave them.
+            changes.files[path], changes.found[path] = original, found
+            changes.actions.update(filter(machine.has, _without_a_drain(set(managed.actions))))
     for copy, (drop_in, rival) in plan.copies.items():
         written = [root.canonical(path) in ledger.files for path in (drop_in, copy)]
         if written == [True, False] and ledger.corrections and rival not in changes.drifted:
@@ -236,12 +240,22 @@ def _compare_file(
         return
     if managed and Snapshot.of(found) != managed.written:
         changes.drifted.append(path)
-        disruptive = actions & {Action(Verb.DRAIN), Action(Verb.REBOOT)}
-        if disruptive and Snapshot.of(entry) == managed.written:
-            # Nobody has drained the node for a repair.
-            actions = {action for action in actions if action.verb not in DISRUPTIVE}
+        if Snapshot.of(entry) == managed.written:
+            actions = _without_a_drain(actions)
     changes.files[path], changes.found[path] = entry, found
     changes.actions |= actions
+
+
+def _was_undone(managed: ManagedFile, found: Entry | None) -> bool:
+    """Whether someone took back a whole file of ours that has actions."""
+    return bool(managed.actions) and not managed.syntax and Snapshot.of(found) != managed.written
+
+
+def _without_a_drain(actions: set[Action]) -> set[Action]:
+    """What may run after a change by someone else, for which nobody has drained the node."""
+    if actions.isdisjoint({Action(Verb.DRAIN), Action(Verb.REBOOT)}):
+        return actions
+    return {action for action in actions if action.verb not in DISRUPTIVE}
 
 
 def _compare_settings(
