@@ -14,6 +14,10 @@ from tests.lab.pki import make_ca
 
 CA = make_ca("Corp Root")
 TRUSTING, DISTRUSTING = config(trust={"system": CA.pem}), config(trust={"distrust": CA.pem})
+# A live agent learns these from the running kubelet.
+KUBELET_FLAGS = {
+    LEDGER: json.dumps({"version": 1, "commandLines": {"kubelet": ["--config-dir=/etc/k.d"]}})
+}
 
 
 def lose_state(root):
@@ -89,3 +93,22 @@ def test_a_proxy_whose_file_has_gone_already_still_leaves_the_runtime_with_no_re
     assert host.take() == ["daemon-reload", "restart containerd.service"]
     host.applier.apply(config(), "two")
     assert host.take() == []
+
+
+@pytest.mark.parametrize(
+    ("files", "fields"),
+    [
+        ({}, {"kubelet": {"config": {"evictionHard": {"memory.available": "1Gi"}}}}),
+        ({"/etc/os-release": "ID=flatcar"}, {"kernelArguments": ["a=1"]}),
+        ({"/etc/os-release": "ID=flatcar", "/oem/grub.cfg": "x\n"}, {"kernelArguments": ["a=1"]}),
+    ],
+    ids=["eviction defaults", "flatcar", "flatcar with its own lines"],
+)
+def test_losing_the_state_changes_no_file(root, applier, files, fields):
+    lay_out(root, files | KUBELET_FLAGS)
+    applier.apply(config(**fields), "one")
+    before = picture(root)
+    lose_state(root)
+    lay_out(root, KUBELET_FLAGS)
+    assert applier.apply(config(**fields), "one").plan.warnings == []
+    assert picture(root) == before

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from nodesmith.config.errors import ConfigError
+from nodesmith.config.linux.corrections import Correction
 from nodesmith.config.linux.facts import HostFacts
 from nodesmith.config.linux.plan import HEADER, Action, HostPlan, PlannedFile, Verb
 from nodesmith.config.linux.precedence import drop_ins, lines
@@ -97,4 +98,10 @@ def _render_flatcar(plan: HostPlan, text: str) -> None:
     older = tree.exists("/usr/share/oem") and not tree.exists("/oem")
     path = "/usr/share/oem/grub.cfg" if older else "/oem/grub.cfg"
     ours = f'{HEADER}set linux_append="$linux_append {text}"\n'.encode()
-    plan.add(path, PlannedFile(b"\n".join(filter(None, [tree.content(path), ours]))), _REBOOT)
+    theirs = tree.content(path) or b""
+    # Our lines show among the host's once the agent has lost its record of them.
+    rest = re.sub(rb"\n?%bset linux_append=.*\n" % re.escape(HEADER.encode()), b"", theirs)
+    what = f"{path} keeps the kernel arguments of an earlier config"
+    if rest != theirs and plan.corrects(Correction.ARGUMENTS_ONCE, what):
+        theirs = rest
+    plan.add(path, PlannedFile(b"\n".join(filter(None, [theirs, ours]))), _REBOOT)

@@ -19,6 +19,8 @@ class Correction(StrEnum):
     TIME_ONLY_OUR_SOURCES = "time/only-our-sources"
     KUBELET_READ_LAST = "kubelet/read-last"
     KUBELET_EVICTION_DEFAULTS = "kubelet/eviction-defaults"
+    KUBELET_OWN_DROP_IN = "kubelet/own-drop-in"
+    ARGUMENTS_ONCE = "kernelArguments/once"
     CONTAINERD_CONFIG_AS_READ = "registry/containerd-config"
     CONTAINERD_TABLE_IN_USE = "registry/containerd-table-in-use"
     MIRRORS_FOR_EVERY_IMAGE = "registry/every-image"

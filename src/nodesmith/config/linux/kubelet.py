@@ -126,13 +126,17 @@ def _with_eviction_defaults(
 ) -> Document:
     """Repeats the kubelet's default thresholds, which it drops as soon as one is set."""
     ours = table(settings, "evictionHard")
-    host = merged_settings(theirs)
+    # A drop-in of ours shows among the host's once the agent has lost its record of it.
+    host = merged_settings({p: d for p, d in theirs.items() if not p.endswith("-nodesmith.conf")})
     dropped = [signal for signal in _EVICTION_DEFAULTS if signal not in ours]
     merges = (host | settings).get("mergeDefaultEvictionSettings") is not None
     if not ours or not dropped or merges or "evictionHard" in host or find_k3s(plan.facts):
         return settings
     what = f"kubelet.config.evictionHard turns off the default threshold for {dropped[0]}"
     if not plan.corrects(Correction.KUBELET_EVICTION_DEFAULTS, what):
+        return settings
+    was_misled = "evictionHard" in merged_settings(theirs)
+    if was_misled and not plan.corrects(Correction.KUBELET_OWN_DROP_IN, what):
         return settings
     return settings | {"evictionHard": _EVICTION_DEFAULTS | ours}
 
