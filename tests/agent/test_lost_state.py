@@ -112,3 +112,48 @@ def test_losing_the_state_changes_no_file(root, applier, files, fields):
     lay_out(root, KUBELET_FLAGS)
     assert applier.apply(config(**fields), "one").plan.warnings == []
     assert picture(root) == before
+
+
+@pytest.mark.parametrize("runtime", ["containerd", "crio", "dockerd", "k3s"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"trust": {"registries": {"registry.test": CA.pem}}},
+        {"proxy": {"https": "http://proxy.test"}},
+        {"sysctls": {"vm.swappiness": "1"}},
+        {"kernelModules": [{"name": "nvme_core", "parameters": ["multipath=N"]}]},
+        {"kernelArguments": ["a=1"]},
+        {"timeServers": ["ntp.test"]},
+    ],
+    ids=lambda fields: next(iter(fields)),
+)
+def test_a_file_of_ours_that_stays_is_named_until_it_is_deleted(root, applier, runtime, fields):
+    lay_out(root, {f"/usr/bin/{runtime}": "", f"/etc/systemd/system/{runtime}.service": ""})
+    applier.apply(config(**fields), "one")
+    assert applier.apply(config(), "two").plan.warnings == []
+    ours = [
+        path for path in applier.apply(config(**fields), "one").plan.files if "nodesmith" in path
+    ]
+    lose_state(root)
+    assert applier.apply(config(**fields), "one").plan.warnings == []
+
+    [warning] = applier.apply(config(), "two").plan.warnings
+
+    for path in ours:
+        assert path in warning.seen
+        (root / path[1:]).unlink()
+    assert applier.apply(config(), "two").plan.warnings == []
+
+
+def test_a_withdrawn_ca_is_not_named_where_its_directory_is_behind_a_link(root, applier):
+    lay_out(root, {"/var/usrlocal/README": "", "/usr/README": ""})
+    (root / "usr/local").symlink_to("../var/usrlocal")
+    applier.apply(TRUSTING, "one")
+    lose_state(root)
+    assert applier.apply(DISTRUSTING, "two").plan.warnings == []
+
+
+def test_the_advice_for_an_unrecorded_ca_has_the_whole_command_and_the_restart(root, applier):
+    lay_out(root, {"/etc/os-release": "ID=sles", SUSE.anchor(CA.sha256): CA.pem})
+    [warning] = applier.apply(config(), "one").plan.warnings
+    assert "update-ca-certificates --fresh and restart" in warning.fix

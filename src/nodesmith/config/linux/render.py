@@ -20,15 +20,10 @@ from nodesmith.config.linux.plan import Action, HostPlan, PlannedFile, Verb
 from nodesmith.config.linux.proxy import render_proxy
 from nodesmith.config.linux.registries import render_registries
 from nodesmith.config.linux.sysctls import render_sysctls
-from nodesmith.config.linux.system_trust import (
-    FLATCAR,
-    is_under,
-    known_family,
-    render_system_trust,
-    warn_of_unrecorded_anchors,
-)
+from nodesmith.config.linux.system_trust import FLATCAR, is_under, known_family, render_system_trust
 from nodesmith.config.linux.time_servers import render_time
 from nodesmith.config.linux.units import UNITS, render_unit, unit_files
+from nodesmith.config.linux.unrecorded import warn_of_unrecorded_files
 from nodesmith.config.secrets import is_private
 
 _NOT_FOR_FILES = {
@@ -68,11 +63,11 @@ def render(
     render_system_trust(plan, config.trust.system)
     render_registries(plan, config, may_edit_runtime=may_edit_runtime)
     render_distrust(plan, config.trust.distrust)
-    warn_of_unrecorded_anchors(plan)
     render_dns(plan, config)
     render_time(plan, config.time_servers)
     render_proxy(plan, config.proxy)
     render_kubelet(plan, config.kubelet.config if config.kubelet else {})
+    warn_of_unrecorded_files(plan)
     plan.files = dict(sorted(plan.files.items()))
     _refuse_read_only(plan)
     return plan

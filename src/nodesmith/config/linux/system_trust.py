@@ -6,13 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from nodesmith.api.reasons import Fault, Reason
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.linux.corrections import Correction
 from nodesmith.config.linux.facts import HostFacts
 from nodesmith.config.linux.plan import Action, HostPlan, PlannedFile, Verb
 from nodesmith.config.linux.runtimes import runtimes
-from nodesmith.formats.terminal import some
 from nodesmith.trust.certificates import Bundle, parse_bundle
 from nodesmith.trust.keys import keys_in
 
@@ -139,20 +137,6 @@ def reloading(family: Family, facts: HostFacts) -> list[Action]:
 @lru_cache(maxsize=2)  # each host of a pool has the same
 def _system_bundle(pem: str) -> Bundle:
     return parse_bundle(pem, "trust.system")
-
-
-def warn_of_unrecorded_anchors(plan: HostPlan) -> None:
-    """Names the CAs that an agent delivered and then lost its record of, as nothing removes them.
-
-    They stay, since an OS image may carry one on purpose.
-    """
-    if not (family := known_family(plan.facts)):
-        return
-    paths = (f"{family.anchors}/{name}" for name in plan.facts.tree.names(family.anchors) or ())
-    if left := [path for path in paths if family.anchored_by(path) and path not in plan.files]:
-        seen = f"the host trusts {some(left)}, which no layer gives and the agent has no record of"
-        fix = f"delete it on the host and run {family.command[0]}, or add the CA to trust.system"
-        plan.warnings.append(Fault(Reason.STILL_TRUSTED, seen, fix))
 
 
 def render_system_trust(plan: HostPlan, pem: str) -> None:

@@ -16,7 +16,7 @@ from nodesmith.formats.x509.roots import SYSTEM_BUNDLES, SYSTEM_DIRECTORIES
 
 T = TypeVar("T")
 
-_REGISTRY_ROOTS = (CERTS_D, CONTAINERS_CERTS_D, DOCKER_CERTS_D)
+REGISTRY_ROOTS = (CERTS_D, CONTAINERS_CERTS_D, DOCKER_CERTS_D)
 _NOT_A_FILE = (errno.EISDIR, errno.EINVAL, errno.ELOOP)
 _MAX_DEPTH = 8
 _MAX_LINKS = 40
@@ -25,7 +25,7 @@ _MAX_LINKS = 40
 def is_trust_path(path: str) -> bool:
     """Whether a certificate that is written there is trusted, on any family."""
     anchors = (family.anchors for family in FAMILIES.values())
-    return path in SYSTEM_BUNDLES or is_under(path, *SYSTEM_DIRECTORIES, *_REGISTRY_ROOTS, *anchors)
+    return path in SYSTEM_BUNDLES or is_under(path, *SYSTEM_DIRECTORIES, *REGISTRY_ROOTS, *anchors)
 
 
 def content_of(tree: Tree, path: str) -> bytes:
@@ -73,7 +73,7 @@ def files_under(tree: Tree, directory: str, depth: int = _MAX_DEPTH) -> Iterator
 
 def registry_directories(facts: HostFacts) -> list[str]:
     """Each registry's directory, for every runtime: one that is installed later reads its own."""
-    tree, roots = facts.tree, (*registry_settings(facts).directories, *_REGISTRY_ROOTS)
+    tree, roots = facts.tree, (*registry_settings(facts).directories, *REGISTRY_ROOTS)
     paths = (f"{root}/{name}" for root in dict.fromkeys(roots) for name in tree.names(root) or ())
     return [path for path in paths if _if_a_file(tree.names, path) is not None]
 
