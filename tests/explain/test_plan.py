@@ -413,3 +413,8 @@ def test_apply_does_not_ask_with_yes_or_about_a_harmless_change():
     with terminal("apply", "-f", write(SITE, layer("20", nameservers=["192.0.2.1"]))) as harmless:
         assert harmless.finish() == 0
     assert "Apply this?" not in told.text + harmless.text
+
+
+def test_a_hosts_warning_keeps_its_own_reason():
+    lay_out(SITE / "a", {f"/usr/local/share/ca-certificates/nodesmith-{'0' * 64}.crt": ""})
+    assert actions(plan(*WORKERS, motd())["warnings"]) == {"a": "StillTrusted"}

@@ -6,6 +6,7 @@ from nodesmith.agent.changes import compare
 from nodesmith.agent.ledger import Ledger
 from nodesmith.agent.root import Root
 from nodesmith.api.corrections import awaiting
+from nodesmith.api.reasons import Reason
 from nodesmith.config.errors import ConfigError
 from nodesmith.config.linux.corrections import Correction
 from nodesmith.config.linux.k3s import K3S_UNITS
@@ -35,7 +36,7 @@ def with_due_corrections(
             if is_a_change:
                 raise
             seen = f"{refusal.seen}, so the next change will be refused"
-            warnings.append(refusal.but(seen=seen))
+            warnings.append(refusal.but(reason=Reason.CORRECTION_PENDING, seen=seen))
             continue
         further = _further(compare(corrected, ledger, root, None).actions, anyway.actions)
         # A change to a file that the correction gives up would be made in vain.

@@ -32,7 +32,7 @@ _TRIALS = {
 class HostForecast:
     impact: Impact
     fault: Fault | None = None  # the Host stalls with it, after any work in `impact`
-    warnings: tuple[str, ...] = ()  # as its status will have them
+    warnings: tuple[Fault, ...] = ()  # as its status will have them
 
 
 def forecast(
@@ -82,7 +82,7 @@ def forecast(
         *(Effect(Disruption.WRITE, "is removed", path) for path in work.removes),
     ]
     impact = Impact.of(causes, work=work, edits=tuple(changes.drifted))
-    warnings = tuple(warning.message for warning in survey.plan.warnings)
+    warnings = tuple(survey.plan.warnings)
     return HostForecast(impact, next(iter(survey.plan.unread.values()), None), warnings)
 
 

@@ -108,7 +108,9 @@ class HostForecaster:
         self, host: Json, given: Assignment, general: Impact | None
     ) -> HostForecast:
         drifted = host.get("status", {}).get("drifted")
-        warnings = tuple(host.get("status", {}).get("warnings", ()))
+        # A status keeps only the text of a warning.
+        texts = host.get("status", {}).get("warnings", ())
+        warnings = tuple(Fault(Reason.CORRECTION_PENDING, text) for text in texts)
         same_revision = revision_of(host) == given.revision
         if drifted and same_revision and host["spec"].get("onDrift") == "Report":
             return HostForecast(Impact(), left_as_edited(drifted))

@@ -8,7 +8,7 @@ from nodesmith.agent.forecast import HostForecast
 from nodesmith.agent.machine import LiveHost
 from nodesmith.api.conditions import State, health
 from nodesmith.api.kinds import HOST, Json, Key
-from nodesmith.api.reasons import Fault, Reason
+from nodesmith.api.reasons import Fault
 from nodesmith.config.impact import Impact
 from nodesmith.explain.plan.comparison import Comparison
 from nodesmith.explain.plan.forecaster import HostForecaster, revision_of
@@ -103,9 +103,7 @@ class HostPlanner:
 
     def _warn(self, found: Mapping[Key, HostForecast]) -> None:
         self._plan.warnings += [
-            Remark(key, Fault(Reason.CORRECTION_PENDING, warning))
-            for key, forecast in found.items()
-            for warning in forecast.warnings
+            Remark(key, warning) for key, forecast in found.items() for warning in forecast.warnings
         ]
 
     def _block_pool(self, pool: Key, faults: Mapping[Key, Fault]) -> None:
