@@ -14,7 +14,7 @@ import pytest
 from tests.explain.commands import terminal
 from tests.harness import DEADLINE, NODESMITH, nodesmith, resource
 from tests.images.importer.test_faults import private_mounts, run  # noqa: F401
-from tests.lab.nodes.processes import wait_until
+from tests.lab.nodes.processes import is_waiting, wait_until
 from tests.repository.conftest import Repository
 
 QUICKSTART = Path(__file__).parents[2] / "examples/quickstart"
@@ -222,3 +222,70 @@ def test_a_program_that_fails_is_noticed_even_if_the_parent_ignored_its_children
 def test_a_flag_before_the_command_is_told_where_it_goes():
     assert "flags go after it" in nodesmith("-n", "default", "status", expect=2).stderr
     assert "Did you mean '--version'?" in nodesmith("--verison", expect=2).stderr
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGHUP])
+def test_a_cancelled_plan_ends_its_program_and_removes_its_checkout(how):
+    repository = Repository(Path.cwd())
+    Path("site/kustomization.yaml").write_text("resources: []")
+    repository.commit()
+    Path("temporary").mkdir()
+    Path("kustomize").write_text(
+        '#!/bin/sh\ncase "$2" in */temporary/*) echo $$ >pid; exec sleep 600;; esac'
+    )
+    Path("kustomize").chmod(0o755)
+    job = ["env", "--default-signal", *shell('TMPDIR="$PWD/temporary" PATH="$PWD:$PATH" exec "$@"')]
+
+    with started("plan", "-k", "site", "--from", "HEAD", within=job) as process:
+        pid = int(wait_until(lambda: Path("pid").exists() and Path("pid").read_text(), "kustomize"))
+        wait_until(lambda: is_waiting(process.pid), "the command to wait")
+        process.send_signal(how)
+        assert finish(process, -how) == ""
+
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
+    assert list(Path("temporary").iterdir()) == []
+
+
+SIGNALLED = """if True:
+    import asyncio, signal, sys, threading, click
+    from nodesmith.cli import main, signals
+    def send(name):
+        signal.raise_signal(signal.Signals[name])
+    async def work(first, second, stuck):
+        async def other():
+            send(first)
+            await asyncio.Event().wait()
+        try:
+            await asyncio.create_task(other())
+        finally:
+            send(second)
+            await asyncio.sleep(0)
+            if stuck:
+                threading.Event().wait()
+            print("cleaned up", flush=True)
+    first, second, ignored, stuck = sys.argv[1:]
+    signals._GRACE_SECONDS = 1 if stuck else 600
+    for name in "SIGINT", "SIGHUP":
+        signal.signal(signal.Signals[name], signal.SIG_IGN if name == ignored else signal.SIG_DFL)
+    main.cli = click.Command("work", callback=lambda: asyncio.run(work(first, second, stuck)))
+    del sys.argv[1:]
+    main.main()"""
+
+
+@pytest.mark.parametrize("stuck", ["", "stuck"])
+@pytest.mark.parametrize(
+    ("first", "second", "ignored", "code"),
+    [
+        ("SIGINT", "SIGINT", "", 130),
+        ("SIGINT", "SIGTERM", "", -signal.SIGTERM),
+        ("SIGHUP", "SIGHUP", "", -signal.SIGHUP),
+        ("SIGTERM", "SIGINT", "SIGINT", -signal.SIGTERM),
+        ("SIGTERM", "SIGHUP", "SIGHUP", -signal.SIGTERM),
+    ],
+)
+def test_a_second_signal_ends_only_a_cleanup_that_is_stuck(first, second, ignored, code, stuck):
+    line = [sys.executable, "-c", SIGNALLED, first, second, ignored, stuck]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=DEADLINE)
+    assert (done.returncode, done.stderr.strip()) == (code, "")
+    assert done.stdout == ("" if stuck else "cleaned up\n")

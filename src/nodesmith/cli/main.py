@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import click
 
 from nodesmith import __version__
+from nodesmith.cli.signals import ending_in_order
 
 # Listed here, and not taken from each command, so that `--help` imports none of them.
 _SECTIONS = {
@@ -112,11 +113,12 @@ def main() -> None:
     _speed_up_start_and_exit()
     as_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")  # noqa: PTH119
     try:
-        code = cli.main(
-            prog_name="kubectl nodesmith" if as_plugin else "nodesmith",
-            standalone_mode=False,
-            obj={"as_plugin": as_plugin},
-        )
+        with ending_in_order():
+            code = cli.main(
+                prog_name="kubectl nodesmith" if as_plugin else "nodesmith",
+                standalone_mode=False,
+                obj={"as_plugin": as_plugin},
+            )
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
