@@ -3,6 +3,7 @@ import stat
 import subprocess
 from functools import partial
 from resource import RLIMIT_FSIZE, setrlimit
+from unittest import mock
 
 import pytest
 
@@ -10,6 +11,7 @@ from nodesmith.config.talos.documents import Identity, Place, legacy, parse_conf
 from nodesmith.formats.yaml import dump, load_all
 from nodesmith.manifests.problems import ManifestError
 from nodesmith.manifests.talhelper.read import read_talhelper
+from tests.explain.commands import run
 from tests.harness import nodesmith
 from tests.lab import parts
 from tests.manifests.imported import PROJECTS, Imported, copy_of, edit, generated, leaves
@@ -186,6 +188,12 @@ def test_secrets_for_a_directory_that_is_missing_say_to_make_it(tmp_path):
     file = tmp_path / "no" / "secrets.yaml"
     done = nodesmith("import", "talhelper", PROJECTS / "talhelper", "--secrets", file, expect=1)
     assert f"make the directory {file.parent} first" in done.stderr
+
+
+def test_secrets_that_are_interrupted_leave_no_file_in_the_way(tmp_path):
+    with mock.patch("os.fsync", side_effect=KeyboardInterrupt):
+        run("import", "talhelper", PROJECTS / "talhelper", "--secrets", tmp_path / "s", expect=130)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_secrets_that_cannot_be_written_leave_no_file_in_the_way(tmp_path):

@@ -197,7 +197,7 @@ def _write_new(path: Path, text: str) -> None:
         raise OSError(error.errno, seen, path) from None
     try:
         write_atomically(path, text.encode())
-    except OSError:
+    except BaseException:  # even after Ctrl-C, since the file would stop the next run
         path.unlink()
         raise
 
