@@ -268,7 +268,7 @@ SIGNALLED = """if True:
     signals._GRACE_SECONDS = 1 if stuck else 600
     for name in "SIGINT", "SIGHUP":
         signal.signal(signal.Signals[name], signal.SIG_IGN if name == ignored else signal.SIG_DFL)
-    main.cli = click.Command("work", callback=lambda: asyncio.run(work(first, second, stuck)))
+    main.cli = click.Command("work", callback=lambda: signals.run_async(work(first, second, stuck)))
     del sys.argv[1:]
     main.main()"""
 

@@ -13,6 +13,7 @@ from click.core import ParameterSource
 
 from nodesmith.api.hints import hints_for
 from nodesmith.api.kinds import INSTALL_NAMESPACE, NAMED_KINDS, Key, Kind
+from nodesmith.cli.signals import run_async
 from nodesmith.cli.target import Target
 from nodesmith.formats.duration import to_seconds
 from nodesmith.manifests.selection import FileSelection
@@ -210,9 +211,7 @@ def _with_target(command: Callable[..., Any]) -> Callable[..., Any]:
         invocation.with_resource(hints_for(target.flags))
         result = command(target=target, **flags)
         if inspect.iscoroutine(result):
-            import asyncio  # slow to load, and --help needs none
-
-            return asyncio.run(result)
+            return run_async(result)
         return result
 
     return run

@@ -1,6 +1,5 @@
 """Works out and prints what `plan` was asked for."""
 
-import asyncio
 from dataclasses import dataclass, replace
 from itertools import filterfalse
 
@@ -10,6 +9,7 @@ from nodesmith.cli.output import show, show_data, show_document, warn, warn_unse
 from nodesmith.cli.plan_comment import plan_comment, refusal_comment
 from nodesmith.cli.plans import plan_for, plan_lines
 from nodesmith.cli.reading import for_looking, load_manifests
+from nodesmith.cli.signals import run_async
 from nodesmith.cli.target import Target
 from nodesmith.explain.plan.files import add_reading, compare_files
 from nodesmith.explain.plan.namespaces import check_namespaces
@@ -43,7 +43,7 @@ def print_plan(request: PlanRequest, target: Target) -> int:
             selection, target.namespace, prune=request.prune, may_be_empty=base is not None
         )
         if base is None:
-            plan = asyncio.run(_against_store(manifests, request, target))
+            plan = run_async(_against_store(manifests, request, target))
         else:
             plan = _against_files(manifests, base, request, target)
     except ManifestError as error:
@@ -93,7 +93,7 @@ def _against_files(manifests: Manifests, base: str, request: PlanRequest, target
         had = f"the files at {base} have {count(len(problems), 'problem')}"
         manifests.warnings.append(f"{had}, so what is invalid there counts as new: {problems[0]}")
         warn(manifests.warnings[-1])
-    plan = asyncio.run(
+    plan = run_async(
         compare_files(
             old, manifests, install_namespace=target.install_namespace, offline=request.offline
         )

@@ -15,6 +15,7 @@ from nodesmith.api.reasons import Fault
 from nodesmith.cli.forking import MOST_NUMBERS, in_fork, shared_numbers
 from nodesmith.cli.main import BAD_INPUT
 from nodesmith.cli.output import complain, show_data, show_document, warn
+from nodesmith.cli.signals import run_async
 from nodesmith.cli.target import Target
 from nodesmith.explain.rendering import RENDERED_KINDS, render_objects
 from nodesmith.formats.redact import KnownSecrets
@@ -100,7 +101,7 @@ async def _render_parts(
 
     with shared_numbers(count) as numbers, ExitStack() as stack:
         forks = [
-            stack.enter_context(in_fork(lambda _: asyncio.run(render(numbers))))
+            stack.enter_context(in_fork(lambda _: run_async(render(numbers))))
             for _ in range(min(cores, len(keys) // _WORTH_A_PROCESS) - 1)
         ]
         parts = await render(numbers)

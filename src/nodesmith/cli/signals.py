@@ -6,15 +6,20 @@ asyncio knows only Ctrl-C. It raises a second one anywhere in its loop, which ca
 import atexit
 import os
 import signal
-import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
+if TYPE_CHECKING:
+    import asyncio
+
+Result = TypeVar("Result")
+
 _GRACE_SECONDS = 5
+_running: list["asyncio.Task[Any]"] = []  # a fork's own task comes after its parent's
 
 
 @contextmanager
@@ -55,15 +60,22 @@ def ending_in_order() -> Iterator[None]:
                 signal.signal(number, handler)
 
 
+def run_async(work: Coroutine[Any, Any, Result]) -> Result:
+    """Like `asyncio.run`. A signal cancels `work`, which stops its own tasks in order."""
+    import asyncio  # slow to load, and --help needs none
+
+    with asyncio.Runner() as runner:
+        _running.append(task := runner.get_loop().create_task(work))
+        try:
+            return runner.get_loop().run_until_complete(task)
+        finally:
+            _running.remove(task)
+
+
 def _interrupt() -> None:
-    try:
-        tasks = sys.modules["asyncio"].all_tasks()  # it is slow to load, and --help needs none
-        # Tasks are numbered, and the first is the command's own. It stops the others in order.
-        first = min(tasks, key=lambda task: (len(task.get_name()), task.get_name()))
-    except (KeyError, AttributeError, RuntimeError, ValueError):
-        raise KeyboardInterrupt from None
-    first.cancel()
-    first.get_loop().call_soon_threadsafe(lambda: None)  # this wakes the loop
+    if not (_running and _running[-1].cancel()):
+        raise KeyboardInterrupt
+    _running[-1].get_loop().call_soon_threadsafe(lambda: None)  # this wakes the loop
 
 
 def _end_as(number: int) -> NoReturn:

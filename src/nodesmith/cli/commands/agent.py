@@ -1,4 +1,3 @@
-import asyncio
 import re
 import socket
 from contextlib import suppress
@@ -11,6 +10,7 @@ from nodesmith.api.agents import AGENT_STATE
 from nodesmith.api.kinds import HOST, Key
 from nodesmith.cli.options import log_level_option, target_options
 from nodesmith.cli.output import note, show, warn
+from nodesmith.cli.signals import run_async
 from nodesmith.cli.target import Target
 from nodesmith.formats.terminal import printable
 
@@ -91,7 +91,7 @@ def command(
         if machine is None:
             raise click.UsageError(f"--uninstall restores this machine, whose store is {own}.")
         note(f"Restoring this machine from {printable(str(state))}")
-        restored = asyncio.run(agent.uninstall(state, machine))
+        restored = run_async(agent.uninstall(state, machine))
         show("\n".join(f"restored {printable(path)}" for path in restored) or "nothing to restore")
     elif target.is_cluster:
         host = Key(HOST, target.install_namespace, node or socket.gethostname().lower())

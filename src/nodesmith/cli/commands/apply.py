@@ -3,6 +3,7 @@ from dataclasses import replace
 import click
 
 from nodesmith.cli.options import output_option, selection_options, target_options, timeout_option
+from nodesmith.cli.signals import run_async
 from nodesmith.cli.target import Target
 from nodesmith.manifests.selection import FileSelection
 
@@ -70,6 +71,4 @@ def command(
     selection = replace(selection, skip_foreign=skip_foreign or bool(selection.kustomizations))
     # With a local store, both processes would load the same modules.
     with start_loading(selection, target.namespace, prune=prune, fork=target.is_cluster) as pending:
-        import asyncio
-
-        return asyncio.run(apply())
+        return run_async(apply())

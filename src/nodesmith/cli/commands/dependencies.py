@@ -5,6 +5,7 @@ import click
 from nodesmith.cli.main import BAD_INPUT, NOT_READY
 from nodesmith.cli.options import selection_options, target_options
 from nodesmith.cli.output import complain, show_data, show_document, show_table, warn
+from nodesmith.cli.signals import run_async
 from nodesmith.cli.target import Target
 from nodesmith.formats.terminal import some
 from nodesmith.manifests.selection import FileSelection
@@ -46,7 +47,6 @@ def command(
       nodesmith dependencies -f fleet/ --allow '*.corp.example'
       nodesmith dependencies -f fleet/ -o images
     """
-    import asyncio
 
     from nodesmith.cli.reading import for_looking, load_manifests
     from nodesmith.cli.rendered import files_over_cluster
@@ -62,7 +62,7 @@ def command(
         async with files_over_cluster(manifests, target) as (reader, keys):
             return await find_dependencies(reader, keys)
 
-    found = asyncio.run(find())
+    found = run_async(find())
     _show(found, output)
     for warning in found.warnings:
         warn(warning)

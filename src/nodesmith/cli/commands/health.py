@@ -6,6 +6,7 @@ import click
 from nodesmith.api.conditions import State
 from nodesmith.cli.options import output_option, timeout_option
 from nodesmith.cli.output import mark, note, paint, show, show_data, wrapped
+from nodesmith.cli.signals import run_async
 
 if TYPE_CHECKING:
     from nodesmith.agent.health.run import Result
@@ -44,7 +45,6 @@ def command(wait: bool, timeout: float, state: Path, host_root: Path, output: st
     Example:
       sudo nodesmith health --wait --timeout 5m
     """
-    import asyncio
     import time
     from dataclasses import asdict
 
@@ -66,7 +66,7 @@ def command(wait: bool, timeout: float, state: Path, host_root: Path, output: st
 
     deadline = time.monotonic() + (timeout if wait else 0)
     while True:
-        results = asyncio.run(one_round())
+        results = run_async(one_round())
         ok = all(result.status != "failed" for result in results)
         if ok or time.monotonic() >= deadline:
             break

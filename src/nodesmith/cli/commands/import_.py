@@ -1,4 +1,3 @@
-import asyncio
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +7,7 @@ import click
 
 from nodesmith.cli.options import output_option, parse_variable, target_options
 from nodesmith.cli.output import note, paint, show_data, show_document, warn, warn_unseen
+from nodesmith.cli.signals import run_async
 from nodesmith.cli.target import Target
 from nodesmith.formats.terminal import count
 
@@ -83,7 +83,7 @@ def cozystack(
     if files:
         releases = releases_in_files(files, target.namespace, chart=chart, name=name)
     elif target.is_cluster:
-        releases, unseen = asyncio.run(look())
+        releases, unseen = run_async(look())
     else:
         raise click.UsageError("Give values or objects with -f, or read them with --cluster.")
     converted = convert(releases, pool_suffix=pool_suffix)

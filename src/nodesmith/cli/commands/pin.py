@@ -16,6 +16,7 @@ from nodesmith.api.reasons import Fault
 from nodesmith.cli.options import file_options, output_option, target_options
 from nodesmith.cli.output import bar, is_fancy, mark, note, show_data, show_wrapped
 from nodesmith.cli.screen import live_region
+from nodesmith.cli.signals import run_async
 from nodesmith.cli.target import Target
 from nodesmith.formats.duration import to_seconds
 from nodesmith.formats.quantity import format_size
@@ -69,7 +70,7 @@ def command(
                 reader = Overlay(manifests.objects, LiveReader(store))
                 return await _Downloads(reader, draw).of(wanted)
 
-    found = asyncio.run(download()) if wanted else {}
+    found = run_async(download()) if wanted else {}
     unwritten = write_checksums(
         {e: r for e, r in found.items() if isinstance(r, str) and r != e.checksum}
     )

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from nodesmith.cli.options import output_option, selection_options, target_options
+from nodesmith.cli.signals import run_async
 from nodesmith.cli.target import Target
 from nodesmith.manifests.selection import FileSelection
 
@@ -52,7 +53,6 @@ def command(selection: FileSelection, target: Target, **options: Any) -> int:
       nodesmith render -f examples/quickstart --pool workers
       nodesmith render -f fleet/ --show-secrets --cluster | kubectl apply -f -
     """
-    import asyncio
 
     from nodesmith.cli.reading import for_looking, load_manifests
     from nodesmith.cli.rendered import Request, print_rendered
@@ -63,4 +63,4 @@ def command(selection: FileSelection, target: Target, **options: Any) -> int:
     if request.host and not request.pool:
         raise click.UsageError("--host needs --pool.")
     manifests = load_manifests(for_looking(selection), target.namespace)
-    return asyncio.run(print_rendered(manifests, request, target))
+    return run_async(print_rendered(manifests, request, target))
