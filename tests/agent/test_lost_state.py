@@ -7,6 +7,7 @@ import pytest
 
 from nodesmith.agent.ledger import LEDGER
 from nodesmith.api.agents import HOST_STATE
+from nodesmith.config.linux.corrections import Correction
 from nodesmith.config.linux.system_trust import FAMILIES, RHEL, SUSE
 from tests.agent.hosts import config, file, lay_out, picture
 from tests.agent.simulated import SimulatedHost
@@ -95,7 +96,7 @@ def test_a_proxy_whose_file_has_gone_already_still_leaves_the_runtime_with_no_re
     assert host.take() == []
 
 
-@pytest.mark.parametrize(
+built_on_the_hosts_files = pytest.mark.parametrize(
     ("files", "fields"),
     [
         ({}, {"kubelet": {"config": {"evictionHard": {"memory.available": "1Gi"}}}}),
@@ -104,6 +105,26 @@ def test_a_proxy_whose_file_has_gone_already_still_leaves_the_runtime_with_no_re
     ],
     ids=["eviction defaults", "flatcar", "flatcar with its own lines"],
 )
+
+
+@built_on_the_hosts_files
+def test_an_upgrade_changes_no_file_of_a_host_that_had_lost_its_state(root, applier, files, fields):
+    lay_out(root, files | KUBELET_FLAGS)
+    applier.apply(config(**fields), "one")
+    lose_state(root)
+    had = sorted(set(Correction) - {Correction.KUBELET_OWN_DROP_IN, Correction.ARGUMENTS_ONCE})
+    earlier = json.loads(KUBELET_FLAGS[LEDGER]) | {"revision": "one", "corrections": had}
+    lay_out(root, {LEDGER: json.dumps(earlier)})
+    right = picture(root)
+    applier.apply(config(**fields), "one")  # this renders as the earlier release did
+    wrong = picture(root)
+
+    [warning] = applier.apply(config(**fields), "one").plan.warnings
+
+    assert warning.reason == "CorrectionPending" and picture(root) == wrong != right
+
+
+@built_on_the_hosts_files
 def test_losing_the_state_changes_no_file(root, applier, files, fields):
     lay_out(root, files | KUBELET_FLAGS)
     applier.apply(config(**fields), "one")
