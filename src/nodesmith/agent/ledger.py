@@ -227,7 +227,7 @@ def _damaged(path: str) -> Fault:
     return Fault(
         Reason.APPLY_FAILED,
         f"{path} is missing or damaged",
-        f"restore it from a backup, or remove {HOST_STATE} to start again with the present "
-        "files as the originals",
+        f"restore it from a backup, or remove {HOST_STATE} under the Host's spec.root to "
+        "start again with the present files as the originals",
         of_setup=True,
     )
