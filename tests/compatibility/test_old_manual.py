@@ -58,7 +58,8 @@ IN_SHELL = {
     "apply -f examples/quickstart": "rm -r .nodesmith && nodesmith {}",
     "plan -f .": "cd site && nodesmith {}",
     "why nodepool/md0 -n tenant-a": f"{Path(sys.executable).parent}/kubectl-nodesmith {{}}",
-    "status --watch": "timeout --preserve-status -s INT 10 nodesmith {}",
+    # Without --foreground the signal comes twice, and a late second one gives 0.1.0 a traceback.
+    "status --watch": "timeout --foreground --preserve-status -s INT 10 nodesmith {}",
     "gather": _ARCHIVE,
     "gather --cluster --output case.tar.gz": _ARCHIVE,
 }
