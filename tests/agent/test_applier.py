@@ -215,7 +215,13 @@ def test_a_replaced_secret_does_not_linger_in_the_state(root, applier):
 
 
 @pytest.mark.parametrize(
-    ("text", "said"), [('{"version": 2}', "newer nodesmith"), ("{", "damaged"), ("[]", "spec.root")]
+    ("text", "said"),
+    [
+        ('{"version": 2}', "newer nodesmith"),
+        ("{", "damaged"),
+        ("[]", "damaged"),
+        ("{", "spec.root"),
+    ],
 )
 def test_state_that_cannot_be_read_is_refused_and_nothing_changes(root, applier, text, said):
     lay_out(root, {LEDGER: text})
