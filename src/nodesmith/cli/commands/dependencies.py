@@ -47,7 +47,6 @@ def command(
       nodesmith dependencies -f fleet/ --allow '*.corp.example'
       nodesmith dependencies -f fleet/ -o images
     """
-
     from nodesmith.cli.reading import for_looking, load_manifests
     from nodesmith.cli.rendered import files_over_cluster
     from nodesmith.explain.dependencies import find_dependencies, is_allowed

@@ -53,7 +53,6 @@ def command(selection: FileSelection, target: Target, **options: Any) -> int:
       nodesmith render -f examples/quickstart --pool workers
       nodesmith render -f fleet/ --show-secrets --cluster | kubectl apply -f -
     """
-
     from nodesmith.cli.reading import for_looking, load_manifests
     from nodesmith.cli.rendered import Request, print_rendered
 

@@ -1,6 +1,7 @@
-"""Files that an agent wrote and then lost its record of, which nothing removes.
+"""Warns of files that an agent wrote and then lost its record of.
 
-They stay, since an OS image may carry one on purpose. Only their names tell them from the host's.
+They stay unless the config contradicts them, since an OS image may carry one on purpose. Only their
+names tell them from the host's.
 """
 
 from collections.abc import Iterator
